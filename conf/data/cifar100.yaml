@@ -1,0 +1,5 @@
+name: cifar100
+batch_size: 128
+augment:
+  crop: pad
+  flip: 0.5

@@ -1,0 +1,34 @@
+"""Datasets, transforms and loading. Batches are NumPy arrays, the same for every backend."""
+
+from unitrain.data.config import AugmentConfig, DataConfig
+from unitrain.data.dataset import (
+    Augmentable,
+    Batch,
+    Collate,
+    Dataset,
+    Mixable,
+    Sample,
+    SkippableError,
+)
+from unitrain.data.decode import IMAGE_SUFFIXES, decode_image
+from unitrain.data.loader import Loader
+from unitrain.data.preprocessing import Preprocessing
+from unitrain.data.splits import Splits, load_data
+
+__all__ = [
+    "IMAGE_SUFFIXES",
+    "AugmentConfig",
+    "Augmentable",
+    "Batch",
+    "Collate",
+    "DataConfig",
+    "Dataset",
+    "Loader",
+    "Mixable",
+    "Preprocessing",
+    "Sample",
+    "SkippableError",
+    "Splits",
+    "decode_image",
+    "load_data",
+]

@@ -1,0 +1,102 @@
+"""Random changes to one training image."""
+
+import math
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+from PIL import Image, ImageEnhance
+
+from unitrain.data.config import AugmentConfig
+from unitrain.data.preprocessing import Preprocessing
+from unitrain.data.rand_augment import rand_augment
+
+# The ranges of the papers that introduced each: Szegedy et al. 2015 and Zhong et al. 2020.
+_CROP_ASPECT = 4 / 3
+_ERASE_AREA = (0.02, 1 / 3)
+_ERASE_ASPECT = 1 / 0.3
+
+_ENHANCERS = (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color)
+
+
+def augment(
+    image: Image.Image, config: AugmentConfig, preprocessing: Preprocessing, random: Generator
+) -> NDArray[np.float32]:
+    """Return a training input for a decoded image."""
+    image = preprocessing.convert(image)
+    if config.crop == "random_resized":
+        image = _random_resized_crop(image, config.crop_area, preprocessing, random)
+    else:
+        image = preprocessing.fit(image)
+    if config.crop == "pad":
+        image = _pad_and_crop(image, config.crop_padding, random)
+    if config.flip and random.random() < config.flip:
+        image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+    if config.jitter:
+        image = _jitter(image, config.jitter, random)
+    if config.hue and image.mode == "RGB":
+        image = _turn_hue(image, random.uniform(-config.hue, config.hue))
+    if config.rand_augment:
+        strength = config.rand_augment_magnitude / 10
+        image = rand_augment(image, config.rand_augment, strength, preprocessing, random)
+    values = preprocessing.normalise(image)
+    if config.erase and random.random() < config.erase:
+        _erase(values, random)
+    return values
+
+
+def _random_resized_crop(
+    image: Image.Image, area: tuple[float, float], preprocessing: Preprocessing, random: Generator
+) -> Image.Image:
+    height, width = preprocessing.size
+    box = _random_box(*image.size, area, width / height, _CROP_ASPECT, random)
+    if box is None:
+        return preprocessing.fit(image)
+    return image.resize((width, height), preprocessing.resampling, box)
+
+
+def _pad_and_crop(image: Image.Image, padding: int, random: Generator) -> Image.Image:
+    left, top = random.integers(-padding, padding + 1, size=2).tolist()
+    # Pillow fills what lies outside the image with black.
+    return image.crop((left, top, left + image.width, top + image.height))
+
+
+def _jitter(image: Image.Image, amount: float, random: Generator) -> Image.Image:
+    for choice in random.permutation(len(_ENHANCERS)):
+        image = _ENHANCERS[choice](image).enhance(random.uniform(1 - amount, 1 + amount))
+    return image
+
+
+def _turn_hue(image: Image.Image, turn: float) -> Image.Image:
+    hue, saturation, value = image.convert("HSV").split()
+    steps = round(turn * 255)
+    hue = hue.point([(level + steps) % 255 for level in range(256)])
+    return Image.merge("HSV", (hue, saturation, value)).convert("RGB")
+
+
+def _erase(values: NDArray[np.float32], random: Generator) -> None:
+    _, height, width = values.shape
+    if box := _random_box(width, height, _ERASE_AREA, 1, _ERASE_ASPECT, random):
+        left, top, right, bottom = box
+        patch = values[:, top:bottom, left:right]
+        patch[...] = random.standard_normal(patch.shape, dtype=np.float32)
+
+
+def _random_box(
+    width: int,
+    height: int,
+    area: tuple[float, float],
+    aspect: float,
+    aspect_spread: float,
+    random: Generator,
+) -> tuple[int, int, int, int] | None:
+    """Draw a box with a share of the area, or give up if ten draws do not fit in the image."""
+    for _ in range(10):
+        pixels = width * height * random.uniform(*area)
+        ratio = aspect * aspect_spread ** random.uniform(-1, 1)
+        box_width, box_height = round(math.sqrt(pixels * ratio)), round(math.sqrt(pixels / ratio))
+        if 0 < box_width <= width and 0 < box_height <= height:
+            left = int(random.integers(width - box_width + 1))
+            top = int(random.integers(height - box_height + 1))
+            return left, top, left + box_width, top + box_height
+    return None

@@ -1,0 +1,188 @@
+"""The `data.*` settings. Their defaults live here and nowhere else."""
+
+import math
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from unitrain.data.preprocessing import Interpolation, Resize
+from unitrain.errors import ConfigError
+
+DataName = Literal[
+    "sample", "fashion_mnist", "cifar10", "cifar100", "folder", "list", "idx", "numpy"
+]
+
+# on_error is among them so that a run which a bad file stopped can resume with "skip".
+_FREE_TO_CHANGE = ("root", "label_names", "workers", "on_error", "max_unpacked_gb")
+
+
+@dataclass(frozen=True)
+class AugmentConfig:
+    """Random changes to training images, applied in the order of these fields."""
+
+    crop: Literal["none", "random_resized", "pad"] = "none"
+    """random_resized scales a random part of the image to data.size. pad adds a black border and
+    cuts data.size out at a random place. none crops as evaluation does."""
+
+    crop_area: tuple[float, float] = (0.08, 1.0)
+    """The least and greatest share of the image that crop=random_resized keeps."""
+
+    crop_padding: int = 4
+    """The width in pixels of the border that crop=pad adds."""
+
+    flip: float = 0.0
+    """The probability of mirroring left to right."""
+
+    jitter: float = 0.0
+    """Colour jitter: brightness, contrast and saturation each change by up to this fraction."""
+
+    hue: float = 0.0
+    """Colour jitter: the hue turns by up to this fraction of the colour wheel, at most 0.5."""
+
+    rand_augment: int = 0
+    """How many RandAugment operations each image gets. 2 is usual."""
+
+    rand_augment_magnitude: float = 5.0
+    """The strength of the RandAugment operations, from 0 to 10."""
+
+    erase: float = 0.0
+    """The probability of replacing a random rectangle with noise."""
+
+    mixup: float = 0.0
+    """Mixup's alpha; 0 turns it off. 0.2 is usual."""
+
+    cutmix: float = 0.0
+    """CutMix's alpha; 0 turns it off. 1 is usual. With mixup too, each image gets one of them."""
+
+    def __post_init__(self) -> None:
+        least, greatest = self.crop_area
+        if not 0 < least <= greatest <= 1:
+            raise _refusal("augment.crop_area", self.crop_area, "two rising fractions above 0")
+        _check_range("augment.crop_padding", self.crop_padding, 0)
+        _check_range("augment.flip", self.flip, 0, 1)
+        _check_range("augment.jitter", self.jitter, 0, 1)
+        _check_range("augment.hue", self.hue, 0, 0.5)
+        _check_range("augment.rand_augment", self.rand_augment, 0)
+        _check_range("augment.rand_augment_magnitude", self.rand_augment_magnitude, 0, 10)
+        _check_range("augment.erase", self.erase, 0, 1)
+        _check_range("augment.mixup", self.mixup, 0)
+        _check_range("augment.cutmix", self.cutmix, 0)
+
+
+@dataclass(frozen=True)
+class DataConfig:
+    """Where the images are, and how they become batches."""
+
+    name: DataName = "sample"
+    """The dataset or the format. sample is a part of Fashion-MNIST that ships with unitrain."""
+
+    root: Path | None = None
+    """The data's folder, or a .zip or .tar.gz archive of it. Without it, fashion_mnist, cifar10
+    and cifar100 are downloaded."""
+
+    label_names: Path | None = None
+    """A text file that names the classes of list, idx or numpy data. Unset: label_list.txt,
+    labels.txt or classes.txt in data.root, if there is one."""
+
+    val_fraction: float = 0.2
+    """The share of each class that the seed holds out when the data has no validation split.
+    1 evaluates on everything."""
+
+    val_every: int | None = None
+    """Hold out every Nth image of each class, in sorted order, instead of data.val_fraction."""
+
+    limit: int | None = None
+    """Use at most this many images of each split, balanced over the classes, for debugging."""
+
+    batch_size: int = 64
+    """Images in one step, over all cards."""
+
+    workers: int = 0
+    """Processes that load batches ahead. 0 loads in the training process."""
+
+    on_error: Literal["stop", "skip"] = "stop"
+    """What an unreadable image does: stop the run, or get left out and listed."""
+
+    max_unpacked_gb: float = 200.0
+    """The most that an archive or a compressed file may unpack to, in gigabytes."""
+
+    size: int | None = None
+    """The height and width of the model's input. Unset: that of the weights; else the images'
+    own, if they are alike and no larger than 224; else 224."""
+
+    width: int | None = None
+    """The width of an input that is not square. data.size is then its height."""
+
+    channels: int | None = None
+    """1 for grey or 3 for colour. Unset: as the weights have it; else 1 for small grey images;
+    else 3."""
+
+    mean: tuple[float, ...] | None = None
+    """Subtracted from pixels in 0..1: one value, or one for each channel. Unset: that of the
+    weights; else measured on small images; else ImageNet's."""
+
+    std: tuple[float, ...] | None = None
+    """Divides the pixels after data.mean is subtracted. Unset: chosen as data.mean is."""
+
+    interpolation: Interpolation | None = None
+    """The filter for resizing. Unset: that of the weights, else bilinear."""
+
+    resize: Resize | None = None
+    """How evaluation fits an image to the input: crop keeps its proportions, squash does not.
+    Unset: as the weights have it, else crop."""
+
+    crop_fraction: float | None = None
+    """The share of each side that evaluation's centre crop keeps. Unset: that of the weights;
+    else 0.875 with augment.crop=random_resized; else 1."""
+
+    augment: AugmentConfig = field(default_factory=AugmentConfig)
+    """Random changes to training images."""
+
+    def __post_init__(self) -> None:
+        _check_fraction("val_fraction", self.val_fraction)
+        _check_range("val_every", self.val_every, 2)
+        _check_range("limit", self.limit, 1)
+        _check_range("batch_size", self.batch_size, 1)
+        _check_range("workers", self.workers, 0)
+        _check_range("size", self.size, 1)
+        _check_range("width", self.width, 1)
+        _check_fraction("crop_fraction", self.crop_fraction)
+        if not self.max_unpacked_gb > 0:
+            raise _refusal("max_unpacked_gb", self.max_unpacked_gb, "more than 0")
+        if self.channels not in (None, 1, 3):
+            raise _refusal("channels", self.channels, "1 or 3")
+        if self.mean is not None and not all(0 <= value <= 1 for value in self.mean):
+            raise _refusal("mean", self.mean, "values from 0 to 1 (divide pixel values by 255)")
+        if self.std is not None and not all(0 < value <= 1 for value in self.std):
+            raise _refusal("std", self.std, "values above 0, up to 1 (divide pixel values by 255)")
+        if self.name == "sample" and self.root is not None:
+            raise ConfigError(
+                "data.root is set, but data=sample reads only the images shipped with unitrain.",
+                "Name the format too, such as data=folder or data=list.",
+            )
+
+    def content_settings(self) -> dict[str, Any]:
+        """The settings that decide the batches, as JSON reads them back. A resume must match."""
+        return asdict(
+            self,
+            dict_factory=lambda items: {
+                key: list(value) if isinstance(value, tuple) else value
+                for key, value in items
+                if key not in _FREE_TO_CHANGE
+            },
+        )
+
+
+def _check_range(key: str, value: float | None, least: float, most: float = math.inf) -> None:
+    if value is not None and not (least <= value <= most and math.isfinite(value)):
+        allowed = f"{least} or more" if most == math.inf else f"a value from {least} to {most}"
+        raise _refusal(key, value, allowed)
+
+
+def _check_fraction(key: str, value: float | None) -> None:
+    if value is not None and not 0 < value <= 1:
+        raise _refusal(key, value, "a fraction above 0, up to 1")
+
+
+def _refusal(key: str, value: object, allowed: str) -> ConfigError:
+    return ConfigError(f"data.{key} is {value}, which is out of range.", f"Set it to {allowed}.")

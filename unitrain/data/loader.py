@@ -1,0 +1,103 @@
+"""The order of samples, and batches in that order."""
+
+import logging
+from collections.abc import Iterable, Iterator
+
+from unitrain.data.batching import BatchMaker, Loaded, Request, nothing_readable
+from unitrain.data.dataset import Batch, Collate, Dataset
+from unitrain.data.workers import WorkerPool
+from unitrain.errors import ConfigError, DataError
+from unitrain.seeding import generator
+
+logger = logging.getLogger(__name__)
+
+
+class Loader:
+    """Batches that depend on the seed and the step number, and not on the number of workers.
+
+    Workers start with the first batch and stay until `close()`.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        batch_size: int,
+        *,
+        collate: Collate,
+        seed: int = 0,
+        workers: int = 0,
+    ) -> None:
+        if batch_size < 1:
+            raise ConfigError(f"The batch size is {batch_size}.", "Set it to 1 or more.")
+        if workers < 0:
+            raise ConfigError(f"The number of workers is {workers}.", "Set it to 0 or more.")
+        self.dataset = dataset
+        self.batch_size = batch_size
+        self.skipped: dict[str, str] = {}
+        """The reason for each file that has been left out so far."""
+        self._seed = seed
+        self._workers = workers
+        self._make_batch = BatchMaker(dataset, batch_size, collate, seed)
+        self._pool: WorkerPool[Request, Loaded] | None = None
+
+    @property
+    def steps_per_epoch(self) -> int:
+        """The number of full batches. Data too small to fill one is refused."""
+        if len(self.dataset) < self.batch_size:
+            raise DataError(
+                f"An epoch would have no steps: there are {len(self.dataset)} training samples, "
+                f"and the batch size is {self.batch_size}.",
+                "Lower data.batch_size, or use more training data.",
+            )
+        return len(self.dataset) // self.batch_size
+
+    def train_batches(self, first_step: int, last_step: int) -> Iterator[Batch]:
+        """Yield the batches of `range(first_step, last_step)`, counting steps across epochs."""
+        for loaded in self._load(self._training_requests(range(first_step, last_step))):
+            yield loaded.batch
+
+    def eval_batches(self) -> Iterator[tuple[Batch, int]]:
+        """Yield every sample once, in order, as padded batches with their count of real rows."""
+        indices = range(len(self.dataset))
+        requests = (
+            Request(list(indices[start : start + self.batch_size]), epoch=None)
+            for start in indices[:: self.batch_size]
+        )
+        total = 0
+        for loaded in self._load(requests):
+            total += loaded.count
+            if loaded.count:
+                yield loaded.batch, loaded.count
+        if indices and not total:
+            raise nothing_readable(self.skipped)
+
+    def close(self) -> None:
+        """End the workers."""
+        if self._pool:
+            self._pool.close()
+            self._pool = None
+
+    def __enter__(self) -> "Loader":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _training_requests(self, steps: range) -> Iterator[Request]:
+        steps_per_epoch = self.steps_per_epoch
+        for step in steps:
+            epoch, position = divmod(step, steps_per_epoch)
+            if position == 0 or step == steps.start:
+                order = generator(self._seed, "shuffle", epoch).permutation(len(self.dataset))
+            start = position * self.batch_size
+            yield Request(order[start : start + self.batch_size].tolist(), epoch)
+
+    def _load(self, requests: Iterable[Request]) -> Iterator[Loaded]:
+        if self._workers and not self._pool:
+            self._pool = WorkerPool(self._make_batch, self._workers)
+        for loaded in self._pool.map(requests) if self._pool else map(self._make_batch, requests):
+            for file, reason in loaded.skipped.items():
+                if file not in self.skipped:
+                    logger.warning("Skipped %s: %s.", file, reason)
+                    self.skipped[file] = reason
+            yield loaded

@@ -1,0 +1,119 @@
+"""From a decoded image to a model's input. It travels with the weights."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from unitrain.errors import ConfigError
+
+Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos"]
+Resize = Literal["crop", "squash"]
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """Resize, centre crop and normalise, with the geometry that timm and torchvision use."""
+
+    size: tuple[int, int]
+    """Height and width."""
+    channels: int
+    mean: tuple[float, ...]
+    """One for each channel, on the scale 0..1, as is `std`."""
+    std: tuple[float, ...]
+    interpolation: Interpolation = "bilinear"
+    crop_fraction: float = 1.0
+    """The image is resized to `size / crop_fraction`, and `size` is cut from its centre."""
+    resize: Resize = "crop"
+    """Whether that resize keeps the image's proportions (crop) or not (squash)."""
+
+    def __post_init__(self) -> None:
+        if not len(self.mean) == len(self.std) == self.channels:
+            raise ConfigError(
+                f"The input has {self.channels} channel(s), "
+                f"but the mean is {list(self.mean)} and the std {list(self.std)}.",
+                "Give data.mean and data.std one value for each channel, or change data.channels.",
+            )
+        if self.interpolation not in get_args(Interpolation):
+            raise ConfigError(
+                f"The interpolation {self.interpolation!r} is unknown.",
+                f"Use one of {', '.join(get_args(Interpolation))}.",
+            )
+
+    @property
+    def input_shape(self) -> tuple[int, int, int]:
+        """Channels, height and width."""
+        return (self.channels, *self.size)
+
+    @property
+    def resampling(self) -> Image.Resampling:
+        return Image.Resampling[self.interpolation.upper()]
+
+    def __call__(self, image: Image.Image) -> NDArray[np.float32]:
+        """Return the evaluation input for an image from `decode_image`."""
+        return self.normalise(self.fit(self.convert(image)))
+
+    def convert(self, image: Image.Image) -> Image.Image:
+        """Give the image the input's number of channels."""
+        mode = "L" if self.channels == 1 else "RGB"
+        return image if image.mode == mode else image.convert(mode)
+
+    def fit(self, image: Image.Image) -> Image.Image:
+        """Resize the image and cut out its centre."""
+        height, width = self.size
+        if image.size == (width, height) and self.crop_fraction == 1:
+            return image
+        full_width, full_height = self._resized(*image.size)
+        left, top = round((full_width - width) / 2), round((full_height - height) / 2)
+        # Resizing only the part that is kept is faster, and safe for a very long, thin image.
+        box = (
+            left * image.width / full_width,
+            top * image.height / full_height,
+            (left + width) * image.width / full_width,
+            (top + height) * image.height / full_height,
+        )
+        return image.resize((width, height), self.resampling, box)
+
+    def normalise(self, image: Image.Image) -> NDArray[np.float32]:
+        """Turn an image of the input's size and channels into float32, channels first."""
+        scale, shift = self._scale_and_shift
+        pixels = np.frombuffer(image.tobytes(), np.uint8).reshape(*self.size, self.channels)
+        values = pixels.transpose(2, 0, 1).astype(np.float32, order="C")
+        values *= scale
+        values += shift
+        return values
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "size": list(self.size),
+            "channels": self.channels,
+            "mean": list(self.mean),
+            "std": list(self.std),
+            "interpolation": self.interpolation,
+            "crop_fraction": self.crop_fraction,
+            "resize": self.resize,
+        }
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> "Preprocessing":
+        tuples = {key: tuple(fields[key]) for key in ("size", "mean", "std")}
+        return cls(**{**fields, **tuples})
+
+    def _resized(self, width: int, height: int) -> tuple[int, int]:
+        least_height, least_width = (math.floor(side / self.crop_fraction) for side in self.size)
+        if self.resize == "squash":
+            return least_width, least_height
+        return (
+            max(least_width, least_height * width // height),
+            max(least_height, least_width * height // width),
+        )
+
+    @cached_property
+    def _scale_and_shift(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        mean, std = np.reshape([self.mean, self.std], (2, -1, 1, 1))
+        return (1 / (255 * std)).astype(np.float32), (-mean / std).astype(np.float32)

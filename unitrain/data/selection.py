@@ -1,0 +1,37 @@
+"""Choosing examples class by class: a validation split, or a small balanced subset."""
+
+import numpy as np
+
+from unitrain.data.examples import Examples, Integers
+from unitrain.seeding import generator
+
+
+def hold_out_fraction(examples: Examples, fraction: float, seed: int) -> tuple[Examples, Examples]:
+    """Split each class at random. One of two or more images is on both sides, unless all go."""
+    order = generator(seed, "split").permutation(len(examples))
+    sizes = np.bincount(examples.labels)
+    quotas = sizes if fraction == 1 else np.rint(sizes * fraction).clip(1).clip(max=sizes - 1)
+    held = _place_in_class(examples.labels, order) < quotas[examples.labels]
+    return examples.select(~held), examples.select(held)
+
+
+def hold_out_every(examples: Examples, stride: int) -> tuple[Examples, Examples]:
+    """Hold out the images whose number within their class, from 1, is a multiple of `stride`."""
+    order = np.arange(len(examples), dtype=np.int64)
+    held = (_place_in_class(examples.labels, order) + 1) % stride == 0
+    return examples.select(~held), examples.select(held)
+
+
+def balanced_subset(examples: Examples, limit: int) -> Examples:
+    """Take the first image of every class, then the second, and so on up to `limit`."""
+    places = _place_in_class(examples.labels, np.arange(len(examples), dtype=np.int64))
+    return examples.select(np.sort(np.argsort(places, kind="stable")[:limit]))
+
+
+def _place_in_class(labels: Integers, order: Integers) -> Integers:
+    """For each example, how many of its class come before it in `order`."""
+    grouped = order[np.argsort(labels[order], kind="stable")]
+    class_starts = np.searchsorted(labels[grouped], labels[grouped])
+    places = np.empty_like(labels)
+    places[grouped] = np.arange(len(labels)) - class_starts
+    return places

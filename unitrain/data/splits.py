@@ -1,0 +1,116 @@
+"""From a config to the training and validation datasets."""
+
+import hashlib
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NoReturn
+
+import numpy as np
+
+from unitrain.data.class_map import settle_classes
+from unitrain.data.config import AugmentConfig, DataConfig
+from unitrain.data.examples import Collection, Complain, Examples
+from unitrain.data.formats import read_collection
+from unitrain.data.image_dataset import AugmentedImageDataset, ImageDataset, MixedImageDataset
+from unitrain.data.input_defaults import choose_preprocessing
+from unitrain.data.preprocessing import Preprocessing
+from unitrain.data.selection import balanced_subset, hold_out_every, hold_out_fraction
+from unitrain.errors import DataError
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Splits:
+    train: ImageDataset
+    """Empty if the data has only a validation split."""
+    val: ImageDataset
+    classes: tuple[str, ...]
+    preprocessing: Preprocessing
+    fingerprint: str
+    """A digest of the images, labels and split, which stays the same when the data is moved."""
+
+
+def _stop(problem: DataError) -> NoReturn:
+    raise problem
+
+
+def load_data(
+    config: DataConfig,
+    *,
+    seed: int,
+    preprocessing: Preprocessing | None = None,
+    classes: Sequence[str] | None = None,
+    num_classes: int | None = None,
+    complain: Complain = _stop,
+) -> Splits:
+    """Read the data's index and check its labels. Images are decoded when they are loaded.
+
+    Args:
+        config: Which data, and how to transform it.
+        seed: Splits data that has no validation split.
+        preprocessing: That of pretrained weights. It supplies what `config` leaves unset.
+        classes: A trained model's classes. Labels are renumbered to follow them by name.
+        num_classes: The number of classes, if it is not to be counted from the data.
+        complain: Takes each bad line or label. If it returns, that entry is left out.
+    """
+    collection = read_collection(config, complain)
+    collection, names = settle_classes(collection, classes, num_classes, complain)
+    if len(names) < 2:
+        raise DataError(
+            f"{config.root} has {len(names)} class(es), {list(names)}, and two are needed.",
+            "Point data.root at the folder that holds the class folders, or check the labels.",
+        )
+    train, val = _split(collection, config, seed)
+    if config.limit:
+        train, val = balanced_subset(train, config.limit), balanced_subset(val, config.limit)
+    preprocessing = choose_preprocessing(config, preprocessing, train or val)
+    return Splits(
+        train=_training_set(train, preprocessing, config, len(names)),
+        val=ImageDataset(val, preprocessing, skip_unreadable=config.on_error == "skip"),
+        classes=names,
+        preprocessing=preprocessing,
+        fingerprint=_fingerprint(train, val, names),
+    )
+
+
+def _split(collection: Collection, config: DataConfig, seed: int) -> tuple[Examples, Examples]:
+    train, val = collection.train, collection.val
+    if val is not None:
+        if config.val_every:
+            logger.warning("data.val_every has no effect: the data has a validation split.")
+        return val.select(np.zeros(len(val), bool)) if train is None else train, val
+    assert train is not None
+    if config.val_every:
+        train, val = hold_out_every(train, config.val_every)
+    else:
+        train, val = hold_out_fraction(train, config.val_fraction, seed)
+    if not val:
+        raise DataError(
+            f"{config.root} has too few images in each class to hold any out for validation.",
+            "Add images, or give the data a validation split of its own.",
+        )
+    logger.info("Holding out %d of %d images for validation.", len(val), len(train) + len(val))
+    return train, val
+
+
+def _training_set(
+    examples: Examples, preprocessing: Preprocessing, config: DataConfig, num_classes: int
+) -> ImageDataset:
+    skip, augment = config.on_error == "skip", config.augment
+    if augment.mixup or augment.cutmix:
+        return MixedImageDataset(examples, preprocessing, skip, augment, num_classes)
+    if augment != AugmentConfig():
+        return AugmentedImageDataset(examples, preprocessing, skip, augment)
+    # Spares the loader a random generator for each sample, which costs as much as a small image.
+    return ImageDataset(examples, preprocessing, skip)
+
+
+def _fingerprint(train: Examples, val: Examples, classes: tuple[str, ...]) -> str:
+    digest = hashlib.sha256(ascii((classes, len(train), len(val))).encode())
+    for examples in (train, val):
+        digest.update(examples.labels.tobytes())
+        for chunk in examples.images.content(examples.rows):
+            digest.update(chunk)
+    return digest.hexdigest()[:32]
