@@ -3,6 +3,7 @@
 import codecs
 import logging
 import re
+from itertools import islice
 from pathlib import Path
 
 from unitrain.errors import DataError
@@ -36,16 +37,23 @@ def read_text(path: Path) -> str:
         line = content[: error.start].decode(encoding, "replace").count("\n") + 1
         raise DataError(f"{path}, line {line}: the text is not valid {encoding}.", remedy) from None
     if "\0" in text:
-        raise DataError(f"{path} is not a text file.", remedy)
+        raise DataError(f"{path} has zero bytes in it, so it is not a text file.", remedy)
     if not encoding.startswith("utf"):
         logger.warning("%s is not in UTF-8. Reading it as %s.", path, encoding)
     # Files that were joined together have marks in the middle too.
     return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def decode_name(name: bytes) -> str:
-    """Return a file name whose encoding was not recorded."""
-    return name.decode(_eight_bit_encoding_of(name), "replace")
+def guess_encoding(content: bytes, western: str = "windows-1252") -> str:
+    """Tell UTF-8, GBK and a one-byte Western encoding apart. More text gives a surer answer."""
+    runs = [run[0] for run in islice(re.finditer(rb"[\x80-\xff]+", content), 10_000)]
+    # Other encodings form valid UTF-8 only by chance, so text that mostly does is UTF-8.
+    as_utf8 = "".join(run.decode("utf-8", "replace") for run in runs)
+    if as_utf8.count("\ufffd") <= len(as_utf8) // 10:
+        return "utf-8"
+    # Chinese characters take two high bytes, while Western accents stand alone among ASCII.
+    lone = sum(len(run) == 1 for run in runs)
+    return western if 2 * lone > len(runs) else "gb18030"
 
 
 def _encoding_of(content: bytes) -> str:
@@ -54,19 +62,6 @@ def _encoding_of(content: bytes) -> str:
             return encoding
     # UTF-16 with no mark shows by the zero bytes of its ASCII characters.
     start = content[:4096]
-    if 0 in start:
+    if start.count(0) > len(start) / 10:
         return "utf-16-le" if start[1::2].count(0) > start[::2].count(0) else "utf-16-be"
-    return _eight_bit_encoding_of(content)
-
-
-def _eight_bit_encoding_of(content: bytes) -> str:
-    if content.isascii():
-        return "utf-8"
-    # Other encodings form valid UTF-8 only by chance, so text that mostly does is damaged UTF-8.
-    beyond_ascii = re.sub(r"[\0-\x7f]+", "", content.decode("utf-8", "replace"))
-    if beyond_ascii.count("\ufffd") <= len(beyond_ascii) // 10:
-        return "utf-8"
-    # Chinese characters take two high bytes, while Western accents stand alone among ASCII.
-    runs = re.findall(rb"[\x80-\xff]+", content)
-    lone = sum(len(run) == 1 for run in runs)
-    return "windows-1252" if 2 * lone > len(runs) else "gb18030"
+    return guess_encoding(content)

@@ -1,5 +1,6 @@
 """Datasets, transforms and loading. Batches are NumPy arrays, the same for every backend."""
 
+from unitrain.data.check import Report, check_data
 from unitrain.data.config import AugmentConfig, DataConfig
 from unitrain.data.dataset import (
     Augmentable,
@@ -26,9 +27,11 @@ __all__ = [
     "Loader",
     "Mixable",
     "Preprocessing",
+    "Report",
     "Sample",
     "SkippableError",
     "Splits",
+    "check_data",
     "decode_image",
     "load_data",
 ]

@@ -89,7 +89,8 @@ class DataConfig:
     1 evaluates on everything."""
 
     val_every: int | None = None
-    """Hold out every Nth image of each class, in sorted order, instead of data.val_fraction."""
+    """Hold out every Nth image of each class instead of data.val_fraction. Files count in sorted
+    order, and entries of a list in their own."""
 
     limit: int | None = None
     """Use at most this many images of each split, balanced over the classes, for debugging."""
@@ -155,6 +156,11 @@ class DataConfig:
             raise _refusal("mean", self.mean, "values from 0 to 1 (divide pixel values by 255)")
         if self.std is not None and not all(0 < value <= 1 for value in self.std):
             raise _refusal("std", self.std, "values above 0, up to 1 (divide pixel values by 255)")
+        if self.label_names and self.name not in ("list", "idx", "numpy"):
+            raise ConfigError(
+                f"data.label_names is set, but data={self.name} has class names of its own.",
+                "Leave it out.",
+            )
         if self.name == "sample" and self.root is not None:
             raise ConfigError(
                 "data.root is set, but data=sample reads only the images shipped with unitrain.",

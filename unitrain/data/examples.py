@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Protocol, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
 from unitrain.data.decode import decode_image
@@ -46,8 +46,9 @@ class Examples:
     labels: Integers
 
     @classmethod
-    def of(cls, images: Images, labels: Iterable[int] | Integers) -> "Examples":
-        numbers = np.fromiter(labels, np.int64)
+    def of(cls, images: Images, labels: ArrayLike) -> "Examples":
+        """All of the images, in their order."""
+        numbers = np.asarray(labels, np.int64)
         return cls(images, np.arange(len(numbers), dtype=np.int64), numbers)
 
     def __len__(self) -> int:
@@ -104,18 +105,20 @@ class FileImages:
     _PROBED_FILES = 1024
     _PROBED_BYTES = 4096
 
-    def __init__(self, folder: Path, names: Iterable[str]) -> None:
+    def __init__(self, folder: Path, names: Iterable[bytes]) -> None:
         self.folder = folder
         packed, bounds = bytearray(), array("q", [0])
         for name in names:
-            packed += name.encode(errors="surrogateescape")
+            packed += name
             bounds.append(len(packed))
         self._names = np.frombuffer(packed, np.uint8)
         self._bounds = np.frombuffer(bounds, np.int64)
 
+    def relative_name(self, row: int) -> bytes:
+        return self._names[self._bounds[row] : self._bounds[row + 1]].tobytes()
+
     def path(self, row: int) -> Path:
-        name = self._names[self._bounds[row] : self._bounds[row + 1]].tobytes()
-        return self.folder / os.fsdecode(name)
+        return self.folder / os.fsdecode(self.relative_name(row))
 
     def read(self, row: int) -> Image.Image:
         return decode_image(self.path(row))

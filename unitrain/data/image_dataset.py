@@ -30,13 +30,14 @@ class ImageDataset:
         return {"image": image, "label": int(self.examples.labels[index])}
 
     def _read(self, index: int) -> Image.Image:
+        images, row = self.examples.images, int(self.examples.rows[index])
         try:
-            return self.examples.images.read(int(self.examples.rows[index]))
+            return images.read(row)
         except UnreadableImageError as error:
             if self.skip_unreadable:
                 raise SkippableError(error.file, error.reason) from error
             raise DataError(
-                error.cause,
+                f"{images.name(row)} cannot be read: {error.reason}.",
                 "Repair it, or set data.on_error=skip to go on without it. "
                 "`unitrain check-data` lists every such file.",
             ) from error

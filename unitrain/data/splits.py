@@ -63,6 +63,8 @@ def load_data(
             "Point data.root at the folder that holds the class folders, or check the labels.",
         )
     train, val = _split(collection, config, seed)
+    if train and classes is None:
+        _warn_of_empty_classes(train, names)
     if config.limit:
         train, val = balanced_subset(train, config.limit), balanced_subset(val, config.limit)
     preprocessing = choose_preprocessing(config, preprocessing, train or val)
@@ -93,6 +95,16 @@ def _split(collection: Collection, config: DataConfig, seed: int) -> tuple[Examp
         )
     logger.info("Holding out %d of %d images for validation.", len(val), len(train) + len(val))
     return train, val
+
+
+def _warn_of_empty_classes(train: Examples, classes: tuple[str, ...]) -> None:
+    """They are what labels that count from 1, or a stray line among the names, look like."""
+    if empty := np.flatnonzero(np.bincount(train.labels, minlength=len(classes)) == 0).tolist():
+        logger.warning(
+            "%d of the %d classes have no training images, such as label %d (%s). "
+            "Labels count from 0, and label 0 is %r.",
+            *(len(empty), len(classes), empty[0], classes[empty[0]], classes[0]),
+        )
 
 
 def _training_set(

@@ -1,30 +1,56 @@
 """One reader for each way of storing labelled images."""
 
+from dataclasses import replace
 from pathlib import Path
 
+from unitrain.data.archives import unpack
 from unitrain.data.config import DataConfig
 from unitrain.data.examples import Collection, Complain
+from unitrain.data.formats.arrays import read_arrays
+from unitrain.data.formats.cifar import CIFAR, download_cifar, read_cifar
 from unitrain.data.formats.fashion_mnist import SAMPLE, find_fashion_mnist, read_fashion_mnist
 from unitrain.data.formats.folders import read_folders
 from unitrain.data.formats.idx import read_idx
+from unitrain.data.formats.label_names import find_label_names, read_label_names
+from unitrain.data.formats.lists import read_lists
 from unitrain.errors import ConfigError, DataError
 
 
 def read_collection(config: DataConfig, complain: Complain) -> Collection:
+    """Find the data, fetch or unpack it if need be, and read it."""
     max_bytes = config.max_unpacked_gb * 1e9
+    root = config.root or _default_root(config)
+    if not root.exists():
+        raise DataError(
+            f"data.root is {root}, which does not exist.",
+            f"Check the path. A relative one starts from {Path.cwd()}.",
+        )
+    if not root.is_dir() and not (config.name == "numpy" and root.suffix.lower() == ".npz"):
+        root = unpack(root, max_bytes)
     match config.name:
-        case "sample":
-            return read_fashion_mnist(SAMPLE, max_bytes)
-        case "fashion_mnist":
-            return read_fashion_mnist(config.root or find_fashion_mnist(), max_bytes)
+        case "sample" | "fashion_mnist":
+            return read_fashion_mnist(root, max_bytes)
+        case "cifar10" | "cifar100":
+            return read_cifar(CIFAR[config.name], root, complain)
+        case "folder":
+            return read_folders(root, complain)
+        case "list":
+            collection = read_lists(root, complain)
         case "idx":
-            return read_idx(_root(config), max_bytes)
-    return read_folders(_root(config), complain)
+            collection = read_idx(root, max_bytes)
+        case "numpy":
+            collection = read_arrays(root, max_bytes)
+    names_file = config.label_names or find_label_names(root)
+    return replace(collection, classes=read_label_names(names_file)) if names_file else collection
 
 
-def _root(config: DataConfig) -> Path:
-    if config.root is None:
-        raise ConfigError(f"data={config.name} needs data.root.", "Set it to the data's folder.")
-    if not config.root.is_dir():
-        raise DataError(f"data.root is {config.root}, which is not a folder.", "Check the path.")
-    return config.root
+def _default_root(config: DataConfig) -> Path:
+    if config.name == "sample":
+        return SAMPLE
+    if config.name == "fashion_mnist":
+        return find_fashion_mnist()
+    if config.name in CIFAR:
+        return download_cifar(CIFAR[config.name])
+    raise ConfigError(
+        f"data={config.name} needs data.root.", "Set it to the data's folder or archive."
+    )

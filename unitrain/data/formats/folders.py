@@ -8,15 +8,11 @@ from pathlib import Path
 
 from unitrain.data.decode import IMAGE_SUFFIXES
 from unitrain.data.examples import Collection, Complain, Examples, FileImages
+from unitrain.data.listing import VAL_NAMES, subfolders, visible_entries
 from unitrain.errors import DataError
-from unitrain.text import decode_name
+from unitrain.text import guess_encoding
 
 logger = logging.getLogger(__name__)
-
-VAL_NAMES = ("val", "valid", "validation", "test")
-"""What a validation split may be called, in order of preference."""
-
-_SYSTEM_FILES = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}
 
 
 def read_folders(root: Path, complain: Complain) -> Collection:
@@ -38,50 +34,36 @@ def read_folders(root: Path, complain: Complain) -> Collection:
     )
 
 
-def visible_entries(folder: Path) -> list[os.DirEntry[str]]:
-    """A folder's entries in sorted order, without what editors and operating systems leave."""
-    try:
-        with os.scandir(folder) as entries:
-            visible = [
-                entry
-                for entry in entries
-                if not entry.name.startswith(".") and entry.name.lower() not in _SYSTEM_FILES
-            ]
-    except OSError as error:
-        raise DataError(
-            f"{folder} cannot be read: {error.strerror}.", "Check its access."
-        ) from error
-    return sorted(visible, key=lambda entry: entry.name)
-
-
 def _split_folders(root: Path) -> tuple[Path | None, Path | None]:
-    folders = {entry.name.lower(): Path(entry) for entry in visible_entries(root) if entry.is_dir()}
+    folders = {folder.name.lower(): folder for folder in subfolders(root)}
     train = folders.get("train")
     val = next((folders[name] for name in VAL_NAMES if name in folders), None)
+    others = [folder.name for name, folder in folders.items() if name not in ("train", *VAL_NAMES)]
+    has_splits = any(subfolders(split) for split in (train, val) if split)
     # Beside "bus" and "car", a "train" that has no folders in it is a class.
-    has_other_folders = bool(folders.keys() - {"train", *VAL_NAMES})
-    if has_other_folders and not any(map(_has_folders, filter(None, (train, val)))):
+    if not has_splits and (others or not folders):
         return root, None
-    if train and val and val.name.lower() == "test" and not _has_folders(val):
+    if others:
+        logger.warning("%s is split already. Ignoring its %s.", root, ", ".join(others))
+    if train and val and val.name.lower() == "test" and not subfolders(val):
         logger.warning("%s has no class folders, so it is not used for validation.", val)
         return train, None
-    return (train, val) if train or val else (root, None)
-
-
-def _has_folders(folder: Path) -> bool:
-    return any(entry.is_dir() for entry in visible_entries(folder))
+    return train, val
 
 
 def _files_by_class(folder: Path) -> dict[str, list[str]]:
     classes: dict[str, list[str]] = {}
     ignored: list[str] = []
-    for entry in visible_entries(folder):
+    entries = visible_entries(folder)
+    # unzip leaves names that were packed on Chinese Windows in GBK.
+    encoding = guess_encoding(b"/".join(os.fsencode(e.name) for e in entries if e.is_dir()))
+    for entry in entries:
         if entry.is_dir():
             images: list[str] = []
             for name in _walk(Path(entry), entry.name, ancestors=(folder.resolve(),)):
                 (images if _is_image(name) else ignored).append(name)
             if images:
-                classes.setdefault(_class_name(entry.name), []).extend(images)
+                classes.setdefault(_class_name(entry.name, encoding), []).extend(images)
             else:
                 logger.warning("%s has no images, so it is not a class.", entry.path)
         elif _is_image(entry.name):
@@ -120,12 +102,14 @@ def _is_image(name: str) -> bool:
     return name.lower().endswith(IMAGE_SUFFIXES)
 
 
-def _class_name(folder_name: str) -> str:
-    # macOS stores accents as separate characters, and unzip leaves Chinese names in GBK.
-    return unicodedata.normalize("NFC", decode_name(os.fsencode(folder_name)))
+def _class_name(folder_name: str, encoding: str) -> str:
+    # macOS stores an accent as a character of its own.
+    return unicodedata.normalize(
+        "NFC", os.fsencode(folder_name).decode(encoding, "backslashreplace")
+    )
 
 
 def _examples(folder: Path, files: dict[str, list[str]], classes: tuple[str, ...]) -> Examples:
     groups = [files.get(name, []) for name in classes]
-    images = FileImages(folder, (name for group in groups for name in group))
-    return Examples.of(images, (label for label, group in enumerate(groups) for _ in group))
+    images = FileImages(folder, (os.fsencode(name) for group in groups for name in group))
+    return Examples.of(images, [label for label, group in enumerate(groups) for _ in group])

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from unitrain.data.examples import ArrayImages, Collection, Examples
 from unitrain.data.limits import check_unpacked_size
+from unitrain.data.listing import visible_entries
 from unitrain.errors import DataError
 
 _UNSIGNED_BYTES = b"\0\0\x08"
@@ -67,14 +68,12 @@ def _read_split(root: Path, split: str, max_bytes: float) -> Examples | None:
             f"{image_file} has {len(pixels)} images, but {label_file} has {len(labels)} labels.",
             "Use the two files of one dataset.",
         )
-    return Examples.of(ArrayImages(pixels, image_file.name, label_file.name), labels.tolist())
+    return Examples.of(ArrayImages(pixels, image_file.name, label_file.name), labels)
 
 
 def _find(root: Path, split: str, kind: str) -> Path | None:
     pattern = re.compile(rf"(\w.*-)?({split})-{kind}[-.]idx\d-ubyte(\.gz)?")
-    files = sorted(
-        path for path in root.iterdir() if pattern.fullmatch(path.name) and path.is_file()
-    )
+    files = [Path(entry) for entry in visible_entries(root) if pattern.fullmatch(entry.name)]
     if len({file.name.removesuffix(".gz").replace(".", "-") for file in files}) > 1:
         raise DataError(
             f"{root} has several sets of {kind}: {', '.join(file.name for file in files)}.",

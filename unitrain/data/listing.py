@@ -1,0 +1,31 @@
+"""Looking into folders, the same way for every format."""
+
+import os
+from pathlib import Path
+
+from unitrain.errors import DataError
+
+VAL_NAMES = ("val", "valid", "validation", "test")
+"""What a validation split may be called, in order of preference."""
+
+_SYSTEM_FILES = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}
+
+
+def visible_entries(folder: Path) -> list[os.DirEntry[str]]:
+    """A folder's entries in sorted order, without what editors and operating systems leave."""
+    try:
+        with os.scandir(folder) as entries:
+            visible = [
+                entry
+                for entry in entries
+                if not entry.name.startswith(".") and entry.name.lower() not in _SYSTEM_FILES
+            ]
+    except OSError as error:
+        raise DataError(
+            f"{folder} cannot be read: {error.strerror}.", "Check its permissions."
+        ) from error
+    return sorted(visible, key=lambda entry: entry.name)
+
+
+def subfolders(folder: Path) -> list[Path]:
+    return [Path(entry) for entry in visible_entries(folder) if entry.is_dir()]
