@@ -49,3 +49,9 @@ class ExportError(UnitrainError):
     """A model could not be converted, or the converted model gives other results."""
 
     exit_code = 1
+
+
+def require(holds: bool, key: str, value: object, expected: str) -> None:
+    """Refuse a setting that is out of range, by its dotted key."""
+    if not holds:
+        raise ConfigError(f"{key} is {value}.", f"It must be {expected}.")

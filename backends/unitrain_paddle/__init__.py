@@ -1,0 +1,21 @@
+"""The PaddlePaddle backend. Importing this package does not import Paddle."""
+
+from unitrain.backend import Backend, Device, Provider
+
+
+def _open(device: Device) -> Backend:
+    from unitrain_paddle.startup import import_framework
+
+    import_framework()
+    from unitrain_paddle.backend import PaddleBackend
+
+    return PaddleBackend(device)
+
+
+provider = Provider(
+    _open,
+    framework="paddle",
+    devices=("cpu", "gpu", "xpu"),
+    install_hint='For Paddle, run pip install ".[paddle]" in unitrain\'s source folder; '
+    'on Kunlun cards, install the paddlepaddle-xpu wheel and ".[xpu]".',
+)

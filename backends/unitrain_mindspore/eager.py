@@ -1,0 +1,44 @@
+"""Eager mode on MindSpore's PyNative runtime."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import mindspore as ms
+from mindspore import ops
+
+from unitrain.backend import EagerRuntime, Lowerings
+from unitrain.ops.interpreter import Call, Handle
+from unitrain.ops.spec import Array
+from unitrain_mindspore.builder import Builder
+from unitrain_mindspore.state import MindSporeRuntime, upload
+
+
+class _Immediate(Builder):
+    def __init__(self, runtime: EagerRuntime, call: Call) -> None:
+        self.call = call
+        self._runtime = runtime
+
+    def __call__(self, op: Callable[..., Any], *args: Any, pick: int | None = None) -> Handle:
+        result = op(*args)
+        return result if pick is None else result[pick]
+
+    def constant(self, array: Array) -> Handle:
+        return self._runtime.constant(array)
+
+
+class Eager(MindSporeRuntime, EagerRuntime):
+    def __init__(self, lowerings: Lowerings) -> None:
+        self._lowerings = lowerings
+
+    def upload(self, array: Array) -> Handle:
+        return upload(array)
+
+    def apply(self, call: Call, inputs: Sequence[Handle]) -> Sequence[Handle]:
+        return self._lowerings.lower(_Immediate(self, call), call, inputs)
+
+    def differentiate(
+        self, loss_of: Callable[[Sequence[Handle]], Handle], inputs: Sequence[Handle]
+    ) -> Sequence[Handle]:
+        differentiated = ms.grad(lambda *xs: loss_of(xs), tuple(range(len(inputs))))
+        gradients = differentiated(*map(ops.stop_gradient, inputs))
+        return gradients if isinstance(gradients, tuple) else [gradients]

@@ -1,0 +1,189 @@
+"""Graph mode: a graph becomes the source of a Cell, which MindSpore's `jit` compiles.
+
+The compiler sees only flat calls of its own ops. Given wrapper objects, it returns zero gradients
+with no more than a warning; given a loop over a list of ops, it compiles ten times slower.
+"""
+
+import contextlib
+import functools
+import importlib.util
+import itertools
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import mindspore as ms
+
+from unitrain.backend import GraphRuntime, Lowerings, Program, Slot
+from unitrain.graph import ir
+from unitrain.graph.ir import Graph, Node, Value
+from unitrain.ops.interpreter import Handle
+from unitrain.ops.spec import Array
+from unitrain_mindspore.builder import Builder
+from unitrain_mindspore.state import MindSporeRuntime, upload
+
+_cell_numbers = itertools.count()
+
+
+class _Name(str):
+    """An expression of the generated source. No other text ever reaches the source."""
+
+
+class _Writer(Builder):
+    def __init__(self, graph: Graph, state: Mapping[str, Slot], lowerings: Lowerings) -> None:
+        self.objects: dict[str, Any] = {}
+        self.lines: list[str] = []
+        self._graph = graph
+        self._lowerings = lowerings
+        self._depth = 2
+        self._numbers = itertools.count()
+        self._attributes: dict[int, _Name] = {}
+        self._scalars: dict[tuple[str, bytes], _Name] = {}
+        self._names = {value: self._fresh() for value in graph.inputs.values()}
+        self._names |= {v: self._attribute(state[name].handle) for name, v in graph.state.items()}
+        self._names |= {value: self.constant(array) for value, array in graph.constants.items()}
+
+    def source(self, class_name: str) -> str:
+        arguments = ", ".join(self._names[value] for value in self._graph.inputs.values())
+        self._write_run(iter(self._graph.nodes))
+        outputs = [self._names[value] for value in self._graph.outputs.values()]
+        self._line(f"return {outputs[0] if len(outputs) == 1 else self._render(tuple(outputs))}")
+        header = [
+            "import mindspore as ms",
+            f"class {class_name}(ms.nn.Cell):",
+            f"    def construct(self, {arguments}):",
+        ]
+        return "\n".join([*header, *self.lines, ""])
+
+    def __call__(self, op: Callable[..., Any], *args: Any, pick: int | None = None) -> Handle:
+        result, index = self._fresh(), "" if pick is None else f"[{pick}]"
+        self._line(f"{result} = {self._attribute(op)}({', '.join(map(self._render, args))}){index}")
+        return result
+
+    def constant(self, array: Array) -> _Name:
+        if array.ndim:
+            return self._attribute(upload(array))
+        key = array.dtype.name, array.tobytes()
+        if key not in self._scalars:
+            self._scalars[key] = self._attribute(upload(array))
+        return self._scalars[key]
+
+    def _write_run(self, nodes: Iterator[Node]) -> list[Node]:
+        """Write nodes up to the marker that closes the run, and return them with that marker."""
+        written = []
+        for node in nodes:
+            written.append(node)
+            if node.op in (ir.GRADIENT, ir.END_WHEN):
+                break
+            if node.op == ir.WATCH:
+                self._write_gradient(node, nodes)
+            elif node.op == ir.WHEN:
+                with self._block(f"if {self._names[node.inputs[0]]}:"):
+                    self._write_run(nodes)
+                    self._line("pass")
+            else:
+                self.call = node.call
+                results = self._lowerings.lower(self, self.call, self._operands(node))
+                self._names.update(zip(node.outputs, results, strict=True))
+        return written
+
+    def _write_gradient(self, watch: Node, nodes: Iterator[Node]) -> None:
+        function, gradients = self._fresh(), self._fresh()
+        stand_ins = self._bind(watch.outputs)
+        with self._block(f"def {function}({', '.join(stand_ins)}):"):
+            *body, closing = self._write_run(nodes)
+            escaping = self._used_outside([watch, *body])
+            returned = [*closing.inputs, *escaping]
+            self._line(f"return {self._render(tuple(self._names[v] for v in returned))}")
+        positions = tuple(range(len(stand_ins)))
+        self._line(
+            f"{self._render((self._fresh(), *self._bind(escaping)))}, {gradients} = "
+            f"ms.value_and_grad({function}, {positions}, has_aux=True)"
+            f"({', '.join(self._operands(watch))})"
+        )
+        # With one position, MindSpore returns the gradient itself and not a tuple.
+        self._line(f"{', '.join(self._bind(closing.outputs))} = {gradients}")
+
+    def _used_outside(self, run: Sequence[Node]) -> list[Value]:
+        inside = set(map(id, run))
+        used = {v for node in self._graph.nodes if id(node) not in inside for v in node.inputs}
+        used.update(self._graph.outputs.values())
+        return [value for node in run for value in node.outputs if value in used]
+
+    def _operands(self, node: Node) -> list[_Name]:
+        return [self._names[value] for value in node.inputs]
+
+    def _bind(self, values: Sequence[Value]) -> list[_Name]:
+        self._names.update({value: self._fresh() for value in values})
+        return [self._names[value] for value in values]
+
+    def _fresh(self) -> _Name:
+        return _Name(f"v{next(self._numbers)}")
+
+    def _attribute(self, item: object) -> _Name:
+        if id(item) not in self._attributes:
+            name = f"a{len(self.objects)}"
+            self.objects[name] = item
+            self._attributes[id(item)] = _Name(f"self.{name}")
+        return self._attributes[id(item)]
+
+    def _render(self, argument: object) -> str:
+        if isinstance(argument, _Name):
+            return argument
+        if isinstance(argument, tuple):
+            return f"({''.join(f'{self._render(item)}, ' for item in argument)})"
+        return repr(argument) if type(argument) in (bool, int) else self._attribute(argument)
+
+    def _line(self, text: str) -> None:
+        self.lines.append("    " * self._depth + text)
+
+    @contextlib.contextmanager
+    def _block(self, opening: str) -> Iterator[None]:
+        self._line(opening)
+        self._depth += 1
+        yield
+        self._depth -= 1
+
+
+@functools.cache
+def _source_folder() -> tempfile.TemporaryDirectory[str]:
+    """The compiler reads its source from a real file. The folder goes when the process ends."""
+    return tempfile.TemporaryDirectory(prefix="unitrain-")
+
+
+def build_cell(graph: Graph, state: Mapping[str, Slot], lowerings: Lowerings) -> Any:
+    """Return a Cell that takes the graph's inputs in order. A lone output is no tuple."""
+    name = f"UnitrainCell{next(_cell_numbers)}"
+    writer = _Writer(graph, state, lowerings)
+    path = Path(_source_folder().name, f"{name}.py")
+    path.write_text(writer.source(name))
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None
+    assert spec.loader is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    cell = getattr(module, name)(auto_prefix=False)
+    for attribute, item in writer.objects.items():
+        setattr(cell, attribute, item)
+    return cell
+
+
+class Compiler(MindSporeRuntime, GraphRuntime):
+    def __init__(self, lowerings: Lowerings) -> None:
+        self._lowerings = lowerings
+        # Where a failed compilation leaves its dump, instead of the working folder.
+        os.environ.setdefault("MS_OM_PATH", _source_folder().name)
+
+    def compile(self, graph: Graph, state: Mapping[str, Slot]) -> Program:
+        cell = build_cell(graph, state, self._lowerings)
+        compiled = ms.jit(type(cell).construct, fullgraph=True)
+
+        def run(inputs: Mapping[str, Array]) -> Mapping[str, Handle]:
+            results = compiled(cell, *(upload(inputs[name]) for name in graph.inputs))
+            results = [results] if len(graph.outputs) == 1 else results or []
+            return dict(zip(graph.outputs, results, strict=True))
+
+        return run

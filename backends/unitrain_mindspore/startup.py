@@ -1,0 +1,61 @@
+"""Importing MindSpore quietly, and setting it up for a device."""
+
+import ctypes
+import logging
+import os
+import platform
+
+from unitrain.backend import Device
+from unitrain.errors import BackendError
+
+log = logging.getLogger("unitrain.backend")
+
+_TARGETS = {"cpu": "CPU", "gpu": "GPU", "ascend": "Ascend"}
+_REMEDIES = {
+    "gpu": "MindSpore needs an NVIDIA card, with CUDA 11.6 and cuDNN on LD_LIBRARY_PATH.",
+    "ascend": "Install CANN, and source its set_env.sh (under /usr/local/Ascend) first.",
+}
+# Values of dnnl_cpu_isa_t in oneDNN's C API.
+_ISA_AVX2, _AVX512_BIT = 0x7, 0x20
+
+
+def import_framework() -> None:
+    # Errors only. What MindSpore would merely warn of is an error under the strict syntax level.
+    os.environ.setdefault("GLOG_v", "3")
+    import mindspore  # noqa: F401
+
+
+def select_device(device: Device) -> None:
+    import mindspore as ms
+
+    if device.kind != "cpu" and not getattr(ms.device_context, device.kind).is_available():
+        raise BackendError(
+            f"MindSpore finds no {_TARGETS[device.kind]} device.",
+            f"{_REMEDIES[device.kind]} To train without one, use device=cpu.",
+        )
+    try:
+        ms.set_device(_TARGETS[device.kind], device.index)
+    except RuntimeError as error:
+        raise BackendError(
+            f"MindSpore cannot use {device}: {str(error).strip().splitlines()[0]}",
+            "Check the card's number. A process that has used one device cannot change to another.",
+        ) from error
+    if device.kind == "cpu":
+        _avoid_avx512()
+
+
+def _avoid_avx512() -> None:
+    """With AVX-512, MindSpore's convolutions fall to oneDNN's reference kernel, 20 times slower.
+
+    The call is oneDNN's form of ONEDNN_MAX_CPU_ISA=AVX2, which child processes would inherit.
+    """
+    if platform.system() != "Linux" or platform.machine() != "x86_64":
+        return
+    onednn = ctypes.CDLL("libdnnl.so.3")
+    if "ONEDNN_MAX_CPU_ISA" not in os.environ:
+        onednn.dnnl_set_max_cpu_isa(_ISA_AVX2)
+    if onednn.dnnl_get_effective_cpu_isa() & _AVX512_BIT:
+        log.warning(
+            "oneDNN is already set to AVX-512, with which MindSpore's convolutions are about 20 "
+            "times slower. Start Python with ONEDNN_MAX_CPU_ISA=AVX2."
+        )

@@ -1,0 +1,52 @@
+"""Eager mode on Paddle's dynamic graph."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import paddle
+
+from unitrain.backend import EagerRuntime, Lowerings, Slot
+from unitrain.ops.interpreter import Call, Handle
+from unitrain.ops.spec import Array
+
+
+class _TensorSlot(Slot):
+    def __init__(self, array: Array) -> None:
+        self.handle = paddle.to_tensor(array)
+
+    def read(self) -> Array:
+        return np.array(self.handle.numpy())
+
+    def write(self, array: Array) -> None:
+        self.handle = paddle.to_tensor(array)
+
+
+class Eager(EagerRuntime):
+    def __init__(self, lowerings: Lowerings) -> None:
+        self._lowerings = lowerings
+
+    def allocate(self, array: Array) -> Slot:
+        return _TensorSlot(array)
+
+    def upload(self, array: Array) -> Handle:
+        return paddle.to_tensor(array)
+
+    def read(self, handle: Handle) -> Array:
+        return np.array(handle.numpy())
+
+    def apply(self, call: Call, inputs: Sequence[Handle]) -> Sequence[Handle]:
+        return self._lowerings.lower(call, call, inputs)
+
+    def differentiate(
+        self, loss_of: Callable[[Sequence[Handle]], Handle], inputs: Sequence[Handle]
+    ) -> Sequence[Handle]:
+        stand_ins = [x.detach() for x in inputs]
+        for x in stand_ins:
+            x.stop_gradient = False
+        loss = loss_of(stand_ins)
+        found = [None] * len(inputs)
+        if not loss.stop_gradient:
+            found = paddle.grad(loss, stand_ins, allow_unused=True)
+        return [
+            paddle.zeros_like(x) if g is None else g for x, g in zip(inputs, found, strict=True)
+        ]

@@ -1,0 +1,275 @@
+"""Each primitive op in Paddle's functions, which serve eager and static mode alike."""
+
+from collections.abc import Callable
+from typing import Any
+
+import paddle
+import paddle.nn.functional as F  # noqa: N812
+
+# The fused optimizer kernels have no public functional form.
+from paddle import _C_ops
+
+from unitrain.backend import Lowerings
+from unitrain.ops.interpreter import Call, Handle
+from unitrain.ops.spatial import Interpolation, Pair
+from unitrain.ops.spec import DType, Shape
+
+lowering = Lowerings("Paddle")
+
+_DIRECT = {
+    **{
+        name: getattr(paddle, name)
+        for name in (
+            *("abs", "exp", "log", "sqrt", "sin", "cos", "erf", "floor", "tanh", "ones_like"),
+            *("add", "subtract", "multiply", "divide", "floor_divide", "maximum", "minimum"),
+            *("equal", "less_equal", "logical_and", "logical_or", "logical_not", "matmul"),
+            *("reshape", "argmax", "where"),
+        )
+    },
+    **{
+        name: getattr(F, name)
+        for name in ("relu", "relu6", "sigmoid", "silu", "gelu", "hardswish", "softmax")
+    },
+    "negative": paddle.neg,
+    "power": paddle.pow,
+    "less": paddle.less_than,
+    "copy": paddle.assign,
+}
+
+
+def _direct(function: Callable[..., Any]) -> Callable[..., Handle]:
+    return lambda call, *operands, **attrs: function(*operands, **attrs)
+
+
+lowering.table.update({name: _direct(function) for name, function in _DIRECT.items()})
+
+
+@lowering
+def cast(call: Call, x: Handle, *, dtype: DType) -> Handle:
+    y = paddle.cast(x, dtype)
+    if dtype != "float32":
+        y.stop_gradient = True
+    return y
+
+
+@lowering
+def detach(call: Call, x: Handle) -> Handle:
+    y = x.detach() if paddle.in_dynamic_mode() else paddle.assign(x)
+    y.stop_gradient = True
+    return y
+
+
+@lowering
+def assign(call: Call, variable: Handle, value: Handle) -> None:
+    paddle.assign(detach(call, value) if not value.stop_gradient else value, variable)
+
+
+@lowering
+def random_uniform(call: Call, *, shape: Shape) -> Handle:
+    return paddle.rand(shape, "float32")
+
+
+@lowering
+def all_finite(call: Call, *xs: Handle) -> Handle:
+    return paddle.all(paddle.stack([paddle.all(paddle.isfinite(x)) for x in xs]))
+
+
+def _summed(x: Handle) -> Handle:
+    total = paddle.assign(x)
+    paddle.distributed.all_reduce(total)
+    return total
+
+
+class _AllReduce(paddle.autograd.PyLayer):  # type: ignore[misc]
+    @staticmethod
+    def forward(context: Any, x: Handle) -> Handle:
+        return _summed(x)
+
+    @staticmethod
+    def backward(context: Any, gradient: Handle) -> Handle:
+        return _summed(gradient)
+
+
+@lowering
+def all_reduce(call: Call, x: Handle) -> Handle:
+    # Paddle's own all_reduce works in place, and autodiff silently passes it by.
+    if x.stop_gradient:
+        return _summed(x)
+    if paddle.in_dynamic_mode():
+        return _AllReduce.apply(x)
+    return paddle.static.nn.static_pylayer(_summed, [x], _summed)
+
+
+@lowering
+def hardsigmoid(call: Call, x: Handle) -> Handle:
+    return F.hardsigmoid(x, slope=1 / 6)
+
+
+@lowering
+def leaky_relu(call: Call, x: Handle, *, slope: float) -> Handle:
+    return F.leaky_relu(x, slope)
+
+
+@lowering
+def log_softmax(call: Call, x: Handle, *, axis: int) -> Handle:
+    # F.log_softmax clips at -64.
+    shifted = x - detach(call, paddle.max(x, axis, keepdim=True))
+    return shifted - paddle.log(paddle.sum(paddle.exp(shifted), axis, keepdim=True))
+
+
+@lowering
+def permute(call: Call, x: Handle, *, axes: tuple[int, ...]) -> Handle:
+    return paddle.transpose(x, list(axes))
+
+
+@lowering
+def broadcast_to(call: Call, x: Handle, *, shape: Shape) -> Handle:
+    return paddle.expand(x, shape)
+
+
+@lowering
+def concat(call: Call, *xs: Handle, axis: int) -> Handle:
+    return paddle.concat(list(xs), axis)
+
+
+@lowering
+def slice_(call: Call, x: Handle, *, axis: int, start: int, stop: int, step: int) -> Handle:
+    if step == 1:
+        return paddle.slice(x, [axis], [start], [stop])
+    return paddle.strided_slice(x, [axis], [start], [stop], [step])
+
+
+@lowering
+def take(call: Call, x: Handle, positions: Handle, *, axis: int) -> Handle:
+    return paddle.index_select(x, positions, axis)
+
+
+@lowering
+def take_along_axis(call: Call, x: Handle, positions: Handle, *, axis: int) -> Handle:
+    return paddle.take_along_axis(x, positions, axis, broadcast=False)
+
+
+@lowering
+def sum_(call: Call, x: Handle, *, axes: tuple[int, ...], keepdims: bool) -> Handle:
+    return paddle.sum(x, list(axes), keepdim=keepdims)
+
+
+@lowering
+def mean(call: Call, x: Handle, *, axes: tuple[int, ...], keepdims: bool) -> Handle:
+    return paddle.mean(x, list(axes), keepdim=keepdims)
+
+
+@lowering
+def max_(call: Call, x: Handle, *, axes: tuple[int, ...], keepdims: bool) -> Handle:
+    # paddle.max gives each of several equal maxima the whole gradient.
+    return paddle.amax(x, list(axes), keepdim=keepdims)
+
+
+@lowering
+def linear(call: Call, x: Handle, weight: Handle, bias: Handle = None) -> Handle:
+    y = paddle.matmul(x, weight, transpose_y=True)
+    return y if bias is None else y + bias
+
+
+@lowering
+def conv2d(
+    call: Call,
+    x: Handle,
+    weight: Handle,
+    bias: Handle = None,
+    *,
+    stride: Pair,
+    padding: Pair,
+    dilation: Pair,
+    groups: int,
+) -> Handle:
+    return F.conv2d(x, weight, bias, list(stride), list(padding), list(dilation), groups)
+
+
+@lowering
+def max_pool2d(call: Call, x: Handle, *, kernel: Pair, stride: Pair, padding: Pair) -> Handle:
+    return F.max_pool2d(x, list(kernel), list(stride), list(padding))
+
+
+@lowering
+def avg_pool2d(call: Call, x: Handle, *, kernel: Pair, stride: Pair, padding: Pair) -> Handle:
+    return F.avg_pool2d(x, list(kernel), list(stride), list(padding), exclusive=False)
+
+
+@lowering
+def resize(call: Call, x: Handle, *, size: Pair, mode: Interpolation) -> Handle:
+    return F.interpolate(x, list(size), mode=mode)
+
+
+@lowering
+def batch_norm(call: Call, x: Handle, *per_channel: Handle, eps: float) -> Handle:
+    weight, bias, mean, variance = per_channel
+    return F.batch_norm(x, mean, variance, weight, bias, training=False, epsilon=eps)
+
+
+@lowering
+def batch_norm_train(
+    call: Call, x: Handle, *per_channel: Handle, eps: float, momentum: float
+) -> Handle:
+    # Paddle's running variance is biased on CPU, and on cards it is whatever the vendor's library
+    # makes it. So its kernel gets statistics to throw away, and ours are computed here.
+    weight, bias, *running = per_channel
+    values = detach(call, x)
+    mean = paddle.mean(values, [0, 2, 3], keepdim=True)
+    variance = paddle.mean(paddle.square(values - mean), [0, 2, 3])
+    update_statistics(call, running, mean.flatten(), variance, momentum)
+    unused = [paddle.zeros(weight.shape), paddle.ones(weight.shape)]
+    return F.batch_norm(x, *unused, weight, bias, training=True, epsilon=eps)
+
+
+def update_statistics(
+    call: Call, running: list[Handle], mean: Handle, biased_variance: Handle, momentum: float
+) -> None:
+    batch, _, height, width = call.inputs[0].shape
+    count = batch * height * width
+    shares = momentum, momentum * count / (count - 1)
+    for buffer, value, share in zip(running, (mean, biased_variance), shares, strict=True):
+        assign(call, buffer, buffer * (1 - momentum) + value * share)
+
+
+@lowering
+def layer_norm(call: Call, x: Handle, weight: Handle, bias: Handle, *, eps: float) -> Handle:
+    return F.layer_norm(x, weight.shape, weight, bias, eps)
+
+
+@lowering
+def momentum_update(
+    call: Call,
+    parameter: Handle,
+    velocity: Handle,
+    gradient: Handle,
+    lr: Handle,
+    *,
+    momentum: float,
+    nesterov: bool,
+    weight_decay: float,
+) -> None:
+    decay = ("l2_decay", weight_decay) if weight_decay else ("", 0.0)
+    _C_ops.momentum_(
+        parameter, gradient, velocity, lr, None, momentum, nesterov, *decay, False, 1.0
+    )
+
+
+@lowering
+def adam_update(
+    call: Call,
+    parameter: Handle,
+    mean: Handle,
+    square: Handle,
+    gradient: Handle,
+    lr: Handle,
+    *powers: Handle,
+    beta1: float,
+    beta2: float,
+    eps: float,
+    weight_decay: float,
+) -> None:
+    tensors = parameter, gradient, lr, mean, square, None, *powers, None, None
+    decay = 1.0, weight_decay, bool(weight_decay)
+    # Not lazy, no master weights, the powers are advanced elsewhere, no AMSGrad.
+    _C_ops.adamw_(*tensors, beta1, beta2, eps, *decay, False, 1000, False, True, False)

@@ -1,0 +1,64 @@
+"""Importing Paddle without its side effects, and setting it up for a device."""
+
+import logging
+import os
+import signal
+import sys
+import threading
+import warnings
+from typing import Any
+
+from unitrain.backend import Device
+from unitrain.backend.device import cpu_threads
+from unitrain.errors import BackendError
+
+_WHEELS = {"gpu": "paddlepaddle-gpu", "xpu": "paddlepaddle-xpu"}
+
+
+def import_framework() -> None:
+    """Import Paddle, and undo what that does to logging, SIGTERM and `OMP_NUM_THREADS`."""
+    if "paddle" in sys.modules:
+        return
+    root = logging.getLogger()
+    level, handlers = root.level, list(root.handlers)
+    on_sigterm = signal.getsignal(signal.SIGTERM)
+    # Paddle prints a warning if the variable is above 1, and sets it to 1 if it is unset.
+    threads = os.environ.pop("OMP_NUM_THREADS", None)
+    os.environ.setdefault("GLOG_minloglevel", "2")
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "No ccache found")
+            import paddle  # noqa: F401
+    finally:
+        os.environ.pop("OMP_NUM_THREADS", None)
+        if threads is not None:
+            os.environ["OMP_NUM_THREADS"] = threads
+    root.setLevel(level)
+    root.handlers[:] = handlers
+    if on_sigterm is not None and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, on_sigterm)
+
+
+def select_device(device: Device) -> Any:
+    """Make `device` Paddle's default, and return its place."""
+    import paddle
+
+    if device.kind == "cpu":
+        # Paddle starts with one thread, and no flag or public call changes that.
+        paddle.base.core.set_num_threads(cpu_threads())
+        return paddle.set_device("cpu")
+    built = (
+        paddle.is_compiled_with_xpu() if device.kind == "xpu" else paddle.is_compiled_with_cuda()
+    )
+    if not built:
+        raise BackendError(
+            f"This build of Paddle has no support for {device.kind}.",
+            f"Replace paddlepaddle with {_WHEELS[device.kind]}, or use device=cpu.",
+        )
+    try:
+        return paddle.set_device(str(device))
+    except (ValueError, RuntimeError, OSError) as error:
+        raise BackendError(
+            f"Paddle cannot use {device}: {str(error).strip().splitlines()[0]}",
+            "Check the driver and which cards are visible, or use device=cpu.",
+        ) from error

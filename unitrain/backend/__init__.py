@@ -1,0 +1,29 @@
+"""What a backend must provide, and how one is found."""
+
+from unitrain.backend.device import Device
+from unitrain.backend.interface import (
+    Backend,
+    EagerRuntime,
+    GraphRuntime,
+    Program,
+    Provider,
+    Runtime,
+    Slot,
+)
+from unitrain.backend.lowering import Lowerings
+from unitrain.backend.registry import choose_backend, load_backend, providers
+
+__all__ = [
+    "Backend",
+    "Device",
+    "EagerRuntime",
+    "GraphRuntime",
+    "Lowerings",
+    "Program",
+    "Provider",
+    "Runtime",
+    "Slot",
+    "choose_backend",
+    "load_backend",
+    "providers",
+]

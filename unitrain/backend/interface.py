@@ -1,0 +1,92 @@
+"""The whole contract between unitrain and a framework. It knows nothing of training."""
+
+from __future__ import annotations
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from unitrain.backend.device import Device
+from unitrain.graph.ir import Graph
+from unitrain.ops.interpreter import Call, Handle, Origin
+from unitrain.ops.spec import Array
+
+Program = Callable[[Mapping[str, Array]], Mapping[str, Handle]]
+
+
+class Slot(ABC):
+    """Device memory that holds one variable."""
+
+    handle: Handle
+
+    @abstractmethod
+    def read(self) -> Array: ...
+
+    @abstractmethod
+    def write(self, array: Array) -> None: ...
+
+
+class Runtime(Origin):
+    @abstractmethod
+    def allocate(self, array: Array) -> Slot: ...
+
+
+class GraphRuntime(Runtime):
+    @abstractmethod
+    def compile(self, graph: Graph, state: Mapping[str, Slot]) -> Program: ...
+
+
+class EagerRuntime(Runtime):
+    @abstractmethod
+    def upload(self, array: Array) -> Handle: ...
+
+    @abstractmethod
+    def apply(self, call: Call, inputs: Sequence[Handle]) -> Sequence[Handle]: ...
+
+    @abstractmethod
+    def differentiate(
+        self, loss_of: Callable[[Sequence[Handle]], Handle], inputs: Sequence[Handle]
+    ) -> Sequence[Handle]:
+        """Call `loss_of` once on stand-ins for `inputs`, and return the loss's gradients."""
+
+    def constant(self, array: Array) -> Handle:
+        return self.upload(array) if array.ndim else self._scalar(array.dtype.name, array.tobytes())
+
+    @functools.lru_cache(maxsize=1024)  # noqa: B019 (a runtime lives as long as its process)
+    def _scalar(self, dtype: str, content: bytes) -> Handle:
+        return self.upload(np.frombuffer(content, dtype).reshape(()).copy())
+
+
+class Backend(ABC):
+    """A framework, set up for one device."""
+
+    name: str
+    device: Device
+    eager: EagerRuntime
+    graph: GraphRuntime
+
+    def export(self, graph: Graph, weights: Mapping[str, Array], path: Path) -> None:
+        """Write a file in the provider's `export_format`."""
+        raise NotImplementedError(f"{self.name} has no format of its own.")
+
+    def run_export(self, path: Path, inputs: Sequence[Array]) -> list[Array]:
+        """Load such a file with the framework's own loader, and run it."""
+        raise NotImplementedError(f"{self.name} has no format of its own.")
+
+
+@dataclass(frozen=True)
+class Provider:
+    """The target of an entry point in `unitrain.backends`. Loading it imports no framework."""
+
+    open: Callable[[Device], Backend]
+    framework: str
+    """The module whose presence means that the backend is installed."""
+    devices: tuple[str, ...]
+    install_hint: str
+    export_format: str | None = None
+    priority: int = 0
+    """Of several installed backends that fit the device, the highest is the default."""

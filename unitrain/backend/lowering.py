@@ -1,0 +1,34 @@
+"""A target's table of how it computes each primitive op."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from unitrain.errors import BackendError
+from unitrain.ops.interpreter import Call, Handle
+
+Lowering = TypeVar("Lowering", bound=Callable[..., Any])
+
+
+class Lowerings:
+    """Each entry is called with the target's context, the operands, and the op's attributes."""
+
+    def __init__(self, target: str, base: Lowerings | None = None) -> None:
+        self.target = target
+        self.table: dict[str, Callable[..., Any]] = dict(base.table) if base else {}
+
+    def __call__(self, function: Lowering) -> Lowering:
+        """Enter a function as the lowering of the op that it is named after."""
+        self.table[function.__name__.rstrip("_")] = function
+        return function
+
+    def lower(self, context: object, call: Call, operands: Sequence[Handle]) -> list[Handle]:
+        lowering = self.table.get(call.op)
+        if lowering is None:
+            raise BackendError(
+                f"{self.target} cannot compute the op {call.op}.",
+                "Keep that op out of this function, or use another target.",
+            )
+        result = lowering(context, *operands, **call.attrs)
+        return [result] if call.outputs else []

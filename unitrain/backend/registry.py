@@ -1,0 +1,56 @@
+"""Finding backends through their entry points."""
+
+import functools
+import importlib.metadata
+import importlib.util
+
+from unitrain.backend.device import Device
+from unitrain.backend.interface import Backend, Provider
+from unitrain.errors import BackendError
+
+
+@functools.cache
+def providers() -> dict[str, Provider]:
+    """Return every registered backend by name, whether or not its framework is installed."""
+    found = {e.name: e.load() for e in importlib.metadata.entry_points(group="unitrain.backends")}
+    if not found:
+        raise BackendError(
+            "No backend is registered, because unitrain itself is not installed.",
+            'Run pip install ".[mindspore]" or pip install ".[paddle]" in its source folder.',
+        )
+    return dict(sorted(found.items(), key=lambda entry: -entry[1].priority))
+
+
+def choose_backend(name: str | None, device: Device) -> str:
+    """Check that backend `name` is installed and fits `device`, or find the one that does."""
+    known = providers()
+    if name is not None and name not in known:
+        raise BackendError(f"There is no backend {name!r}.", f"Use {' or '.join(known)}.")
+    fitting = [other for other, provider in known.items() if device.kind in provider.devices]
+    if not fitting:
+        kinds = dict.fromkeys(kind for provider in known.values() for kind in provider.devices)
+        raise BackendError(f"There is no device {device.kind!r}.", f"Use {', '.join(kinds)}.")
+    if name is not None and name not in fitting:
+        raise BackendError(
+            f"The {name} backend does not run on {device.kind}.",
+            f"Use backend={fitting[0]}, or one of its devices: {', '.join(known[name].devices)}.",
+        )
+    candidates = fitting if name is None else [name]
+    for candidate in candidates:
+        if importlib.util.find_spec(known[candidate].framework) is not None:
+            return candidate
+    raise BackendError(
+        f"The backend {' or '.join(candidates)} is needed, but its framework is not installed.",
+        "\n".join(known[candidate].install_hint for candidate in candidates),
+    )
+
+
+def load_backend(name: str | None = None, device: str | Device = "cpu") -> Backend:
+    """Import a framework and set it up for `device`. Without a name, the best installed one."""
+    device = Device.parse(device) if isinstance(device, str) else device
+    return _open(choose_backend(name, device), device)
+
+
+@functools.cache
+def _open(name: str, device: Device) -> Backend:
+    return providers()[name].open(device)

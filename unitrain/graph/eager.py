@@ -1,0 +1,44 @@
+"""Eager mode: each op goes straight to the framework."""
+
+from collections.abc import Callable, Sequence
+
+from unitrain.backend import EagerRuntime
+from unitrain.graph.draws import Draws
+from unitrain.ops.creation import random_uniform, tensor
+from unitrain.ops.interpreter import Call, Handle, Interpreter
+from unitrain.ops.spec import Array, Shape
+from unitrain.ops.tensors import Tensor
+from unitrain.ops.variables import Variable
+
+
+class Eager(Interpreter):
+    def __init__(self, runtime: EagerRuntime, draws: Draws | None) -> None:
+        super().__init__()
+        self._runtime = runtime
+        self._source = draws
+
+    def apply(self, call: Call, inputs: Sequence[Handle]) -> Sequence[Handle]:
+        return self._runtime.apply(call, inputs)
+
+    def constant(self, array: Array) -> Handle:
+        return self._runtime.constant(array)
+
+    def state(self, variable: Variable) -> Handle:
+        return variable.slot(self._runtime).handle
+
+    def uniform(self, shape: Shape, key: tuple[str, int]) -> Tensor:
+        if self._source is None:
+            return random_uniform(shape=shape)
+        return tensor(self._source.uniform(shape, key))
+
+    def differentiate(
+        self, loss_of: Callable[[Sequence[Handle]], Handle], inputs: Sequence[Handle]
+    ) -> Sequence[Handle]:
+        return self._runtime.differentiate(loss_of, inputs)
+
+    def when(self, condition: Tensor, action: Callable[[], object]) -> None:
+        if condition:
+            action()
+
+    def read(self, handle: Handle) -> Array:
+        return self._runtime.read(handle)

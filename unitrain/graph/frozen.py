@@ -1,0 +1,69 @@
+"""A model as a graph and its weights, which runs without the code that defined it."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from unitrain import ops
+from unitrain.errors import CheckpointError
+from unitrain.graph.ir import Graph
+from unitrain.graph.tracer import Tracer
+from unitrain.ops.primitive import PRIMITIVES
+from unitrain.ops.spec import ANY_BATCH, Array, FixedBatchError, Spec
+from unitrain.ops.tensors import Tensor
+from unitrain.ops.variables import Buffer, Variable
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class FrozenModel:
+    graph: Graph
+    variables: Mapping[str, Variable]
+
+    @classmethod
+    def trace(
+        cls,
+        function: Callable[..., Mapping[str, Tensor]],
+        inputs: Mapping[str, Spec],
+        names: Mapping[str, Variable],
+    ) -> FrozenModel:
+        """Trace with the first axis of every input as a batch of any size, if the code allows."""
+        tracer = Tracer(names)
+        symbolic = {n: Spec((ANY_BATCH, *spec.shape[1:]), spec.dtype) for n, spec in inputs.items()}
+        try:
+            tracer.trace(function, symbolic)
+        except FixedBatchError as error:
+            tracer = Tracer(names)
+            tracer.trace(function, inputs)
+            size = tracer.graph.fixed_batch
+            log.warning(f"{error.cause} Exports will take batches of {size} only. {error.remedy}")
+        return cls(tracer.graph, tracer.variables)
+
+    @classmethod
+    def restore(cls, graph: Graph, weights: Mapping[str, Array]) -> FrozenModel:
+        """Rebuild from stored parts. Tracing again puts every node through its op's checks."""
+        if unknown := {node.op for node in graph.nodes} - set(PRIMITIVES):
+            raise CheckpointError(
+                f"The stored graph has ops that this unitrain lacks: {', '.join(sorted(unknown))}.",
+                "Upgrade unitrain to the version that wrote it.",
+            )
+        stored = cls(graph, {name: Buffer(weights[name]) for name in graph.state})
+        tracer = Tracer(stored.variables)
+        tracer.trace(stored, {name: value.spec for name, value in graph.inputs.items()})
+        return cls(tracer.graph, tracer.variables)
+
+    def weights(self) -> dict[str, Array]:
+        return {name: variable.numpy() for name, variable in self.variables.items()}
+
+    def __call__(self, /, **inputs: Tensor) -> dict[str, Tensor]:
+        graph = self.graph
+        tensors = {value: ops.tensor(array) for value, array in graph.constants.items()}
+        tensors |= {value: inputs[name] for name, value in graph.inputs.items()}
+        tensors |= {value: self.variables[name] for name, value in graph.state.items()}
+        for node in graph.nodes:
+            results = PRIMITIVES[node.op].run(*(tensors[v] for v in node.inputs), **node.attrs)
+            tensors.update(zip(node.outputs, results, strict=True))
+        return {name: tensors[value] for name, value in graph.outputs.items()}

@@ -1,0 +1,152 @@
+"""`compile`: from a Python function of tensors to one that runs on a device."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, NamedTuple
+
+from unitrain import ops
+from unitrain.backend import Backend, EagerRuntime, GraphRuntime, Program
+from unitrain.errors import ConfigError
+from unitrain.graph.draws import Draws
+from unitrain.graph.eager import Eager
+from unitrain.graph.tracer import Tracer
+from unitrain.ops.interpreter import active, located
+from unitrain.ops.spec import Array, Spec, as_array
+from unitrain.ops.tensors import Tensor
+from unitrain.ops.variables import Variable
+
+Mode = Literal["graph", "eager"]
+
+
+class _Variant(NamedTuple):
+    """What was compiled for one set of input shapes and training flags."""
+
+    tracer: Tracer
+    program: Program
+    layout: Any
+    """The function's result, with each tensor replaced by the name of its output."""
+
+
+class Function:
+    """Takes arrays and returns tensors, nested in dicts, lists or tuples as the function does.
+
+    In graph mode the function is traced again only for new shapes or `training` flags. Any other
+    Python value that it reads is fixed at the first call, so pass what changes as an argument.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        runtime: EagerRuntime | GraphRuntime,
+        draws: Draws | None = None,
+    ) -> None:
+        self.draws = draws
+        """Keys the next call's random numbers, and then moves on a step. None: the device draws."""
+        self._function = function
+        self._runtime = runtime
+        self._variants: dict[tuple[tuple[str, Spec], ...], list[_Variant]] = {}
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if active() is not None:
+            raise located(
+                "a compiled function is called inside another.", "Call the plain function there."
+            )
+        named = {**{str(position): arg for position, arg in enumerate(args)}, **kwargs}
+        inputs = {name: as_array(value) for name, value in named.items()}
+
+        def call(**tensors: Tensor) -> Any:
+            positional = [tensors.pop(str(position)) for position in range(len(args))]
+            return self._function(*positional, **tensors)
+
+        if isinstance(self._runtime, EagerRuntime):
+            result = self._run_eagerly(self._runtime, call, inputs)
+        else:
+            result = self._run_graph(self._runtime, call, inputs)
+        if self.draws is not None:
+            self.draws = dataclasses.replace(self.draws, step=self.draws.step + 1)
+        return result
+
+    def _run_eagerly(
+        self, runtime: EagerRuntime, call: Callable[..., Any], inputs: dict[str, Array]
+    ) -> Any:
+        def snapshot(leaf: Any) -> Tensor:
+            return ops.copy(leaf) if isinstance(leaf, Variable) else ops.tensor(leaf)
+
+        def run() -> Any:
+            return _map(snapshot, call(**{name: ops.tensor(x) for name, x in inputs.items()}))
+
+        return Eager(runtime, self.draws).run(run)
+
+    def _run_graph(
+        self, runtime: GraphRuntime, call: Callable[..., Any], inputs: dict[str, Array]
+    ) -> Any:
+        specs = {name: Spec.of(array) for name, array in inputs.items()}
+        variants = self._variants.setdefault(tuple(specs.items()), [])
+        variant = next(filter(_holds, variants), None)
+        if variant is None:
+            variant = self._compile(runtime, call, specs)
+            variants.append(variant)
+        tracer, program, layout = variant
+        for variable in tracer.variables.values():
+            variable.slot(runtime)
+        if self.draws is not None:
+            for name, key in tracer.draw_keys.items():
+                inputs[name] = self.draws.uniform(tracer.graph.inputs[name].spec.shape, key)
+        outputs, values = program(inputs), tracer.graph.outputs
+        return _map(lambda name: Tensor(values[name].spec, outputs[name], runtime), layout)
+
+    def _compile(
+        self, runtime: GraphRuntime, call: Callable[..., Any], specs: Mapping[str, Spec]
+    ) -> _Variant:
+        outputs: dict[str, Tensor] = {}
+        layout = None
+
+        def name_output(leaf: Any) -> str:
+            name = str(len(outputs))
+            outputs[name] = ops.tensor(leaf)
+            return name
+
+        def flat(**tensors: Tensor) -> dict[str, Tensor]:
+            nonlocal layout
+            layout = _map(name_output, call(**tensors))
+            return outputs
+
+        tracer = Tracer(host_draws=self.draws is not None)
+        graph = tracer.trace(flat, specs)
+        state = {name: variable.slot(runtime) for name, variable in tracer.variables.items()}
+        return _Variant(tracer, runtime.compile(graph, state), layout)
+
+
+def _holds(variant: _Variant) -> bool:
+    return all(module.training == flag for module, flag in variant.tracer.training_flags.items())
+
+
+def _map(function: Callable[[Any], Any], tree: Any) -> Any:
+    if isinstance(tree, Mapping):
+        return {key: _map(function, branch) for key, branch in tree.items()}
+    if isinstance(tree, list | tuple):
+        return getattr(tree, "_make", type(tree))([_map(function, branch) for branch in tree])
+    return None if tree is None else function(tree)
+
+
+def compile(
+    function: Callable[..., Any],
+    backend: Backend,
+    mode: Mode = "graph",
+    *,
+    seed: int = 0,
+    deterministic: bool | None = None,
+) -> Function:
+    """Make `function`, or a module, callable with arrays. The variables that it uses are its state.
+
+    With `deterministic`, the default on CPU, random numbers come from `seed` and the number of
+    the call, the same on every backend. Otherwise they come from the device's generator.
+    """
+    if mode not in ("graph", "eager"):
+        raise ConfigError(f"There is no mode {mode!r}.", "Use graph or eager.")
+    if deterministic is None:
+        deterministic = backend.device.kind == "cpu"
+    runtime = backend.graph if mode == "graph" else backend.eager
+    return Function(function, runtime, Draws(seed) if deterministic else None)

@@ -1,0 +1,131 @@
+"""Graph mode: a function runs once on stand-ins, and its ops are recorded."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from unitrain import ops
+from unitrain.graph import ir
+from unitrain.graph.ir import Graph, Node, Value
+from unitrain.ops.creation import random_uniform
+from unitrain.ops.interpreter import Call, Handle, Interpreter, located
+from unitrain.ops.spec import Array, Shape, Spec
+from unitrain.ops.tensors import Tensor
+from unitrain.ops.variables import Variable
+
+if TYPE_CHECKING:
+    from unitrain.nn import Module
+
+
+class Tracer(Interpreter):
+    """Records one call. Besides the graph it keeps what is needed to run the graph again."""
+
+    has_values = False
+
+    def __init__(self, names: Mapping[str, Variable] | None = None, host_draws: bool = False):
+        super().__init__()
+        self.graph = Graph()
+        self.variables: dict[str, Variable] = {}
+        # The inputs that carry random numbers from the host, and the key of each.
+        self.draw_keys: dict[str, tuple[str, int]] = {}
+        # The graph holds only while these modules have these `training` flags.
+        self.training_flags: dict[Module, bool] = {}
+        self._host_draws = host_draws
+        self._names = {id(variable): name for name, variable in (names or {}).items()}
+        self._ids = itertools.count()
+        self._scalars: dict[tuple[str, bytes], Value] = {}
+        self._expired: set[Value] = set()
+
+    def trace(
+        self, function: Callable[..., Mapping[str, Tensor]], inputs: Mapping[str, Spec]
+    ) -> Graph:
+        def record() -> None:
+            outputs = function(**{name: self._input(name, spec) for name, spec in inputs.items()})
+            for name, output in outputs.items():
+                snapshot = ops.copy(output) if isinstance(output, Variable) else output
+                self.graph.outputs[name] = self._live(snapshot.handle(self))
+
+        self.run(record)
+        return self.graph
+
+    def apply(self, call: Call, inputs: Sequence[Handle]) -> Sequence[Handle]:
+        return self._record(call.op, inputs, call.outputs, dict(call.attrs))
+
+    def constant(self, array: Array) -> Handle:
+        value = self._value(Spec.of(array))
+        if array.ndim == 0:
+            value = self._scalars.setdefault((array.dtype.name, array.tobytes()), value)
+        self.graph.constants[value] = array.copy()
+        return value
+
+    def state(self, variable: Variable) -> Handle:
+        name = self._names.setdefault(id(variable), f"state:{len(self._names)}")
+        if name not in self.variables:
+            self.variables[name] = variable
+            self.graph.state[name] = self._value(variable.spec)
+        return self.graph.state[name]
+
+    def uniform(self, shape: Shape, key: tuple[str, int]) -> Tensor:
+        if not self._host_draws:
+            return random_uniform(shape=shape)
+        name = f"draw:{len(self.draw_keys)}"
+        self.draw_keys[name] = key
+        return self._input(name, Spec(shape, "float32"))
+
+    def differentiate(
+        self, loss_of: Callable[[Sequence[Handle]], Handle], inputs: Sequence[Handle]
+    ) -> Sequence[Handle]:
+        specs = [value.spec for value in inputs]
+        loss = loss_of(self._record(ir.WATCH, inputs, specs))
+        return self._record(ir.GRADIENT, [loss], specs)
+
+    def when(self, condition: Tensor, action: Callable[[], object]) -> None:
+        self._record(ir.WHEN, [ops.copy(condition).handle(self)])
+        start = len(self.graph.nodes)
+        action()
+        self._expired.update(value for node in self.graph.nodes[start:] for value in node.outputs)
+        self._record(ir.END_WHEN)
+
+    def read(self, handle: Handle) -> Array:
+        raise located(
+            "the value of a tensor is needed, but graph mode knows only its shape.",
+            "To branch on values or to print them, use mode=eager; or choose with ops.where.",
+        )
+
+    def note_training_flag(self, module: Module) -> None:
+        self.training_flags.setdefault(module, module.training)
+
+    def batch_of_ones(self) -> Tensor:
+        value = next(iter(self.graph.inputs.values()))
+        first_column = Tensor(value.spec, value, self)[(slice(None), *[0] * (value.spec.ndim - 1))]
+        return ops.ones_like(first_column.astype("float32"))
+
+    def _value(self, spec: Spec) -> Value:
+        return Value(next(self._ids), spec)
+
+    def _input(self, name: str, spec: Spec) -> Tensor:
+        value = self.graph.inputs[name] = self._value(spec)
+        return Tensor(spec, value, self)
+
+    def _live(self, value: Value) -> Value:
+        if value in self._expired:
+            raise located(
+                "a tensor that was computed inside ops.when is used outside it.",
+                "Assign it to an nn.Buffer there, and read the buffer.",
+            )
+        return value
+
+    def _record(
+        self,
+        op: str,
+        inputs: Sequence[Value] = (),
+        outputs: Sequence[Spec] = (),
+        attrs: dict[str, Any] | None = None,
+    ) -> tuple[Value, ...]:
+        values = tuple(map(self._value, outputs))
+        operands = tuple(map(self._live, inputs))
+        node = Node(op, operands, values, attrs or {}, self.module_path(), self.source())
+        self.graph.nodes.append(node)
+        return values

@@ -1,0 +1,115 @@
+"""Residual networks (He et al. 2016), with the parameter names of torchvision and timm."""
+
+from collections.abc import Sequence
+
+from unitrain import nn, ops
+from unitrain.ops.tensors import Tensor
+
+
+def _conv(in_channels: int, out_channels: int, size: int, stride: int = 1) -> nn.Conv2d:
+    return nn.Conv2d(
+        in_channels,
+        out_channels,
+        size,
+        stride,
+        size // 2,
+        bias=False,
+        weight_init=nn.init.he_normal,
+    )
+
+
+def _projection(in_channels: int, out_channels: int, stride: int) -> nn.Module:
+    if stride == 1 and in_channels == out_channels:
+        return nn.Identity()
+    return nn.Sequential(_conv(in_channels, out_channels, 1, stride), nn.BatchNorm2d(out_channels))
+
+
+class BasicBlock(nn.Module):
+    expansion = 1
+
+    def __init__(self, in_channels: int, width: int, stride: int) -> None:
+        self.conv1 = _conv(in_channels, width, 3, stride)
+        self.bn1 = nn.BatchNorm2d(width)
+        self.conv2 = _conv(width, width, 3)
+        self.bn2 = nn.BatchNorm2d(width)
+        self.downsample = _projection(in_channels, width, stride)
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = ops.relu(self.bn1(self.conv1(x)))
+        return ops.relu(self.bn2(self.conv2(y)) + self.downsample(x))
+
+
+class Bottleneck(nn.Module):
+    """The stride sits on the 3x3 convolution, which is known as ResNet v1.5."""
+
+    expansion = 4
+
+    def __init__(self, in_channels: int, width: int, stride: int) -> None:
+        self.conv1 = _conv(in_channels, width, 1)
+        self.bn1 = nn.BatchNorm2d(width)
+        self.conv2 = _conv(width, width, 3, stride)
+        self.bn2 = nn.BatchNorm2d(width)
+        self.conv3 = _conv(width, width * self.expansion, 1)
+        self.bn3 = nn.BatchNorm2d(width * self.expansion)
+        self.downsample = _projection(in_channels, width * self.expansion, stride)
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = ops.relu(self.bn1(self.conv1(x)))
+        y = ops.relu(self.bn2(self.conv2(y)))
+        return ops.relu(self.bn3(self.conv3(y)) + self.downsample(x))
+
+
+class ResNet(nn.Module):
+    """Stages of `depths` blocks; each stage after the first halves the size and doubles the width.
+
+    For `small_images` the stem keeps the size. Otherwise it quarters each side.
+    """
+
+    def __init__(
+        self,
+        block: type[BasicBlock | Bottleneck],
+        depths: Sequence[int],
+        num_classes: int = 1000,
+        in_channels: int = 3,
+        width: int = 64,
+        small_images: bool = False,
+    ) -> None:
+        self.conv1 = _conv(in_channels, width, *((3, 1) if small_images else (7, 2)))
+        self.bn1 = nn.BatchNorm2d(width)
+        self.maxpool = nn.Identity() if small_images else nn.MaxPool2d(3, stride=2, padding=1)
+        self.stage_names = [f"layer{number + 1}" for number in range(len(depths))]
+        channels = width
+        for stage, depth in enumerate(depths):
+            blocks = []
+            for position in range(depth):
+                blocks.append(block(channels, width << stage, 2 if stage and not position else 1))
+                channels = (width << stage) * block.expansion
+            setattr(self, self.stage_names[stage], nn.Sequential(*blocks))
+        self.fc = nn.Linear(channels, num_classes)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.maxpool(ops.relu(self.bn1(self.conv1(x))))
+        for name in self.stage_names:
+            x = getattr(self, name)(x)
+        return self.fc(x.mean((2, 3)))
+
+
+def resnet20(num_classes: int = 10, in_channels: int = 3) -> ResNet:
+    """The CIFAR network, with projections where the shape changes."""
+    return ResNet(BasicBlock, (3, 3, 3), num_classes, in_channels, width=16, small_images=True)
+
+
+def resnet18(num_classes: int = 1000, in_channels: int = 3) -> ResNet:
+    return ResNet(BasicBlock, (2, 2, 2, 2), num_classes, in_channels)
+
+
+def resnet34(num_classes: int = 1000, in_channels: int = 3) -> ResNet:
+    return ResNet(BasicBlock, (3, 4, 6, 3), num_classes, in_channels)
+
+
+def resnet50(num_classes: int = 1000, in_channels: int = 3) -> ResNet:
+    return ResNet(Bottleneck, (3, 4, 6, 3), num_classes, in_channels)
+
+
+def resnet101(num_classes: int = 1000, in_channels: int = 3) -> ResNet:
+    return ResNet(Bottleneck, (3, 4, 23, 3), num_classes, in_channels)

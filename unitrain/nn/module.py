@@ -1,0 +1,126 @@
+"""The base of every model and layer."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from unitrain.errors import CheckpointError
+from unitrain.ops.interpreter import active, current, user_line
+from unitrain.ops.spec import Array
+from unitrain.ops.variables import Parameter, Variable
+from unitrain.seeding import generator
+
+M = TypeVar("M", bound="Module")
+T = TypeVar("T")
+
+
+class Module:
+    """A plain object with a `forward`. It needs no call to `super().__init__()`.
+
+    Its variables and submodules are found in its attributes, also inside lists, tuples and dicts.
+    Each is named by its attribute path; one that is shared takes its first path.
+    """
+
+    training = True
+    created_at: str
+
+    def __new__(cls: type[M], *args: Any, **kwargs: Any) -> M:
+        module = super().__new__(cls)
+        # Errors point here when no line of the user's calls the layer, as in a Sequential.
+        module.created_at = user_line()
+        return module
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} defines no forward method.")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        interpreter = current()
+        interpreter.note_training_flag(self)
+        interpreter.modules.append(self)
+        try:
+            return self.forward(*args, **kwargs)
+        finally:
+            interpreter.modules.pop()
+
+    def named_modules(self) -> dict[str, Module]:
+        """Return this module, under the empty name, and all below it."""
+        return self._find(Module)
+
+    def variables(self) -> dict[str, Variable]:
+        """Return the parameters and the buffers."""
+        return self._find(Variable)
+
+    def parameters(self) -> dict[str, Parameter]:
+        return self._find(Parameter)
+
+    def trainable_parameters(self) -> dict[str, Parameter]:
+        return {name: p for name, p in self.parameters().items() if p.trainable}
+
+    def train(self: M, training: bool = True) -> M:
+        interpreter = active()
+        for module in self.named_modules().values():
+            if interpreter is not None:
+                interpreter.note_training_flag(module)
+            module.training = training
+        return self
+
+    def eval(self: M) -> M:
+        return self.train(False)
+
+    def init(self: M, seed: int) -> M:
+        """Fill the variables that have no value yet, each from the seed and its own name."""
+        for name, variable in self.variables().items():
+            if not variable.is_set and variable.initializer is not None:
+                variable.set(variable.initializer(variable.shape, generator(seed, "init", name)))
+        return self
+
+    def state(self) -> dict[str, Array]:
+        """Copy every variable's value to the host."""
+        return {name: variable.numpy() for name, variable in self.variables().items()}
+
+    def load_state(self, state: Mapping[str, ArrayLike]) -> None:
+        """Set every variable. Unless all names and shapes match, nothing is changed."""
+        load_variables(self.variables(), state)
+
+    def _find(self, kind: type[T]) -> dict[str, T]:
+        return {path: item for path, item in _walk(self, "", set()) if isinstance(item, kind)}
+
+
+def _walk(item: object, path: str, seen: set[int]) -> Iterator[tuple[str, object]]:
+    if id(item) in seen or not isinstance(item, Module | Variable | dict | list | tuple):
+        return
+    seen.add(id(item))
+    yield path, item
+    if isinstance(item, Variable):
+        return
+    members = vars(item) if isinstance(item, Module) else item
+    for key, child in members.items() if isinstance(members, dict) else enumerate(members):
+        yield from _walk(child, f"{path}.{key}" if path else str(key), seen)
+
+
+def load_variables(variables: Mapping[str, Variable], state: Mapping[str, ArrayLike]) -> None:
+    faults = {
+        "missing": [name for name in variables if name not in state],
+        "extra": [name for name in state if name not in variables],
+        "misshapen": [
+            f"{name} is {np.shape(state[name])}, not {variable.shape}"
+            for name, variable in variables.items()
+            if name in state and np.shape(state[name]) != variable.shape
+        ],
+    }
+    lines = [
+        f"  {len(names)} {kind}: {'; '.join(names[:5])}{'; ...' if len(names) > 5 else ''}"
+        for kind, names in faults.items()
+        if names
+    ]
+    if lines:
+        raise CheckpointError(
+            "\n".join(["The weights do not fit the model.", *lines]),
+            "Build the model as it was when the weights were saved.",
+        )
+    for name, variable in variables.items():
+        variable.set(state[name])

@@ -1,0 +1,112 @@
+"""Layers without weights: each holds the settings of one op."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar
+
+from unitrain import ops
+from unitrain.nn.module import Module
+from unitrain.ops.spatial import Size
+from unitrain.ops.tensors import Tensor
+
+
+class Identity(Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return x
+
+
+class _Activation(Module):
+    function: ClassVar[Callable[[Tensor], Tensor]]
+
+    def forward(self, x: Tensor) -> Tensor:
+        return type(self).function(x)
+
+
+class ReLU(_Activation):
+    function = ops.relu
+
+
+class ReLU6(_Activation):
+    function = ops.relu6
+
+
+class GELU(_Activation):
+    function = ops.gelu
+
+
+class SiLU(_Activation):
+    function = ops.silu
+
+
+class Sigmoid(_Activation):
+    function = ops.sigmoid
+
+
+class Tanh(_Activation):
+    function = ops.tanh
+
+
+class Hardsigmoid(_Activation):
+    function = ops.hardsigmoid
+
+
+class Hardswish(_Activation):
+    function = ops.hardswish
+
+
+@dataclass(eq=False)
+class LeakyReLU(Module):
+    negative_slope: float = 0.01
+
+    def forward(self, x: Tensor) -> Tensor:
+        return ops.leaky_relu(x, self.negative_slope)
+
+
+@dataclass(eq=False)
+class Softmax(Module):
+    axis: int = -1
+
+    def forward(self, x: Tensor) -> Tensor:
+        return ops.softmax(x, self.axis)
+
+
+@dataclass(eq=False)
+class Dropout(Module):
+    p: float = 0.5
+
+    def forward(self, x: Tensor) -> Tensor:
+        return ops.dropout(x, self.p) if self.training else x
+
+
+@dataclass(eq=False)
+class Flatten(Module):
+    start: int = 1
+    end: int = -1
+
+    def forward(self, x: Tensor) -> Tensor:
+        return ops.flatten(x, self.start, self.end)
+
+
+@dataclass(eq=False)
+class _Pool(Module):
+    kernel_size: Size
+    stride: Size | None = None
+    padding: Size = 0
+
+
+class MaxPool2d(_Pool):
+    def forward(self, x: Tensor) -> Tensor:
+        return ops.max_pool2d(x, self.kernel_size, self.stride, self.padding)
+
+
+class AvgPool2d(_Pool):
+    def forward(self, x: Tensor) -> Tensor:
+        return ops.avg_pool2d(x, self.kernel_size, self.stride, self.padding)
+
+
+@dataclass(eq=False)
+class AdaptiveAvgPool2d(Module):
+    output_size: Size
+
+    def forward(self, x: Tensor) -> Tensor:
+        return ops.adaptive_avg_pool2d(x, self.output_size)

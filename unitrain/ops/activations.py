@@ -1,0 +1,43 @@
+"""Activation functions and dropout."""
+
+from unitrain.errors import ConfigError
+from unitrain.ops.creation import cast, uniform
+from unitrain.ops.elementwise import unary
+from unitrain.ops.primitive import Primitive, normalize_axis
+from unitrain.ops.tensors import Tensor
+
+relu = unary("relu")
+relu6 = unary("relu6")
+sigmoid = unary("sigmoid")
+tanh = unary("tanh")
+silu = unary("silu")
+# The exact form, with erf.
+gelu = unary("gelu")
+# relu6(x + 3) / 6, and x times that.
+hardsigmoid = unary("hardsigmoid")
+hardswish = unary("hardswish")
+
+_LEAKY_RELU = Primitive("leaky_relu", lambda x, *, slope: x)
+_SOFTMAX = Primitive("softmax", lambda x, *, axis: x)
+_LOG_SOFTMAX = Primitive("log_softmax", lambda x, *, axis: x)
+
+
+def leaky_relu(x: Tensor, negative_slope: float = 0.01) -> Tensor:
+    return _LEAKY_RELU(cast(x, "float32"), slope=float(negative_slope))
+
+
+def softmax(x: Tensor, axis: int = -1) -> Tensor:
+    return _SOFTMAX(cast(x, "float32"), axis=normalize_axis(axis, x.ndim))
+
+
+def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
+    return _LOG_SOFTMAX(cast(x, "float32"), axis=normalize_axis(axis, x.ndim))
+
+
+def dropout(x: Tensor, p: float) -> Tensor:
+    """Zero each element with probability `p`, and scale the rest so that the mean stays."""
+    if not 0 <= p < 1:
+        raise ConfigError(f"The dropout probability is {p}.", "Use one from 0 to below 1.")
+    if p == 0:
+        return x
+    return x * (cast(uniform(x.shape) >= p, "float32") * (1 / (1 - p)))

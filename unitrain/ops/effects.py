@@ -1,0 +1,91 @@
+"""Ops that change variables or talk to other processes. They happen in program order."""
+
+from collections.abc import Callable
+
+from unitrain.ops.creation import tensor
+from unitrain.ops.interpreter import current, located, shape_error
+from unitrain.ops.primitive import primitive, require_float
+from unitrain.ops.shapes import broadcast_to
+from unitrain.ops.spec import Spec
+from unitrain.ops.tensors import Operand, Tensor
+from unitrain.ops.variables import Variable
+
+
+@primitive("assign", writes=(0,))
+def _assign(variable: Spec, value: Spec) -> None:
+    if variable != value:
+        raise shape_error(
+            f"a variable of {variable} cannot be assigned {value}.",
+            "Give a value of the variable's shape and element type.",
+        )
+
+
+@primitive("momentum_update", writes=(0, 1))
+def momentum_update(
+    parameter: Spec,
+    velocity: Spec,
+    gradient: Spec,
+    lr: Spec,
+    *,
+    momentum: float,
+    nesterov: bool,
+    weight_decay: float,
+) -> None:
+    """g += weight_decay * p;  v = momentum * v + g;  p -= lr * v.
+
+    Nesterov's form steps by `g + momentum * v` instead of `v`.
+    """
+
+
+@primitive("adam_update", writes=(0, 1, 2))
+def adam_update(
+    parameter: Spec,
+    mean: Spec,
+    square: Spec,
+    gradient: Spec,
+    lr: Spec,
+    beta1_power: Spec,
+    beta2_power: Spec,
+    *,
+    beta1: float,
+    beta2: float,
+    eps: float,
+    weight_decay: float,
+) -> None:
+    """p *= 1 - lr * weight_decay;  m and v move towards g and g * g;  then
+
+    p -= lr * (m / (1 - beta1_power)) / (sqrt(v / (1 - beta2_power)) + eps).
+    """
+
+
+@primitive("all_reduce")
+def _all_reduce(x: Spec) -> Spec:
+    require_float("all_reduce", x)
+    return x
+
+
+def assign(variable: Variable, value: Operand) -> None:
+    if not isinstance(value, Tensor):
+        value = tensor(value, variable.dtype)
+    _assign.run(variable, value if value.shape else broadcast_to(value, variable.shape))
+
+
+def all_reduce(x: Tensor) -> Tensor:
+    """Sum over all processes. The gradient is summed too, as that of the sum of their losses."""
+    return _all_reduce(x)
+
+
+def when(condition: Tensor, action: Callable[[], object]) -> None:
+    """Make the changes of `action` only if `condition` holds, which the device decides.
+
+    `action` works by assigning variables; the tensors that it computes stay inside it.
+    """
+    interpreter = current()
+    if condition.spec != ((), "bool"):
+        raise shape_error(
+            f"the condition is {condition.spec}, not one boolean.",
+            "Reduce it with .any() or .all().",
+        )
+    if interpreter.differentiating:
+        raise located("ops.when is called inside value_and_grad.", "Use ops.where there.")
+    interpreter.when(condition, action)

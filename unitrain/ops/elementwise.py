@@ -1,0 +1,145 @@
+"""Arithmetic, comparisons and logic, with NumPy's broadcasting."""
+
+import builtins
+import itertools
+from collections.abc import Callable
+
+from unitrain.ops.creation import cast, tensor
+from unitrain.ops.interpreter import shape_error
+from unitrain.ops.primitive import Primitive, primitive, require_float
+from unitrain.ops.spec import DTYPES, DType, Shape, Spec, as_array
+from unitrain.ops.tensors import Operand, Tensor
+
+
+def broadcast_shapes(op: str, *shapes: Shape) -> Shape:
+    result = []
+    for sizes in itertools.zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1):
+        distinct = set(sizes) - {1}
+        if len(distinct) > 1:
+            raise shape_error(
+                f"{op} cannot broadcast shapes {' and '.join(map(str, shapes))}.",
+                "Counted from the last axis, sizes must be equal or 1.",
+            )
+        result.append(distinct.pop() if distinct else 1)
+    return tuple(result[::-1])
+
+
+def promote(*operands: Operand, at_least: DType = "bool") -> list[Tensor]:
+    """Bring operands to one element type. A plain integer never widens an int32 tensor."""
+    dtypes = [at_least]
+    for operand in operands:
+        dtypes.append(operand.dtype if isinstance(operand, Tensor) else _weak_dtype(operand))
+    dtype = max(dtypes, key=DTYPES.index)
+    return [tensor(operand, dtype) for operand in operands]
+
+
+def _weak_dtype(value: Operand) -> DType:
+    if type(value) is int and builtins.abs(value) < 2**31:
+        return "int32"
+    return Spec.of(as_array(value)).dtype
+
+
+def unary(name: str, at_least: DType = "float32") -> Callable[[Tensor], Tensor]:
+    op = Primitive(name, lambda x: x)
+    return lambda x: op(*promote(x, at_least=at_least))
+
+
+def _binary(
+    name: str, at_least: DType = "int32", result: DType | None = None
+) -> Callable[[Operand, Operand], Tensor]:
+    op = Primitive(
+        name, lambda a, b: Spec(broadcast_shapes(name, a.shape, b.shape), result or a.dtype)
+    )
+    return lambda a, b: op(*promote(a, b, at_least=at_least))
+
+
+def _logical(name: str) -> Callable[..., Tensor]:
+    @primitive(name)
+    def op(*specs: Spec) -> Spec:
+        _require_bool(name, *specs)
+        return Spec(broadcast_shapes(name, *(spec.shape for spec in specs)), "bool")
+
+    return lambda *operands: op(*map(tensor, operands))
+
+
+def _require_bool(op: str, *specs: Spec) -> None:
+    for spec in specs:
+        if spec.dtype != "bool":
+            raise shape_error(f"{op} takes booleans, but got {spec}.", "Compare first, as x != 0.")
+
+
+negative = unary("negative", "int32")
+abs = unary("abs", "int32")
+exp = unary("exp")
+log = unary("log")
+sqrt = unary("sqrt")
+sin = unary("sin")
+cos = unary("cos")
+erf = unary("erf")
+floor = unary("floor")
+
+add = _binary("add")
+subtract = _binary("subtract")
+multiply = _binary("multiply")
+divide = _binary("divide", "float32")
+maximum = _binary("maximum")
+minimum = _binary("minimum")
+equal = _binary("equal", result="bool")
+less = _binary("less", result="bool")
+less_equal = _binary("less_equal", result="bool")
+logical_and = _logical("logical_and")
+logical_or = _logical("logical_or")
+logical_not = _logical("logical_not")
+_power = _binary("power", "float32")
+_floor_divide = _binary("floor_divide")
+
+
+@primitive("where")
+def _where(condition: Spec, a: Spec, b: Spec) -> Spec:
+    _require_bool("where", condition)
+    return Spec(broadcast_shapes("where", condition.shape, a.shape, b.shape), a.dtype)
+
+
+@primitive("all_finite")
+def _all_finite(*specs: Spec) -> Spec:
+    require_float("all_finite", *specs)
+    return Spec((), "bool")
+
+
+def where(condition: Operand, a: Operand, b: Operand) -> Tensor:
+    """Take `a` where `condition` holds, and `b` elsewhere."""
+    x, y = promote(a, b)
+    if x.dtype == "bool":
+        chosen = tensor(condition)
+        return (chosen & x) | (~chosen & y)
+    return _where(tensor(condition), x, y)
+
+
+def power(base: Operand, exponent: Operand) -> Tensor:
+    """Raise to a power. The result is always float32."""
+    if isinstance(base, Tensor) and isinstance(exponent, int | float) and exponent == 2:
+        base = cast(base, "float32")
+        return base * base
+    return _power(base, exponent)
+
+
+def floor_divide(a: Operand, b: Operand) -> Tensor:
+    x, y = promote(a, b, at_least="int32")
+    return floor(x / y) if x.dtype == "float32" else _floor_divide(x, y)
+
+
+def remainder(a: Operand, b: Operand) -> Tensor:
+    """Return what floor division leaves. It has the sign of `b`."""
+    return subtract(a, floor_divide(a, b) * b)
+
+
+def clip(x: Tensor, low: Operand | None = None, high: Operand | None = None) -> Tensor:
+    """Limit `x` to [low, high]. The gradient passes at the bounds themselves."""
+    if low is not None:
+        x = where(x < low, low, x)
+    return x if high is None else where(x > high, high, x)
+
+
+def all_finite(*tensors: Tensor) -> Tensor:
+    """Tell, as one boolean, whether no element of any tensor is infinite or NaN."""
+    return _all_finite(*tensors) if tensors else tensor(True)

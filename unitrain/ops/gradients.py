@@ -1,0 +1,56 @@
+"""Differentiation, which each framework's own autodiff carries out."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from unitrain.ops.interpreter import Handle, current, located, shape_error
+from unitrain.ops.primitive import Primitive, require_float
+from unitrain.ops.tensors import Tensor
+
+Result = TypeVar("Result", bound=Tensor | tuple[Any, ...])
+
+_DETACH = Primitive("detach", lambda x: x, view=True)
+
+
+def detach(x: Tensor) -> Tensor:
+    """Return the value of `x`, through which no gradient flows."""
+    return _DETACH(x)
+
+
+def value_and_grad(
+    function: Callable[[], Result], inputs: Mapping[str, Tensor]
+) -> tuple[Result, dict[str, Tensor]]:
+    """Call `function`, and return its result and the loss's gradient for each of `inputs`.
+
+    `function` returns the scalar loss, or a tuple that starts with it. Only what is computed
+    inside it is differentiated: tensors made before the call are constants.
+    """
+    interpreter = current()
+    if interpreter.differentiating:
+        raise located("value_and_grad is called inside itself.", "Take one gradient at a time.")
+    if not inputs:
+        raise located("there is nothing to differentiate.", "Pass at least one trainable tensor.")
+    require_float("value_and_grad", *(x.spec for x in inputs.values()))
+    distinct = {id(x): x for x in inputs.values()}
+    results: list[Result] = []
+
+    def loss_of(stand_ins: Sequence[Handle]) -> Handle:
+        interpreter.watched = dict(zip(distinct, stand_ins, strict=True))
+        results.append(function())
+        loss = results[0][0] if isinstance(results[0], tuple) else results[0]
+        if not isinstance(loss, Tensor) or loss.spec != ((), "float32"):
+            found = loss.spec if isinstance(loss, Tensor) else f"a {type(loss).__name__}"
+            raise shape_error(
+                f"the loss is {found}, not a float32 scalar.", "Reduce it with .mean() or .sum()."
+            )
+        return loss.handle(interpreter)
+
+    handles = [x.handle(interpreter) for x in distinct.values()]
+    interpreter.differentiating = True
+    try:
+        gradients = dict(zip(distinct, interpreter.differentiate(loss_of, handles), strict=True))
+    finally:
+        interpreter.differentiating, interpreter.watched = False, {}
+    return results[0], {
+        name: Tensor(x.spec, gradients[id(x)], interpreter) for name, x in inputs.items()
+    }

@@ -1,0 +1,143 @@
+"""Picking elements: by tensors of positions, and with NumPy's `x[...]` notation."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from unitrain.ops.creation import cast, tensor
+from unitrain.ops.elementwise import where
+from unitrain.ops.interpreter import shape_error
+from unitrain.ops.primitive import normalize_axis, primitive
+from unitrain.ops.shapes import flatten, permute, squeeze, strided_slice, unsqueeze
+from unitrain.ops.spec import Spec
+from unitrain.ops.tensors import Tensor
+
+
+@primitive("take")
+def _take(x: Spec, positions: Spec, *, axis: int) -> Spec:
+    return Spec((*x.shape[:axis], *positions.shape, *x.shape[axis + 1 :]), x.dtype)
+
+
+@primitive("take_along_axis")
+def _take_along_axis(x: Spec, positions: Spec, *, axis: int) -> Spec:
+    others = [spec.shape[:axis] + spec.shape[axis + 1 :] for spec in (x, positions)]
+    if x.ndim != positions.ndim or others[0] != others[1]:
+        raise shape_error(
+            f"take_along_axis got positions of shape {positions.shape} for shape {x.shape}.",
+            f"The sizes of all axes but {axis} must be equal.",
+        )
+    return Spec(positions.shape, x.dtype)
+
+
+def _positions(positions: Any, size: int) -> Tensor:
+    """Return int64 positions that count from the start. Those known on the host are checked."""
+    size = int(size)
+    known = None if isinstance(positions, Tensor) else np.asarray(positions)
+    kind = np.dtype(positions.dtype if known is None else known.dtype).kind
+    if kind not in "iu":
+        raise shape_error(
+            f"positions must be integers, not {'booleans' if kind == 'b' else 'floats'}.",
+            "A mask would make the shape depend on the values: use ops.where(mask, x, 0).",
+        )
+    if known is None:
+        return cast(where(positions < 0, positions + size, positions), "int64")
+    for position in (known.min(), known.max()):
+        _check_position(int(position), size)
+    return tensor(known % size, "int64")
+
+
+def _check_position(position: int, size: int) -> None:
+    if not -size <= position < size:
+        raise shape_error(
+            f"position {position} is outside an axis of size {size}.",
+            f"Use one from {-size} to {size - 1}.",
+        )
+
+
+def _take_resolved(x: Tensor, positions: Tensor, axis: int) -> Tensor:
+    picked = _take(x, flatten(positions), axis=axis)
+    return picked.reshape(*x.shape[:axis], *positions.shape, *x.shape[axis + 1 :])
+
+
+def take(x: Tensor, positions: Any, axis: int = 0) -> Tensor:
+    """Pick whole slices: `axis` gives way to the axes of `positions`."""
+    axis = normalize_axis(axis, x.ndim)
+    return _take_resolved(x, _positions(positions, x.shape[axis]), axis)
+
+
+def take_along_axis(x: Tensor, positions: Any, axis: int) -> Tensor:
+    """Pick one element for each of `positions`, as NumPy does, and PyTorch's `gather`."""
+    axis = normalize_axis(axis, x.ndim)
+    return _take_along_axis(x, _positions(positions, x.shape[axis]), axis=axis)
+
+
+def one_hot(labels: Tensor, classes: int) -> Tensor:
+    return cast(unsqueeze(labels, -1) == np.arange(classes, dtype=np.int32), "float32")
+
+
+def index(x: Tensor, key: Any) -> Tensor:
+    """Compute `x[key]`, for integers, slices, None, `...` and arrays or tensors of positions."""
+    written = list(key) if isinstance(key, tuple) else [key]
+    items = _expand_ellipsis(written, x)
+    has_arrays = any(map(_picks, items)) and not all(map(_is_integer, filter(_picks, items)))
+    picks: dict[int, Any] = {}
+    axis = 0
+    for item in items:
+        if item is None:
+            x = unsqueeze(x, axis)
+        elif isinstance(item, slice):
+            x = _slice(x, axis, item)
+        elif has_arrays:
+            picks[axis] = item
+        else:
+            _check_position(int(item), int(x.shape[axis]))
+            x = squeeze(_slice(x, axis, slice(item, item + 1 or None)), axis)
+            continue
+        axis += 1
+    if not picks:
+        return x
+    places = [place for place, item in enumerate(written) if _picks(item)]
+    return _pick(x, picks, adjacent=places[-1] - places[0] == len(places) - 1)
+
+
+def _is_integer(item: Any) -> bool:
+    return isinstance(item, int | np.integer) and not isinstance(item, bool)
+
+
+def _picks(item: Any) -> bool:
+    return not (item is None or item is Ellipsis or isinstance(item, slice))
+
+
+def _expand_ellipsis(items: list[Any], x: Tensor) -> list[Any]:
+    gaps = [place for place, item in enumerate(items) if item is Ellipsis]
+    named = sum(item is not None for item in items) - len(gaps)
+    if named > x.ndim or len(gaps) > 1:
+        raise shape_error(
+            f"the index names {named} axes and has {len(gaps)} '...' for shape {x.shape}.",
+            f"Name at most {x.ndim} axes, with at most one '...'.",
+        )
+    if not gaps:
+        return items
+    return [*items[: gaps[0]], *[slice(None)] * (x.ndim - named), *items[gaps[0] + 1 :]]
+
+
+def _slice(x: Tensor, axis: int, item: slice) -> Tensor:
+    if item.start is None and item.stop is None and item.step is None:
+        return x
+    start, stop, step = item.indices(operator.index(x.shape[axis]))
+    if step < 0 and start > stop:
+        return take(x, np.arange(start, stop, step), axis)
+    return strided_slice(x, axis=axis, start=start, stop=stop, step=step)
+
+
+def _pick(x: Tensor, picks: dict[int, Any], adjacent: bool) -> Tensor:
+    """Apply several arrays of positions at once, as one array into their merged axes."""
+    first, *rest = picks
+    merged = _positions(picks[first], x.shape[first])
+    for axis in rest:
+        merged = merged * x.shape[axis] + _positions(picks[axis], x.shape[axis])
+    if not adjacent:
+        # NumPy puts the picked axes first when slices stand between the arrays.
+        x, first = permute(x, [*picks, *(a for a in range(x.ndim) if a not in picks)]), 0
+    return _take_resolved(flatten(x, first, first + len(rest)), merged, first)

@@ -1,0 +1,156 @@
+"""The receiver of ops: it runs them at once, or records them. It also knows who is calling."""
+
+from __future__ import annotations
+
+import os
+import sys
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
+from pathlib import Path
+from types import FrameType
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from unitrain.errors import ModelError, ShapeError
+from unitrain.ops.spec import Array, Shape, Spec
+
+if TYPE_CHECKING:
+    from unitrain.nn.module import Module
+    from unitrain.ops.tensors import Tensor
+    from unitrain.ops.variables import Variable
+
+# A framework's own tensor in eager mode, and a `Value` of the graph while tracing.
+Handle = Any
+T = TypeVar("T")
+
+_LIBRARY_PREFIX = f"{Path(__file__).parent.parent}{os.sep}"
+_MODELS_PREFIX = f"{_LIBRARY_PREFIX}models{os.sep}"
+_active: ContextVar[Interpreter | None] = ContextVar("interpreter", default=None)
+
+
+class Call(NamedTuple):
+    """One use of a primitive op, with all that a lowering may want to know of it."""
+
+    op: str
+    attrs: Mapping[str, Any]
+    inputs: tuple[Spec, ...]
+    outputs: tuple[Spec, ...]
+
+
+class Origin(ABC):
+    """Where a tensor comes from, and so who can tell its value."""
+
+    has_values = True
+
+    @abstractmethod
+    def read(self, handle: Handle) -> Array:
+        """Return a copy on the host, which later changes on the device do not reach."""
+
+
+class Interpreter(Origin):
+    """Serves one call of a function of tensors."""
+
+    def __init__(self) -> None:
+        self.modules: list[Module] = []
+        self.differentiating = False
+        # Tensors under `value_and_grad`, by id, and the handles that stand for them there.
+        self.watched: dict[int, Handle] = {}
+        self._paths: dict[Module, dict[Module, str]] = {}
+        self._draws: Counter[str] = Counter()
+
+    @abstractmethod
+    def apply(self, call: Call, inputs: Sequence[Handle]) -> Sequence[Handle]: ...
+
+    @abstractmethod
+    def constant(self, array: Array) -> Handle: ...
+
+    @abstractmethod
+    def state(self, variable: Variable) -> Handle: ...
+
+    @abstractmethod
+    def uniform(self, shape: Shape, key: tuple[str, int]) -> Tensor: ...
+
+    @abstractmethod
+    def differentiate(
+        self, loss_of: Callable[[Sequence[Handle]], Handle], inputs: Sequence[Handle]
+    ) -> Sequence[Handle]:
+        """Call `loss_of` once on stand-ins for `inputs`, and return the loss's gradients."""
+
+    @abstractmethod
+    def when(self, condition: Tensor, action: Callable[[], object]) -> None: ...
+
+    def note_training_flag(self, module: Module) -> None:
+        """Hear that `module.training` is about to be used or set."""
+
+    def batch_of_ones(self) -> Tensor:
+        """Return a vector of ones as long as the symbolic batch."""
+        raise NotImplementedError("Only a traced function has a symbolic batch.")
+
+    def run(self, function: Callable[[], T]) -> T:
+        token = _active.set(self)
+        try:
+            return function()
+        finally:
+            _active.reset(token)
+
+    def module_path(self) -> str:
+        """Return the attribute path from the outermost running module to the innermost."""
+        if not self.modules:
+            return ""
+        root = self.modules[0]
+        if root not in self._paths:
+            self._paths[root] = {module: path for path, module in root.named_modules().items()}
+        paths = self._paths[root]
+        return next(paths[module] for module in reversed(self.modules) if module in paths)
+
+    def next_draw(self) -> tuple[str, int]:
+        """Name a random draw by its module path and by how many were made there before it."""
+        path = self.module_path()
+        self._draws[path] += 1
+        return path, self._draws[path]
+
+    def source(self) -> str:
+        """Return the user's line that led here or, if there is none, the one that made the layer."""
+        return user_line() or (self.modules[-1].created_at if self.modules else "")
+
+
+def active() -> Interpreter | None:
+    return _active.get()
+
+
+def current() -> Interpreter:
+    interpreter = _active.get()
+    if interpreter is None:
+        raise located(
+            "tensors are computed only inside a compiled function.",
+            'Wrap the code with unitrain.compile(function, backend, mode="eager"), '
+            "or take a result's value with .numpy().",
+        )
+    return interpreter
+
+
+def user_line() -> str:
+    """Return the innermost line of model code on the stack. Shipped models count as such."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame.f_code is not Interpreter.run.__code__:
+        file = frame.f_code.co_filename
+        if not file.startswith(_LIBRARY_PREFIX) or file.startswith(_MODELS_PREFIX):
+            return f"{file}, line {frame.f_lineno}"
+        frame = frame.f_back
+    return ""
+
+
+def located(cause: str, remedy: str, kind: type[ModelError] = ModelError) -> ModelError:
+    """Build an error that starts with the user's line and the module that is running."""
+    interpreter = _active.get()
+    places = [interpreter.source() if interpreter else user_line()]
+    if interpreter and interpreter.modules:
+        path, name = interpreter.module_path(), type(interpreter.modules[-1]).__name__
+        places.append(f"in {path} ({name})" if path else f"in {name}")
+    where = ", ".join(filter(None, places))
+    return kind(f"{where}: {cause}" if where else cause, remedy)
+
+
+def shape_error(cause: str, remedy: str) -> ModelError:
+    return located(cause, remedy, ShapeError)

@@ -1,0 +1,56 @@
+"""Matrix products."""
+
+from unitrain.ops.elementwise import broadcast_shapes
+from unitrain.ops.interpreter import shape_error
+from unitrain.ops.primitive import primitive, require_float
+from unitrain.ops.shapes import squeeze, unsqueeze
+from unitrain.ops.spec import Spec
+from unitrain.ops.tensors import Tensor
+
+
+@primitive("matmul")
+def _matmul(a: Spec, b: Spec) -> Spec:
+    require_float("matmul", a, b)
+    batch = broadcast_shapes("matmul", a.shape[:-2], b.shape[:-2])
+    return Spec((*batch, a.shape[-2], b.shape[-1]), a.dtype)
+
+
+@primitive("linear")
+def _linear(x: Spec, weight: Spec, *bias: Spec) -> Spec:
+    """`x` has exactly two axes."""
+    require_float("linear", x, weight, *bias)
+    check_bias("linear", weight, *bias)
+    return Spec((x.shape[0], weight.shape[0]), x.dtype)
+
+
+def check_bias(op: str, weight: Spec, *bias: Spec) -> None:
+    if bias and bias[0].shape != weight.shape[:1]:
+        raise shape_error(
+            f"{op} got a bias of shape {bias[0].shape} for a weight of shape {weight.shape}.",
+            f"The bias must have shape {weight.shape[:1]}.",
+        )
+
+
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    """Multiply as NumPy does: leading axes broadcast, and a vector is a row or a column."""
+    if not a.ndim or not b.ndim or a.shape[-1] != b.shape[max(b.ndim - 2, 0)]:
+        raise shape_error(
+            f"matmul cannot multiply shapes {a.shape} and {b.shape}.",
+            "The left operand must have as many columns as the right one has rows.",
+        )
+    if b.ndim == 1:
+        return squeeze(matmul(a, unsqueeze(b, -1)), -1)
+    if a.ndim == 1:
+        return squeeze(matmul(unsqueeze(a, 0), b), -2)
+    return _matmul(a, b)
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Compute `x @ weight.T + bias` over the last axis, with a weight of shape (out, in)."""
+    if weight.ndim != 2 or x.shape[-1:] != weight.shape[1:]:
+        raise shape_error(
+            f"linear got an input of shape {x.shape} and a weight of shape {weight.shape}.",
+            "The input's last size must equal the weight's second, which is in_features.",
+        )
+    rows = _linear(x.reshape(-1, x.shape[-1]), weight, *([] if bias is None else [bias]))
+    return rows.reshape(*x.shape[:-1], weight.shape[0])

@@ -1,0 +1,96 @@
+"""Primitive ops: the few that every target lowers. All other ops are written in terms of them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from unitrain.ops.interpreter import Call, Handle, Interpreter, current, located, shape_error
+from unitrain.ops.spec import Spec
+from unitrain.ops.tensors import Tensor
+from unitrain.ops.variables import Buffer, Variable
+
+# Checks the operands' specs and the attributes, and returns the result's spec if there is one.
+Rule = Callable[..., Spec | None]
+
+PRIMITIVES: dict[str, Primitive] = {}
+
+
+@dataclass(frozen=True, eq=False)
+class Primitive:
+    name: str
+    rule: Rule
+    writes: tuple[int, ...] = ()
+    """The positions of the operands that are variables and are changed in place."""
+    view: bool = False
+    """Whether a framework may return its operand's own memory."""
+
+    def __post_init__(self) -> None:
+        PRIMITIVES[self.name] = self
+
+    def __call__(self, *operands: Tensor, **attrs: Any) -> Tensor:
+        (result,) = self.run(*operands, **attrs)
+        return result
+
+    def run(self, *operands: Tensor, **attrs: Any) -> list[Tensor]:
+        interpreter = current()
+        for operand in operands:
+            if not isinstance(operand, Tensor):
+                raise located(
+                    f"{self.name} got a {type(operand).__name__} where it takes a tensor.",
+                    "Convert it with ops.tensor(...).",
+                )
+        call = _resolve(self, tuple(operand.spec for operand in operands), tuple(attrs.items()))
+        handles = [self._handle(interpreter, *entry) for entry in enumerate(operands)]
+        results = interpreter.apply(call, handles)
+        return [Tensor(*result, interpreter) for result in zip(call.outputs, results, strict=True)]
+
+    def _handle(self, interpreter: Interpreter, position: int, operand: Tensor) -> Handle:
+        if position in self.writes:
+            if interpreter.differentiating and not isinstance(operand, Buffer):
+                raise located(
+                    "a parameter is changed inside value_and_grad.",
+                    "Change it afterwards, or make it an nn.Buffer.",
+                )
+        elif isinstance(operand, Variable) and self is not COPY:
+            # Variables change in place. That must reach neither a view taken earlier, nor the
+            # operand that a framework has kept for its backward pass.
+            kept_for_backward = interpreter.differentiating and isinstance(operand, Buffer)
+            if self.view or kept_for_backward:
+                operand = COPY(operand)
+        return operand.handle(interpreter)
+
+
+@functools.lru_cache(maxsize=4096)
+def _resolve(op: Primitive, specs: tuple[Spec, ...], attrs: tuple[tuple[str, Any], ...]) -> Call:
+    result = op.rule(*specs, **dict(attrs))
+    return Call(op.name, dict(attrs), specs, () if result is None else (result,))
+
+
+def primitive(
+    name: str, *, writes: tuple[int, ...] = (), view: bool = False
+) -> Callable[[Rule], Primitive]:
+    """Define a primitive op by its shape rule."""
+    return lambda rule: Primitive(name, rule, writes, view)
+
+
+def require_float(op: str, *specs: Spec) -> None:
+    for spec in specs:
+        if spec.dtype != "float32":
+            raise shape_error(
+                f"{op} takes float32 tensors, but got {spec}.", 'Convert with .astype("float32").'
+            )
+
+
+def normalize_axis(axis: int, ndim: int) -> int:
+    if not -ndim <= axis < ndim:
+        raise shape_error(
+            f"axis {axis} does not exist among {ndim} axes.",
+            f"Use an axis from {-ndim} to {ndim - 1}." if ndim else "Give the tensor an axis.",
+        )
+    return int(axis) % ndim
+
+
+COPY = Primitive("copy", lambda x: x)

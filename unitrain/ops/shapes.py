@@ -1,0 +1,193 @@
+"""Ops that move elements without changing them.
+
+No attribute here holds the symbolic batch size, so a traced graph runs at any batch as it is.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import cast as cast_type
+
+from unitrain.ops.creation import cast, tensor
+from unitrain.ops.elementwise import broadcast_shapes, promote
+from unitrain.ops.interpreter import current, shape_error
+from unitrain.ops.primitive import normalize_axis, primitive
+from unitrain.ops.spec import BatchSize, DType, Shape, Spec, is_symbolic
+from unitrain.ops.tensors import Tensor
+
+
+def _as_shape(sizes: Sequence[int]) -> Shape:
+    return tuple(size if is_symbolic(size) else int(size) for size in sizes)
+
+
+@primitive("reshape", view=True)
+def _reshape(x: Spec, *, shape: Shape) -> Spec:
+    total, known = math.prod(x.shape), math.prod(size for size in shape if size != -1)
+    valid = shape.count(-1) <= 1 and all(is_symbolic(s) or s == -1 or s > 0 for s in shape)
+    result = tuple(total // known if valid and size == -1 else size for size in shape)
+    if not valid or math.prod(result) != total:
+        raise shape_error(
+            f"reshape cannot turn shape {x.shape} into {shape}.",
+            f"The new sizes must multiply to {total}; one of them may be -1.",
+        )
+    return Spec(result, x.dtype)
+
+
+@primitive("permute", view=True)
+def _permute(x: Spec, *, axes: tuple[int, ...]) -> Spec:
+    if sorted(axes) != list(range(x.ndim)):
+        raise shape_error(
+            f"permute got the axes {axes} for shape {x.shape}.", "Name each axis exactly once."
+        )
+    return Spec(tuple(x.shape[axis] for axis in axes), x.dtype)
+
+
+@primitive("broadcast_to", view=True)
+def _broadcast_to(x: Spec, *, shape: Shape) -> Spec:
+    """A size of -1 keeps the operand's size."""
+    return Spec(tuple(a if b == -1 else b for a, b in zip(x.shape, shape, strict=True)), x.dtype)
+
+
+@primitive("concat")
+def _concat(first: Spec, *rest: Spec, axis: int) -> Spec:
+    before, after = first.shape[:axis], first.shape[axis + 1 :]
+    for other in rest:
+        if other.ndim != first.ndim or (other.shape[:axis], other.shape[axis + 1 :]) != (
+            before,
+            after,
+        ):
+            raise shape_error(
+                f"concat cannot join shapes {first.shape} and {other.shape} along axis {axis}.",
+                "The sizes of all other axes must be equal.",
+            )
+    return Spec((*before, sum(x.shape[axis] for x in (first, *rest)), *after), first.dtype)
+
+
+@primitive("slice", view=True)
+def strided_slice(x: Spec, *, axis: int, start: int, stop: int, step: int) -> Spec:
+    """The bounds lie within the axis, and the step is positive."""
+    size = len(range(start, stop, step))
+    if size == 0:
+        raise shape_error(
+            f"the slice {start}:{stop} leaves nothing of axis {axis} of shape {x.shape}.",
+            "Tensors cannot be empty: keep at least one element.",
+        )
+    return Spec((*x.shape[:axis], size, *x.shape[axis + 1 :]), x.dtype)
+
+
+def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
+    """Give `x` another shape. One size may be -1, for whatever is left."""
+    result = _reshape.rule(x.spec, shape=_as_shape(shape))
+    assert result is not None
+    if result.shape == x.shape:
+        return x
+    return _reshape(x, shape=tuple(-1 if is_symbolic(size) else size for size in result.shape))
+
+
+def flatten(x: Tensor, start: int = 0, end: int = -1) -> Tensor:
+    """Merge the axes from `start` to `end`, both included."""
+    start, end = (normalize_axis(axis, max(x.ndim, 1)) for axis in (start, end))
+    return reshape(x, (*x.shape[:start], -1, *x.shape[end + 1 :]))
+
+
+def unsqueeze(x: Tensor, axis: int) -> Tensor:
+    axis = normalize_axis(axis, x.ndim + 1)
+    return reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
+
+
+def squeeze(x: Tensor, axis: int) -> Tensor:
+    axis = normalize_axis(axis, x.ndim)
+    if int(x.shape[axis]) != 1:
+        raise shape_error(
+            f"squeeze cannot drop axis {axis} of shape {x.shape}.", "Name an axis of size 1."
+        )
+    return reshape(x, x.shape[:axis] + x.shape[axis + 1 :])
+
+
+def permute(x: Tensor, axes: Sequence[int]) -> Tensor:
+    order = tuple(normalize_axis(axis, x.ndim) for axis in axes)
+    return x if order == tuple(range(x.ndim)) else _permute(x, axes=order)
+
+
+def transpose(x: Tensor, first: int, second: int) -> Tensor:
+    """Swap two axes."""
+    first, second = normalize_axis(first, x.ndim), normalize_axis(second, x.ndim)
+    return permute(x, [{first: second, second: first}.get(a, a) for a in range(x.ndim)])
+
+
+def broadcast_to(x: Tensor, shape: Sequence[int]) -> Tensor:
+    shape = _as_shape(shape)
+    valid = all(is_symbolic(size) or size > 0 for size in shape)
+    if not valid or broadcast_shapes("broadcast_to", x.shape, shape) != shape:
+        raise shape_error(
+            f"broadcast_to cannot turn shape {x.shape} into {shape}.",
+            "Only axes of size 1 can grow, and new axes go in front.",
+        )
+    x = reshape(x, (1,) * (len(shape) - x.ndim) + x.shape)
+    for axis, size in enumerate(shape):
+        if is_symbolic(size) and x.shape[axis] == 1:
+            ones = concat([current().batch_of_ones()] * cast_type(BatchSize, size).factor)
+            ones = reshape(ones, [size if a == axis else 1 for a in range(x.ndim)])
+            x = cast(x * cast(ones, "float32" if x.dtype == "float32" else "int32"), x.dtype)
+    if x.shape == shape:
+        return x
+    return _broadcast_to(x, shape=tuple(-1 if is_symbolic(size) else size for size in shape))
+
+
+def full(shape: Sequence[int], value: float, dtype: DType = "float32") -> Tensor:
+    return broadcast_to(tensor(value, dtype), shape)
+
+
+def zeros(shape: Sequence[int], dtype: DType = "float32") -> Tensor:
+    return full(shape, 0, dtype)
+
+
+def ones(shape: Sequence[int], dtype: DType = "float32") -> Tensor:
+    return full(shape, 1, dtype)
+
+
+def zeros_like(x: Tensor) -> Tensor:
+    return zeros(x.shape, x.dtype)
+
+
+def concat(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
+    if not tensors:
+        raise shape_error("there are no tensors to join.", "Pass at least one.")
+    first, *rest = promote(*tensors)
+    axis = normalize_axis(axis, first.ndim)
+    return _concat(first, *rest, axis=axis) if rest else first
+
+
+def stack(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
+    return concat([unsqueeze(x, axis) for x in tensors], axis)
+
+
+def split(x: Tensor, sizes: int | Sequence[int], axis: int = 0) -> list[Tensor]:
+    """Cut an axis into pieces of the given sizes, or all of one size as far as it goes."""
+    axis = normalize_axis(axis, x.ndim)
+    length = int(x.shape[axis])
+    if isinstance(sizes, int):
+        sizes = [min(sizes, length - start) for start in range(0, length, max(sizes, 1))]
+    if sum(sizes) != length:
+        raise shape_error(
+            f"split cannot cut axis {axis} of shape {x.shape} into sizes {tuple(sizes)}.",
+            f"The sizes must add up to {length}.",
+        )
+    bounds = itertools.pairwise([0, *itertools.accumulate(sizes)])
+    return [strided_slice(x, axis=axis, start=a, stop=b, step=1) for a, b in bounds]
+
+
+def pad(x: Tensor, widths: Sequence[tuple[int, int]], value: float = 0) -> Tensor:
+    """Add `value` before and after each of the last `len(widths)` axes, first axis first."""
+    if len(widths) > x.ndim or any(width < 0 for pair in widths for width in pair):
+        raise shape_error(
+            f"pad got the widths {tuple(widths)} for shape {x.shape}.",
+            "Give at most one (before, after) pair for each axis, none of them negative.",
+        )
+    for axis, pair in enumerate(widths, start=x.ndim - len(widths)):
+        before, after = (
+            [full((*x.shape[:axis], width, *x.shape[axis + 1 :]), value, x.dtype)] if width else []
+            for width in pair
+        )
+        x = concat([*before, x, *after], axis)
+    return x

@@ -1,0 +1,238 @@
+"""The tensor that model code sees: a spec, a handle, and the usual operators."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeAlias
+
+from unitrain import ops
+from unitrain.ops.interpreter import Handle, Interpreter, Origin, located, shape_error
+from unitrain.ops.spec import Array, DType, Shape, Spec
+
+Axes: TypeAlias = int | Sequence[int] | None
+
+
+def _sizes(arguments: tuple[int | Sequence[int], ...]) -> Any:
+    """Accept both `f(2, 3)` and `f((2, 3))`."""
+    return arguments[0] if len(arguments) == 1 and isinstance(arguments[0], Sequence) else arguments
+
+
+class Tensor:
+    """An immutable array on a device, or its stand-in while a function is traced."""
+
+    # Makes NumPy leave `array + tensor` to the tensor.
+    __array_ufunc__ = None
+
+    def __init__(self, spec: Spec, handle: Handle, origin: Origin) -> None:
+        self.spec = spec
+        self._handle = handle
+        self._origin = origin
+
+    def handle(self, interpreter: Interpreter) -> Handle:
+        """Return what stands for this tensor in `interpreter`."""
+        watched = interpreter.watched.get(id(self))
+        return self._own_handle(interpreter) if watched is None else watched
+
+    def _own_handle(self, interpreter: Interpreter) -> Handle:
+        if interpreter is not self._origin:
+            raise located(
+                "a tensor from another call of a compiled function is used here.",
+                "Pass it as an argument, or keep it in an nn.Buffer.",
+            )
+        return self._handle
+
+    @property
+    def shape(self) -> Shape:
+        return self.spec.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.spec.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.spec.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.spec.shape)
+
+    def numpy(self) -> Array:
+        """Wait for the value and copy it to the host. Graph mode has no values while it traces."""
+        return self._origin.read(self._handle)
+
+    def item(self) -> Any:
+        if self.size != 1:
+            raise shape_error(
+                f"a tensor of shape {self.shape} is used as a single value.",
+                "Reduce it first, with .sum(), .any() or .all().",
+            )
+        return self.numpy().item()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        array = self.numpy()
+        return array if dtype is None else array.astype(dtype)
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __repr__(self) -> str:
+        values = f", {self.numpy()}" if self._origin.has_values else ""
+        return f"Tensor({self.spec}{values})"
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("A scalar tensor has no length.")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[index] for index in range(len(self)))
+
+    def __getitem__(self, key: Any) -> Tensor:
+        return ops.index(self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise located(
+            "tensors cannot be changed in place.", "Build a new one with ops.where or ops.concat."
+        )
+
+    def __add__(self, other: Operand) -> Tensor:
+        return ops.add(self, other)
+
+    def __radd__(self, other: Operand) -> Tensor:
+        return ops.add(other, self)
+
+    def __sub__(self, other: Operand) -> Tensor:
+        return ops.subtract(self, other)
+
+    def __rsub__(self, other: Operand) -> Tensor:
+        return ops.subtract(other, self)
+
+    def __mul__(self, other: Operand) -> Tensor:
+        return ops.multiply(self, other)
+
+    def __rmul__(self, other: Operand) -> Tensor:
+        return ops.multiply(other, self)
+
+    def __truediv__(self, other: Operand) -> Tensor:
+        return ops.divide(self, other)
+
+    def __rtruediv__(self, other: Operand) -> Tensor:
+        return ops.divide(other, self)
+
+    def __floordiv__(self, other: Operand) -> Tensor:
+        return ops.floor_divide(self, other)
+
+    def __rfloordiv__(self, other: Operand) -> Tensor:
+        return ops.floor_divide(other, self)
+
+    def __mod__(self, other: Operand) -> Tensor:
+        return ops.remainder(self, other)
+
+    def __rmod__(self, other: Operand) -> Tensor:
+        return ops.remainder(other, self)
+
+    def __pow__(self, other: Operand) -> Tensor:
+        return ops.power(self, other)
+
+    def __rpow__(self, other: Operand) -> Tensor:
+        return ops.power(other, self)
+
+    def __matmul__(self, other: Tensor) -> Tensor:
+        return ops.matmul(self, other)
+
+    def __neg__(self) -> Tensor:
+        return ops.negative(self)
+
+    def __abs__(self) -> Tensor:
+        return ops.abs(self)
+
+    def __eq__(self, other: Operand) -> Tensor:  # type: ignore[override]
+        return ops.equal(self, other)
+
+    def __ne__(self, other: Operand) -> Tensor:  # type: ignore[override]
+        return ~ops.equal(self, other)
+
+    __hash__ = object.__hash__
+
+    def __lt__(self, other: Operand) -> Tensor:
+        return ops.less(self, other)
+
+    def __le__(self, other: Operand) -> Tensor:
+        return ops.less_equal(self, other)
+
+    def __gt__(self, other: Operand) -> Tensor:
+        return ops.less(other, self)
+
+    def __ge__(self, other: Operand) -> Tensor:
+        return ops.less_equal(other, self)
+
+    def __and__(self, other: Operand) -> Tensor:
+        return ops.logical_and(self, other)
+
+    def __or__(self, other: Operand) -> Tensor:
+        return ops.logical_or(self, other)
+
+    __rand__, __ror__ = __and__, __or__
+
+    def __invert__(self) -> Tensor:
+        return ops.logical_not(self)
+
+    @property
+    def T(self) -> Tensor:  # noqa: N802
+        return ops.permute(self, range(self.ndim)[::-1])
+
+    def astype(self, dtype: DType) -> Tensor:
+        return ops.cast(self, dtype)
+
+    def detach(self) -> Tensor:
+        return ops.detach(self)
+
+    def reshape(self, *shape: int | Sequence[int]) -> Tensor:
+        return ops.reshape(self, _sizes(shape))
+
+    def flatten(self, start: int = 0, end: int = -1) -> Tensor:
+        return ops.flatten(self, start, end)
+
+    def permute(self, *axes: int | Sequence[int]) -> Tensor:
+        return ops.permute(self, _sizes(axes))
+
+    def transpose(self, first: int, second: int) -> Tensor:
+        return ops.transpose(self, first, second)
+
+    def squeeze(self, axis: int) -> Tensor:
+        return ops.squeeze(self, axis)
+
+    def unsqueeze(self, axis: int) -> Tensor:
+        return ops.unsqueeze(self, axis)
+
+    def sum(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        return ops.sum(self, axis, keepdims)
+
+    def mean(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        return ops.mean(self, axis, keepdims)
+
+    def max(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        return ops.max(self, axis, keepdims)
+
+    def min(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        return ops.min(self, axis, keepdims)
+
+    def any(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        return ops.any(self, axis, keepdims)
+
+    def all(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        return ops.all(self, axis, keepdims)
+
+    def argmax(self, axis: int) -> Tensor:
+        return ops.argmax(self, axis)
+
+
+Operand: TypeAlias = Tensor | Array | float

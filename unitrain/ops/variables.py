@@ -1,0 +1,115 @@
+"""State: tensors that outlive a call, stay on the device, and can be changed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from unitrain import ops
+from unitrain.errors import ModelError, ShapeError
+from unitrain.ops.interpreter import Handle, Interpreter, active, located
+from unitrain.ops.spec import Array, DType, Shape, Spec, as_array
+from unitrain.ops.tensors import Operand, Tensor
+
+if TYPE_CHECKING:
+    from unitrain.backend import Runtime, Slot
+
+Initializer = Callable[[Shape, np.random.Generator], ArrayLike]
+
+
+class Variable(Tensor):
+    """Made from its value, or from a shape and the initialiser that `Module.init` will run.
+
+    The value moves to whichever runtime uses it, and stays there until another one does.
+    """
+
+    def __init__(
+        self,
+        value_or_shape: ArrayLike | Sequence[int],
+        init: Initializer | None = None,
+        dtype: DType = "float32",
+    ) -> None:
+        self.initializer = init
+        self._host: Array | None = None
+        self._slots: dict[Runtime, Slot] = {}
+        self._holder: Slot | None = None
+        if init is not None:
+            self.spec = Spec(tuple(np.atleast_1d(value_or_shape).astype(int).tolist()), dtype)
+        elif isinstance(value_or_shape, tuple):
+            raise located(
+                f"{type(self).__name__} got the shape {value_or_shape} but no initialiser.",
+                "Add one, such as nn.init.zeros, or pass the value as an array.",
+            )
+        else:
+            self._host = as_array(value_or_shape).copy()
+            self.spec = Spec.of(self._host)
+
+    @property
+    def is_set(self) -> bool:
+        return self._host is not None or self._holder is not None
+
+    def numpy(self) -> Array:
+        interpreter = active()
+        if interpreter is not None:
+            return interpreter.read(interpreter.state(self))
+        return self._value().copy()
+
+    def set(self, value: ArrayLike) -> None:
+        """Replace the value from the host, outside any compiled function."""
+        if active() is not None:
+            raise located("set() is called inside a compiled function.", "Use assign() there.")
+        array = np.array(value, dtype=self.dtype, order="C")
+        if array.shape != self.shape:
+            raise ShapeError(
+                f"A variable of shape {self.shape} cannot take a value of shape {array.shape}.",
+                "Pass a value of the variable's shape.",
+            )
+        self._host, self._holder = array, None
+
+    def assign(self, value: Operand) -> None:
+        """Replace the value on the device, inside a compiled function."""
+        ops.assign(self, value)
+
+    def slot(self, runtime: Runtime) -> Slot:
+        """Return this variable's memory in `runtime`, holding its current value."""
+        slot = self._slots.get(runtime)
+        if slot is None:
+            slot = self._slots[runtime] = runtime.allocate(self._value())
+        elif slot is not self._holder:
+            slot.write(self._value())
+        self._host, self._holder = None, slot
+        return slot
+
+    def _value(self) -> Array:
+        if self._holder is not None:
+            return self._holder.read()
+        if self._host is None:
+            raise ModelError(
+                f"A {type(self).__name__.lower()} of shape {self.shape} has no value yet.",
+                "Call model.init(seed) first, or load weights.",
+            )
+        return self._host
+
+    def _own_handle(self, interpreter: Interpreter) -> Handle:
+        return interpreter.state(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A copy takes the value along and leaves the device's memory behind.
+        host = self._value() if self.is_set else None
+        return {**vars(self), "_host": host, "_slots": {}, "_holder": None}
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.spec})"
+
+
+class Parameter(Variable):
+    """A variable that optimizers train, unless `trainable` is set to False."""
+
+    trainable = True
+
+
+class Buffer(Variable):
+    """A variable that is saved with the model but not trained, such as a running mean."""

@@ -1,0 +1,204 @@
+"""Optimizers. Each is its own config schema, and keeps its state by parameter name."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from fnmatch import fnmatchcase
+from typing import ClassVar
+
+import numpy as np
+
+from unitrain import ops
+from unitrain.errors import ConfigError, require
+from unitrain.ops.effects import adam_update, momentum_update
+from unitrain.ops.interpreter import shape_error
+from unitrain.ops.tensors import Operand, Tensor
+from unitrain.ops.variables import Buffer, Parameter
+
+
+@dataclass(eq=False)
+class Optimizer(ABC):
+    """A subclass names the buffers that it keeps for each parameter, and writes `update`."""
+
+    lr: float
+    """The learning rate, which the schedule scales."""
+    _: KW_ONLY
+    weight_decay: float = 0.0
+    """This times the weight is added to its gradient."""
+    decay_vectors: bool = True
+    """Whether biases and norm weights, the parameters with one axis, decay too."""
+    lr_scales: dict[str, float] = field(default_factory=dict)
+    """Factors on the rate by name pattern, as {fc.*: 10}. The first match counts."""
+
+    slots: ClassVar[tuple[str, ...]] = ()
+
+    def __post_init__(self) -> None:
+        require(self.lr >= 0, "optimizer.lr", self.lr, "0 or more")
+        require(self.weight_decay >= 0, "optimizer.weight_decay", self.weight_decay, "0 or more")
+        lowest = min(self.lr_scales.values(), default=0)
+        require(lowest >= 0, "optimizer.lr_scales", self.lr_scales, "factors of 0 or more")
+        self._buffers: dict[Parameter, dict[str, Buffer]] = {}
+
+    @abstractmethod
+    def update(
+        self, parameter: Parameter, gradient: Tensor, lr: Tensor, decay: float, **slots: Buffer
+    ) -> None:
+        """Assign the parameter and its slots their next values."""
+
+    def step(
+        self,
+        parameters: Mapping[str, Parameter],
+        gradients: Mapping[str, Tensor],
+        lr: Operand | None = None,
+    ) -> None:
+        """Update every parameter, inside a compiled function. Pass a changing rate as `lr`."""
+        base = ops.tensor(self.lr if lr is None else lr, "float32")
+        rates = {scale: base * scale for scale in set(self.lr_scales.values())}
+        for name, scale in self._scales(parameters).items():
+            parameter, gradient = parameters[name], gradients[name]
+            if gradient.spec != parameter.spec:
+                raise shape_error(
+                    f"the gradient of {name} is {gradient.spec}, not {parameter.spec}.",
+                    "Pass the gradients that ops.value_and_grad gave for these parameters.",
+                )
+            decay = float(self.weight_decay) if self.decay_vectors or parameter.ndim > 1 else 0.0
+            self.update(
+                parameter, gradient, rates.get(scale, base), decay, **self._slots(parameter)
+            )
+
+    def variables(self, parameters: Mapping[str, Parameter]) -> dict[str, Buffer]:
+        """Return the state that goes with `parameters`, named as `velocity.fc.weight`."""
+        return {
+            f"{slot}.{name}": buffer
+            for name, parameter in parameters.items()
+            for slot, buffer in self._slots(parameter).items()
+        }
+
+    def _slots(self, parameter: Parameter) -> dict[str, Buffer]:
+        if parameter not in self._buffers:
+            zeros = np.zeros(parameter.shape, np.float32)
+            self._buffers[parameter] = {slot: Buffer(zeros) for slot in self.slots}
+        return self._buffers[parameter]
+
+    def _scales(self, parameters: Mapping[str, Parameter]) -> dict[str, float]:
+        scales = dict.fromkeys(parameters, 1.0)
+        for pattern, scale in reversed(self.lr_scales.items()):
+            names = [name for name in parameters if fnmatchcase(name, pattern)]
+            if not names:
+                raise ConfigError(
+                    f"optimizer.lr_scales: {pattern!r} matches no trained parameter.",
+                    f"Their names run from {next(iter(parameters))} to {list(parameters)[-1]}.",
+                )
+            scales |= dict.fromkeys(names, scale)
+        return scales
+
+
+@dataclass(eq=False)
+class SGD(Optimizer):
+    """Plain gradient descent."""
+
+    lr: float = 0.1
+
+    def update(
+        self, parameter: Parameter, gradient: Tensor, lr: Tensor, decay: float, **slots: Buffer
+    ) -> None:
+        parameter.assign(parameter - lr * (gradient + decay * parameter if decay else gradient))
+
+
+@dataclass(eq=False)
+class Momentum(Optimizer):
+    """Gradient descent with a velocity, as `torch.optim.SGD` has it."""
+
+    lr: float = 0.05
+    momentum: float = 0.9
+    """The share of the velocity that carries over to the next step."""
+    nesterov: bool = False
+    """Whether to step along the velocity as it will be after one more such gradient."""
+
+    slots = ("velocity",)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(0 <= self.momentum < 1, "optimizer.momentum", self.momentum, "0 to below 1")
+
+    def update(
+        self, parameter: Parameter, gradient: Tensor, lr: Tensor, decay: float, **slots: Buffer
+    ) -> None:
+        momentum_update.run(
+            *(parameter, slots["velocity"], gradient, lr),
+            momentum=float(self.momentum),
+            nesterov=bool(self.nesterov),
+            weight_decay=decay,
+        )
+
+
+@dataclass(eq=False)
+class Nesterov(Momentum):
+    """`Momentum` in Nesterov's form."""
+
+    nesterov: bool = True
+
+
+@dataclass(eq=False)
+class Adam(Optimizer):
+    """Adam with bias correction (Kingma and Ba 2015)."""
+
+    lr: float = 0.001
+    betas: tuple[float, float] = (0.9, 0.999)
+    """How much of the running mean of the gradient, and of its square, carries over."""
+    eps: float = 1e-8
+    """Added to the root of the mean square."""
+
+    slots = ("mean", "square")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        valid = len(self.betas) == 2 and all(0 <= beta < 1 for beta in self.betas)
+        require(valid, "optimizer.betas", self.betas, "two numbers from 0 to below 1")
+        require(self.eps > 0, "optimizer.eps", self.eps, "more than 0")
+        self._powers = {"beta1_power": Buffer(1.0), "beta2_power": Buffer(1.0)}
+
+    def step(
+        self,
+        parameters: Mapping[str, Parameter],
+        gradients: Mapping[str, Tensor],
+        lr: Operand | None = None,
+    ) -> None:
+        for power, beta in zip(self._powers.values(), self.betas, strict=True):
+            power.assign(power * beta)
+        super().step(parameters, gradients, lr)
+
+    def variables(self, parameters: Mapping[str, Parameter]) -> dict[str, Buffer]:
+        return super().variables(parameters) | self._powers
+
+    def update(
+        self, parameter: Parameter, gradient: Tensor, lr: Tensor, decay: float, **slots: Buffer
+    ) -> None:
+        self._adam(parameter, gradient + decay * parameter if decay else gradient, lr, 0.0, **slots)
+
+    def _adam(
+        self, parameter: Parameter, gradient: Tensor, lr: Tensor, decay: float, **slots: Buffer
+    ) -> None:
+        adam_update.run(
+            *(parameter, slots["mean"], slots["square"], gradient, lr, *self._powers.values()),
+            beta1=float(self.betas[0]),
+            beta2=float(self.betas[1]),
+            eps=float(self.eps),
+            weight_decay=decay,
+        )
+
+
+@dataclass(eq=False)
+class AdamW(Adam):
+    """Adam with decoupled weight decay (Loshchilov and Hutter 2019)."""
+
+    _: KW_ONLY
+    weight_decay: float = 0.01
+    """Each step shrinks the weights by this times the learning rate."""
+
+    def update(
+        self, parameter: Parameter, gradient: Tensor, lr: Tensor, decay: float, **slots: Buffer
+    ) -> None:
+        self._adam(parameter, gradient, lr, decay, **slots)

@@ -1,0 +1,93 @@
+"""Schedules: functions from the step to a factor on the optimizer's learning rate."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from unitrain.errors import require
+
+# Takes the number of steps already done, the steps in an epoch, and the steps in the whole run.
+Schedule = Callable[[int, int, int], float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _WithWarmUp(ABC):
+    warmup_epochs: float = 0.0
+    """The rate first rises in a line to its full value over this many epochs."""
+
+    def __post_init__(self) -> None:
+        require(self.warmup_epochs >= 0, "schedule.warmup_epochs", self.warmup_epochs, "0 or more")
+
+    def __call__(self, step: int, steps_per_epoch: int, total_steps: int) -> float:
+        warmup = round(self.warmup_epochs * steps_per_epoch)
+        if step < warmup:
+            return (step + 1) / warmup
+        return self._factor(step // steps_per_epoch, (step - warmup) / (total_steps - warmup))
+
+    @abstractmethod
+    def _factor(self, epochs_done: int, progress: float) -> float:
+        """`progress` runs from 0 at the end of the warm-up towards 1 at the end of the run."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Constant(_WithWarmUp):
+    def _factor(self, epochs_done: int, progress: float) -> float:
+        return 1.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step(_WithWarmUp):
+    milestones: tuple[int, ...] = (30, 60, 90)
+    """The rate drops each time that this many epochs are done."""
+    gamma: float = 0.1
+    """What each drop multiplies the rate by."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        positive = all(milestone > 0 for milestone in self.milestones)
+        require(positive, "schedule.milestones", self.milestones, "epochs of 1 or more")
+        require(self.gamma > 0, "schedule.gamma", self.gamma, "more than 0")
+
+    def _factor(self, epochs_done: int, progress: float) -> float:
+        return self.gamma ** sum(epochs_done >= milestone for milestone in self.milestones)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cosine(_WithWarmUp):
+    final: float = 0.0
+    """The share of the rate that half a cosine wave leads down to."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(0 <= self.final <= 1, "schedule.final", self.final, "0 to 1")
+
+    def _factor(self, epochs_done: int, progress: float) -> float:
+        return _ease(1.0, self.final, progress)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OneCycle:
+    """Up and down again along two half cosine waves (Smith and Topin 2019). Momentum stays."""
+
+    peak: float = 0.3
+    """The share of the run after which the rate is at its full value."""
+    initial: float = 0.04
+    """The share of the rate to start with."""
+    final: float = 4e-6
+    """The share of the rate to end with."""
+
+    def __post_init__(self) -> None:
+        require(0 < self.peak < 1, "schedule.peak", self.peak, "between 0 and 1")
+        require(0 <= self.initial <= 1, "schedule.initial", self.initial, "0 to 1")
+        require(0 <= self.final <= 1, "schedule.final", self.final, "0 to 1")
+
+    def __call__(self, step: int, steps_per_epoch: int, total_steps: int) -> float:
+        progress = step / max(total_steps - 1, 1)
+        if progress < self.peak:
+            return _ease(self.initial, 1.0, progress / self.peak)
+        return _ease(1.0, self.final, (progress - self.peak) / (1 - self.peak))
+
+
+def _ease(start: float, end: float, progress: float) -> float:
+    return end + (start - end) * (1 + math.cos(math.pi * progress)) / 2
