@@ -1,8 +1,6 @@
-import os
 import threading
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
-from pathlib import Path
 
 import pytest
 
@@ -16,10 +14,8 @@ def cache(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture
-def flower_photos():
-    if not (folder := os.environ.get("UNITRAIN_TEST_DATA")):
-        pytest.skip("UNITRAIN_TEST_DATA is not set")
-    return Path(folder) / "flower_photos"
+def flower_photos(test_data):
+    return test_data / "flower_photos"
 
 
 @pytest.fixture

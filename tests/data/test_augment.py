@@ -98,3 +98,11 @@ def test_a_mixed_label_gives_each_class_its_share_of_the_pixels(tmp_path, settin
     assert ((labels > 0).sum(axis=1) == 2).mean() > 0.9
     assert (np.ptp(pixels, axis=1) == 0).mean() == pytest.approx(share_blended, abs=0.1)
     assert splits.val[3]["label"] == 3
+
+
+def test_mixup_loses_no_image_from_the_batch(tmp_path):
+    images = np.zeros((8, 2, 2), np.uint8)
+    np.savez(tmp_path / "d.npz", x_train=images, y_train=range(8), x_val=images, y_val=range(8))
+    dataset = load("numpy", tmp_path, augment=AugmentConfig(mixup=0.2)).train
+    for batch in Loader(dataset, 8, collate=collate).train_batches(0, 10):
+        assert sorted(batch["label"].argmax(axis=1)) == list(range(8))

@@ -56,6 +56,12 @@ def test_a_class_may_be_called_train(tmp_path):
     assert load("folder", tmp_path).classes == ("bus", "train")
 
 
+def test_unlabelled_train_and_test_folders_are_not_taken_for_two_classes(tmp_path):
+    write_images(tmp_path, {f"{name}/1.png": 1 for name in ("train", "test", "masks")})
+    with pytest.raises(DataError, match=r"(?s)train has no class folders.*data=list"):
+        load("folder", tmp_path)
+
+
 def test_links_are_followed_but_not_in_circles(split, tmp_path):
     (split / "train/eel").symlink_to(write_image(tmp_path / "eels/1.jpg", 7).parent)
     (split / "train/cat/2.jpg").symlink_to(tmp_path / "eels/1.jpg")

@@ -92,9 +92,11 @@ def test_a_dataset_that_cannot_be_pickled_gets_a_remedy():
 
 
 SCRIPT = """
-import os, signal, sys, time
+import os, signal, socket, sys, time
 from tests.data.helpers import collate
 from unitrain.data import Loader
+
+socket.setdefaulttimeout(30)  # As scripts that download something often do.
 
 class Announcing:
     def __len__(self):
@@ -109,7 +111,7 @@ if __name__ == "__main__":
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, lambda *_: None)
     loader = Loader(Announcing(), 1, collate=collate, workers=1)
-    print("batches:", len(list(loader.train_batches(0, 8))))
+    print("batches:", len(list(loader.train_batches(0, 4)) + list(loader.eval_batches())))
 """
 
 

@@ -19,6 +19,9 @@ def mix(
     if config.cutmix and (not config.mixup or random.random() < 0.5):
         return _paste_patch(image, partner, random.beta(config.cutmix, config.cutmix), random)
     share = random.beta(config.mixup, config.mixup)
+    # Shares are mostly near 0 or 1. Unless each image keeps the larger one, a batch would lose
+    # some of its images and show others twice.
+    share = min(share, 1 - share)
     return image + np.float32(share) * (partner - image), share
 
 

@@ -34,6 +34,7 @@ class Parcel:
     def send(self, connection: Connection) -> None:
         connection.send(self._spans)
         send_handle(connection, self._file.fileno(), None)
+        _keep_blocking(connection)
 
     def close(self) -> None:
         self._file.close()
@@ -43,6 +44,7 @@ def receive(connection: Connection) -> Any:
     """Return the content of the next parcel. Writing to its arrays affects no other process."""
     spans = connection.recv()
     descriptor = recv_handle(connection)
+    _keep_blocking(connection)
     try:
         size = spans[-1].stop
         memory = memoryview(
@@ -54,6 +56,11 @@ def receive(connection: Connection) -> Any:
         os.close(descriptor)
     stream, *arrays = (memory[span] for span in spans)
     return pickle.loads(stream, buffers=arrays)
+
+
+def _keep_blocking(connection: Connection) -> None:
+    # Passing a handle makes the pipe non-blocking if anyone has called socket.setdefaulttimeout.
+    os.set_blocking(connection.fileno(), True)
 
 
 def _anonymous_file() -> IO[bytes]:

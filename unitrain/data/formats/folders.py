@@ -39,9 +39,9 @@ def _split_folders(root: Path) -> tuple[Path | None, Path | None]:
     train = folders.get("train")
     val = next((folders[name] for name in VAL_NAMES if name in folders), None)
     others = [folder.name for name, folder in folders.items() if name not in ("train", *VAL_NAMES)]
-    has_splits = any(subfolders(split) for split in (train, val) if split)
-    # Beside "bus" and "car", a "train" that has no folders in it is a class.
-    if not has_splits and (others or not folders):
+    splits = [split for split in (train, val) if split]
+    # Beside "bus" and "car", a lone "train" that has no folders in it is a class.
+    if not splits or (others and len(splits) == 1 and not subfolders(splits[0])):
         return root, None
     if others:
         logger.warning("%s is split already. Ignoring its %s.", root, ", ".join(others))
@@ -103,10 +103,8 @@ def _is_image(name: str) -> bool:
 
 
 def _class_name(folder_name: str, encoding: str) -> str:
-    # macOS stores an accent as a character of its own.
-    return unicodedata.normalize(
-        "NFC", os.fsencode(folder_name).decode(encoding, "backslashreplace")
-    )
+    name = os.fsencode(folder_name).decode(encoding, "backslashreplace")
+    return unicodedata.normalize("NFC", name)  # macOS stores an accent as a character of its own.
 
 
 def _examples(folder: Path, files: dict[str, list[str]], classes: tuple[str, ...]) -> Examples:
