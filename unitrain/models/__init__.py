@@ -1,28 +1,39 @@
-"""The shipped models, by name."""
+"""The shipped models, and pretrained weights for them."""
 
-from collections.abc import Callable
-
+from unitrain.models.build import build_model, freeze, head_classes, head_name
+from unitrain.models.catalog import MODELS, recognise
+from unitrain.models.config import ModelConfig
+from unitrain.models.mobilenet import mobilenet_v2, mobilenet_v3_large, mobilenet_v3_small
 from unitrain.models.resnet import ResNet, resnet18, resnet20, resnet34, resnet50, resnet101
 from unitrain.models.small_cnn import SmallCNN
-from unitrain.nn import Module
-
-# Each takes the number of classes and the shape of one image, (channels, height, width).
-MODELS: dict[str, Callable[[int, tuple[int, int, int]], Module]] = {
-    "small_cnn": lambda classes, shape: SmallCNN(classes, shape[0]),
-    "resnet20": lambda classes, shape: resnet20(classes, shape[0]),
-    "resnet18": lambda classes, shape: resnet18(classes, shape[0]),
-    "resnet34": lambda classes, shape: resnet34(classes, shape[0]),
-    "resnet50": lambda classes, shape: resnet50(classes, shape[0]),
-    "resnet101": lambda classes, shape: resnet101(classes, shape[0]),
-}
+from unitrain.models.vit import VisionTransformer, vit_base, vit_small, vit_tiny
+from unitrain.models.weights import Weights, read_weights
+from unitrain.models.writing import Flavour, write_weights
 
 __all__ = [
     "MODELS",
+    "Flavour",
+    "ModelConfig",
     "ResNet",
     "SmallCNN",
+    "VisionTransformer",
+    "Weights",
+    "build_model",
+    "freeze",
+    "head_classes",
+    "head_name",
+    "mobilenet_v2",
+    "mobilenet_v3_large",
+    "mobilenet_v3_small",
+    "read_weights",
+    "recognise",
     "resnet18",
     "resnet20",
     "resnet34",
     "resnet50",
     "resnet101",
+    "vit_base",
+    "vit_small",
+    "vit_tiny",
+    "write_weights",
 ]

@@ -1,9 +1,13 @@
 """Residual networks (He et al. 2016), with the parameter names of torchvision and timm."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from unitrain import nn, ops
 from unitrain.ops.tensors import Tensor
+
+# Variables that show a state to belong to one of the variants in `ResNet.adopt_variant`.
+SAME_POOLING = "maxpool.same_padding"
+FIRST_PROJECTION = "layer1.0.downsample.0.weight"
 
 
 def _conv(in_channels: int, out_channels: int, size: int, stride: int = 1) -> nn.Conv2d:
@@ -19,9 +23,24 @@ def _conv(in_channels: int, out_channels: int, size: int, stride: int = 1) -> nn
 
 
 def _projection(in_channels: int, out_channels: int, stride: int) -> nn.Module:
-    if stride == 1 and in_channels == out_channels:
-        return nn.Identity()
     return nn.Sequential(_conv(in_channels, out_channels, 1, stride), nn.BatchNorm2d(out_channels))
+
+
+def _shortcut(in_channels: int, out_channels: int, stride: int) -> nn.Module:
+    keeps_shape = stride == 1 and in_channels == out_channels
+    return nn.Identity() if keeps_shape else _projection(in_channels, out_channels, stride)
+
+
+class SamePool(nn.Module):
+    """The stem's pooling with MindSpore's "same" padding, where an even side is padded last."""
+
+    def __init__(self) -> None:
+        # Never read. It is saved with the weights, and tells whoever loads them to pool this way.
+        self.same_padding = nn.Buffer((1,), nn.init.ones)
+
+    def forward(self, x: Tensor) -> Tensor:
+        # The input comes from a ReLU, so zeros never raise a maximum.
+        return ops.max_pool2d(ops.pad(x, [(side % 2, 1) for side in x.shape[2:]]), 3, 2)
 
 
 class BasicBlock(nn.Module):
@@ -32,7 +51,7 @@ class BasicBlock(nn.Module):
         self.bn1 = nn.BatchNorm2d(width)
         self.conv2 = _conv(width, width, 3)
         self.bn2 = nn.BatchNorm2d(width)
-        self.downsample = _projection(in_channels, width, stride)
+        self.downsample = _shortcut(in_channels, width, stride)
 
     def forward(self, x: Tensor) -> Tensor:
         y = ops.relu(self.bn1(self.conv1(x)))
@@ -51,7 +70,7 @@ class Bottleneck(nn.Module):
         self.bn2 = nn.BatchNorm2d(width)
         self.conv3 = _conv(width, width * self.expansion, 1)
         self.bn3 = nn.BatchNorm2d(width * self.expansion)
-        self.downsample = _projection(in_channels, width * self.expansion, stride)
+        self.downsample = _shortcut(in_channels, width * self.expansion, stride)
 
     def forward(self, x: Tensor) -> Tensor:
         y = ops.relu(self.bn1(self.conv1(x)))
@@ -76,7 +95,7 @@ class ResNet(nn.Module):
     ) -> None:
         self.conv1 = _conv(in_channels, width, *((3, 1) if small_images else (7, 2)))
         self.bn1 = nn.BatchNorm2d(width)
-        self.maxpool = nn.Identity() if small_images else nn.MaxPool2d(3, stride=2, padding=1)
+        self.maxpool: nn.Module = nn.Identity() if small_images else nn.MaxPool2d(3, 2, padding=1)
         self.stage_names = [f"layer{number + 1}" for number in range(len(depths))]
         channels = width
         for stage, depth in enumerate(depths):
@@ -92,6 +111,18 @@ class ResNet(nn.Module):
         for name in self.stage_names:
             x = getattr(self, name)(x)
         return self.fc(x.mean((2, 3)))
+
+    def adopt_variant(self, names: Container[str]) -> None:
+        """Become the network that a state with these names was trained as.
+
+        MindCV pools differently. PaddleClas projects the first shortcut of basic blocks too.
+        """
+        if SAME_POOLING in names:
+            self.maxpool = SamePool()
+        first = getattr(self, self.stage_names[0])[0]
+        if FIRST_PROJECTION in names and isinstance(first, BasicBlock):
+            width = self.conv1.weight.shape[0]
+            first.downsample = _projection(width, width, 1)
 
 
 def resnet20(num_classes: int = 10, in_channels: int = 3) -> ResNet:

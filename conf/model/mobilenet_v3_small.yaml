@@ -1,0 +1,1 @@
+name: mobilenet_v3_small

@@ -1,0 +1,1 @@
+name: small_cnn

@@ -1,0 +1,1 @@
+name: vit_tiny

@@ -1,0 +1,41 @@
+"""The settings under `model.`."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from unitrain.errors import require
+
+ModelName = Literal[
+    "small_cnn",
+    "resnet20",
+    "resnet18",
+    "resnet34",
+    "resnet50",
+    "resnet101",
+    "mobilenet_v2",
+    "mobilenet_v3_small",
+    "mobilenet_v3_large",
+    "vit_tiny",
+    "vit_small",
+    "vit_base",
+]
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    name: ModelName = "small_cnn"
+    """The architecture. `model=NAME` sets it."""
+    num_classes: int | None = None
+    """The number of outputs. By default it comes from the data."""
+    pretrained: str | None = None
+    """Weights to start from: a Hugging Face id, a run folder, .safetensors, .ckpt or .pdparams."""
+    freeze: tuple[str, ...] = ()
+    """Parameters to leave untrained, as shell-style patterns of their names, such as `layer1.*`."""
+
+    def __post_init__(self) -> None:
+        names = get_args(ModelName)
+        require(self.name in names, "model.name", self.name, f"one of {', '.join(names)}")
+        if self.num_classes is not None:
+            require(self.num_classes >= 1, "model.num_classes", self.num_classes, "at least 1")
+        require(self.pretrained != "", "model.pretrained", "empty", "an id, a path or null")
+        require(not isinstance(self.freeze, str), "model.freeze", self.freeze, "a list of patterns")

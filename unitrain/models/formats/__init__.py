@@ -1,0 +1,1 @@
+"""The files that other libraries keep weights in, and their names for the parameters."""
