@@ -8,6 +8,7 @@ import mindspore as ms
 from unitrain.backend import Backend, Device
 from unitrain.graph.ir import Graph
 from unitrain.ops.spec import Array, is_symbolic
+from unitrain_mindspore import cpu
 from unitrain_mindspore.builder import DTYPES
 from unitrain_mindspore.eager import Eager
 from unitrain_mindspore.graph import Compiler, build_cell
@@ -22,8 +23,9 @@ class MindSporeBackend(Backend):
     def __init__(self, device: Device) -> None:
         select_device(device)
         self.device = device
-        self.eager = Eager(lowering)
-        self.graph = Compiler(lowering)
+        self._lowerings = cpu.lowering if device.kind == "cpu" else lowering
+        self.eager = Eager(self._lowerings)
+        self.graph = Compiler(self._lowerings)
 
     def export(self, graph: Graph, weights: Mapping[str, Array], path: Path) -> None:
         state = {name: ParameterSlot(weights[name], name) for name in graph.state}
@@ -33,7 +35,7 @@ class MindSporeBackend(Backend):
             else ms.ops.zeros(shape, DTYPES[dtype])
             for shape, dtype in (value.spec for value in graph.inputs.values())
         ]
-        cell = build_cell(graph, state, lowering)
+        cell = build_cell(graph, state, self._lowerings)
         ms.export(cell, *examples, file_name=str(path), file_format="MINDIR")
         # MindSpore leaves the file readable by its owner alone.
         path.chmod(0o644)

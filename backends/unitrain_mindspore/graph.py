@@ -179,6 +179,8 @@ class Compiler(MindSporeRuntime, GraphRuntime):
 
     def compile(self, graph: Graph, state: Mapping[str, Slot]) -> Program:
         cell = build_cell(graph, state, self._lowerings)
+        # `fullgraph` is the strict syntax level, for this function alone. Under the default level,
+        # what the compiler cannot follow gets zero gradients and a warning that we have hidden.
         compiled = ms.jit(type(cell).construct, fullgraph=True)
 
         def run(inputs: Mapping[str, Array]) -> Mapping[str, Handle]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from mindspore import ops
+from mindspore.communication import GlobalComm
 
 from unitrain.backend import Lowerings
 from unitrain.ops.interpreter import Handle
@@ -68,7 +69,8 @@ def copy(b: Builder, x: Handle) -> Handle:
 
 @lowering
 def cast(b: Builder, x: Handle, *, dtype: DType) -> Handle:
-    return b(cached(ops.Cast), x, DTYPES[dtype])
+    # MindSpore would pass a gradient on through integers.
+    return b(cached(ops.Cast), x if dtype == "float32" else b(ops.stop_gradient, x), DTYPES[dtype])
 
 
 @lowering
@@ -84,7 +86,7 @@ def all_finite(b: Builder, *xs: Handle) -> Handle:
 
 @lowering
 def all_reduce(b: Builder, x: Handle) -> Handle:
-    return b(ops.AllReduce(), x)
+    return b(ops.AllReduce(), x) if GlobalComm.INITED else copy(b, x)
 
 
 @lowering
@@ -238,6 +240,12 @@ def layer_norm(b: Builder, x: Handle, weight: Handle, bias: Handle, *, eps: floa
     return b(cached(ops.LayerNorm, 1, 1, eps), x, weight, bias, pick=0)
 
 
+def with_decay(b: Builder, gradient: Handle, parameter: Handle, decay: float) -> Handle:
+    if not decay:
+        return gradient
+    return b(cached(ops.Add), gradient, b(cached(ops.Mul), parameter, b.scalar(decay)))
+
+
 @lowering
 def momentum_update(
     b: Builder,
@@ -250,17 +258,9 @@ def momentum_update(
     nesterov: bool,
     weight_decay: float,
 ) -> None:
-    add, multiply, assign = cached(ops.Add), cached(ops.Mul), cached(ops.Assign)
-    if weight_decay:
-        gradient = b(add, gradient, b(multiply, parameter, b.scalar(weight_decay)))
-    if not nesterov:
-        b(cached(ops.ApplyMomentum), parameter, velocity, lr, gradient, b.scalar(momentum))
-        return
-    # ApplyMomentum ignores use_nesterov on CPU.
-    moved = b(add, b(multiply, velocity, b.scalar(momentum)), gradient)
-    direction = b(add, b(multiply, moved, b.scalar(momentum)), gradient)
-    b(assign, velocity, moved)
-    b(assign, parameter, b(cached(ops.Sub), parameter, b(multiply, direction, lr)))
+    gradient = with_decay(b, gradient, parameter, weight_decay)
+    op = cached(ops.ApplyMomentum, use_nesterov=nesterov)
+    b(op, parameter, velocity, lr, gradient, b.scalar(momentum))
 
 
 @lowering

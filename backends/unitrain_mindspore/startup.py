@@ -20,7 +20,7 @@ _ISA_AVX2, _AVX512_BIT = 0x7, 0x20
 
 
 def import_framework() -> None:
-    # Errors only. What MindSpore would merely warn of is an error under the strict syntax level.
+    # Errors only. What the compiler would merely warn of is an error for us: see graph.py.
     os.environ.setdefault("GLOG_v", "3")
     import mindspore  # noqa: F401
 

@@ -8,17 +8,7 @@ import paddle
 from unitrain.backend import EagerRuntime, Lowerings, Slot
 from unitrain.ops.interpreter import Call, Handle
 from unitrain.ops.spec import Array
-
-
-class _TensorSlot(Slot):
-    def __init__(self, array: Array) -> None:
-        self.handle = paddle.to_tensor(array)
-
-    def read(self) -> Array:
-        return np.array(self.handle.numpy())
-
-    def write(self, array: Array) -> None:
-        self.handle = paddle.to_tensor(array)
+from unitrain_paddle.state import TensorSlot
 
 
 class Eager(EagerRuntime):
@@ -26,7 +16,7 @@ class Eager(EagerRuntime):
         self._lowerings = lowerings
 
     def allocate(self, array: Array) -> Slot:
-        return _TensorSlot(array)
+        return TensorSlot(array)
 
     def upload(self, array: Array) -> Handle:
         return paddle.to_tensor(array)

@@ -1,5 +1,7 @@
 """Each primitive op in Paddle's functions, which serve eager and static mode alike."""
 
+import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -92,6 +94,8 @@ class _AllReduce(paddle.autograd.PyLayer):  # type: ignore[misc]
 
 @lowering
 def all_reduce(call: Call, x: Handle) -> Handle:
+    if not paddle.distributed.is_initialized():
+        return paddle.assign(x)
     # Paddle's own all_reduce works in place, and autodiff silently passes it by.
     if x.stop_gradient:
         return _summed(x)
@@ -112,7 +116,7 @@ def leaky_relu(call: Call, x: Handle, *, slope: float) -> Handle:
 
 @lowering
 def log_softmax(call: Call, x: Handle, *, axis: int) -> Handle:
-    # F.log_softmax clips at -64.
+    # Paddle's own log_softmax kernel clips at -64.
     shifted = x - detach(call, paddle.max(x, axis, keepdim=True))
     return shifted - paddle.log(paddle.sum(paddle.exp(shifted), axis, keepdim=True))
 
@@ -201,13 +205,33 @@ def resize(call: Call, x: Handle, *, size: Pair, mode: Interpolation) -> Handle:
     return F.interpolate(x, list(size), mode=mode)
 
 
+def per_feature(vector: Handle, x: Handle) -> Handle:
+    """Line `vector` up with the second axis of `x`."""
+    return vector.reshape([1, -1, *[1] * (x.ndim - 2)])
+
+
+def with_any_gradients(norm: Callable[..., Handle]) -> Callable[..., Handle]:
+    """Paddle's batch norm gives zeros if only one of the weight and the bias needs a gradient."""
+
+    @functools.wraps(norm)
+    def lower(call: Call, x: Handle, weight: Handle, bias: Handle, *rest: Any, **attrs: Any) -> Any:
+        if weight.stop_gradient == bias.stop_gradient:
+            return norm(call, x, weight, bias, *rest, **attrs)
+        y = norm(call, x, paddle.ones(weight.shape), paddle.zeros(weight.shape), *rest, **attrs)
+        return y * per_feature(weight, x) + per_feature(bias, x)
+
+    return lower
+
+
 @lowering
+@with_any_gradients
 def batch_norm(call: Call, x: Handle, *per_channel: Handle, eps: float) -> Handle:
     weight, bias, mean, variance = per_channel
     return F.batch_norm(x, mean, variance, weight, bias, training=False, epsilon=eps)
 
 
 @lowering
+@with_any_gradients
 def batch_norm_train(
     call: Call, x: Handle, *per_channel: Handle, eps: float, momentum: float
 ) -> Handle:
@@ -234,6 +258,9 @@ def update_statistics(
 
 @lowering
 def layer_norm(call: Call, x: Handle, weight: Handle, bias: Handle, *, eps: float) -> Handle:
+    if eps >= 1e-3:
+        # Paddle refuses so large an epsilon. Shrinking x with its root gives the same result.
+        x, eps = x * math.sqrt(1e-4 / eps), 1e-4
     return F.layer_norm(x, weight.shape, weight, bias, eps)
 
 

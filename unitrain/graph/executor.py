@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from unitrain.backend import EagerRuntime, Lowerings, Slot
 from unitrain.graph.function import Function
 from unitrain.ops.interpreter import Call, Handle, located
-from unitrain.ops.spatial import Interpolation, Pair, resize_matrix
+from unitrain.ops.spatial import Interpolation, Pair, bilinear_matrix, nearest_sources
 from unitrain.ops.spec import Array, Shape
 
 lowering = Lowerings("NumPy")
@@ -149,8 +149,10 @@ def avg_pool2d(call: Call, x: Array, *, kernel: Pair, stride: Pair, padding: Pai
 
 @lowering
 def resize(call: Call, x: Array, *, size: Pair, mode: Interpolation) -> Any:
-    rows, columns = (resize_matrix(x.shape[2 + axis], size[axis], mode) for axis in (0, 1))
-    return rows @ x @ columns.T
+    rows, columns = zip(x.shape[2:], size, strict=True)
+    if mode == "nearest":
+        return x.take(nearest_sources(*rows), 2).take(nearest_sources(*columns), 3)
+    return bilinear_matrix(*rows) @ x @ bilinear_matrix(*columns).T
 
 
 @lowering

@@ -71,7 +71,10 @@ def assign(variable: Variable, value: Operand) -> None:
 
 
 def all_reduce(x: Tensor) -> Tensor:
-    """Sum over all processes. The gradient is summed too, as that of the sum of their losses."""
+    """Sum over all processes. The gradient is summed too, as that of the sum of their losses.
+
+    In a process that has joined no group, it returns `x`.
+    """
     return _all_reduce(x)
 
 

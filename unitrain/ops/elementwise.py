@@ -4,7 +4,7 @@ import builtins
 import itertools
 from collections.abc import Callable
 
-from unitrain.ops.creation import cast, tensor
+from unitrain.ops.creation import cast, ones_like, tensor
 from unitrain.ops.interpreter import shape_error
 from unitrain.ops.primitive import Primitive, primitive, require_float
 from unitrain.ops.spec import DTYPES, DType, Shape, Spec, as_array
@@ -117,20 +117,30 @@ def where(condition: Operand, a: Operand, b: Operand) -> Tensor:
 
 def power(base: Operand, exponent: Operand) -> Tensor:
     """Raise to a power. The result is always float32."""
-    if isinstance(base, Tensor) and isinstance(exponent, int | float) and exponent == 2:
+    if isinstance(base, Tensor) and isinstance(exponent, int | float) and exponent in (0, 2):
         base = cast(base, "float32")
-        return base * base
+        # The general rule would give x ** 0 a gradient of NaN at 0.
+        return base * base if exponent else ones_like(base)
     return _power(base, exponent)
 
 
 def floor_divide(a: Operand, b: Operand) -> Tensor:
+    """Divide and round down. An integer divided by 0 gives 0, as in NumPy."""
     x, y = promote(a, b, at_least="int32")
-    return floor(x / y) if x.dtype == "float32" else _floor_divide(x, y)
+    if x.dtype == "float32":
+        return floor(x.detach() / y.detach())
+    if isinstance(b, int) and b > 0:
+        return _floor_divide(x, y)
+    # Dividing by 0, or the lowest integer by -1, would kill the process with SIGFPE.
+    traps = (y == 0) | (y == -1)
+    return where(traps, x * y, _floor_divide(x, where(traps, 1, y)))
 
 
 def remainder(a: Operand, b: Operand) -> Tensor:
-    """Return what floor division leaves. It has the sign of `b`."""
-    return subtract(a, floor_divide(a, b) * b)
+    """Return what floor division leaves. It has the sign of `b`; an integer modulo 0 is 0."""
+    x, y = promote(a, b, at_least="int32")
+    left = x - floor_divide(x, b if isinstance(b, int) else y) * y
+    return left if x.dtype == "float32" else where(y == 0, 0, left)
 
 
 def clip(x: Tensor, low: Operand | None = None, high: Operand | None = None) -> Tensor:

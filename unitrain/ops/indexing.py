@@ -1,12 +1,12 @@
 """Picking elements: by tensors of positions, and with NumPy's `x[...]` notation."""
 
 import operator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from unitrain.ops.creation import cast, tensor
-from unitrain.ops.elementwise import where
+from unitrain.ops.elementwise import clip, where
 from unitrain.ops.interpreter import shape_error
 from unitrain.ops.primitive import normalize_axis, primitive
 from unitrain.ops.shapes import flatten, permute, squeeze, strided_slice, unsqueeze
@@ -30,21 +30,38 @@ def _take_along_axis(x: Spec, positions: Spec, *, axis: int) -> Spec:
     return Spec(positions.shape, x.dtype)
 
 
-def _positions(positions: Any, size: int) -> Tensor:
-    """Return int64 positions that count from the start. Those known on the host are checked."""
+class _Positions(NamedTuple):
+    safe: Tensor
+    """As int64, counted from the start, and moved inside the axis."""
+    inside: Tensor | None
+    """Which ones were inside it. None if the host could check them all."""
+
+
+def _positions(positions: Any, size: int) -> _Positions:
     size = int(size)
     known = None if isinstance(positions, Tensor) else np.asarray(positions)
+    if known is not None and not known.size:
+        raise shape_error("there are no positions.", "Tensors cannot be empty: pick at least one.")
     kind = np.dtype(positions.dtype if known is None else known.dtype).kind
     if kind not in "iu":
         raise shape_error(
             f"positions must be integers, not {'booleans' if kind == 'b' else 'floats'}.",
             "A mask would make the shape depend on the values: use ops.where(mask, x, 0).",
         )
-    if known is None:
-        return cast(where(positions < 0, positions + size, positions), "int64")
-    for position in (known.min(), known.max()):
-        _check_position(int(position), size)
-    return tensor(known % size, "int64")
+    if known is not None:
+        for position in (known.min(), known.max()):
+            _check_position(int(position), size)
+        return _Positions(tensor(known.astype(np.int64) % size), None)
+    # A device cannot raise an error, and some kernels would read whatever lies there.
+    counted = cast(where(positions < 0, positions + size, positions), "int64")
+    safe = clip(counted, 0, size - 1)
+    return _Positions(safe, safe == counted)
+
+
+def _spoil_outside(picked: Tensor, inside: Tensor | None, later_axes: int = 0) -> Tensor:
+    if inside is None or picked.dtype != "float32":
+        return picked
+    return picked * where(inside, 1.0, np.nan).reshape((*inside.shape, *[1] * later_axes))
 
 
 def _check_position(position: int, size: int) -> None:
@@ -55,21 +72,32 @@ def _check_position(position: int, size: int) -> None:
         )
 
 
-def _take_resolved(x: Tensor, positions: Tensor, axis: int) -> Tensor:
-    picked = _take(x, flatten(positions), axis=axis)
-    return picked.reshape(*x.shape[:axis], *positions.shape, *x.shape[axis + 1 :])
+def _take_resolved(x: Tensor, positions: _Positions, axis: int) -> Tensor:
+    picked = _take(x, flatten(positions.safe), axis=axis)
+    picked = picked.reshape((*x.shape[:axis], *positions.safe.shape, *x.shape[axis + 1 :]))
+    return _spoil_outside(picked, positions.inside, x.ndim - axis - 1)
 
 
 def take(x: Tensor, positions: Any, axis: int = 0) -> Tensor:
-    """Pick whole slices: `axis` gives way to the axes of `positions`."""
+    """Pick whole slices: `axis` gives way to the axes of `positions`.
+
+    Negative positions count from the end. One outside the axis is an error in a list or an array.
+    In a tensor it picks NaN from floats, and the nearest end from integers and booleans.
+    """
     axis = normalize_axis(axis, x.ndim)
     return _take_resolved(x, _positions(positions, x.shape[axis]), axis)
 
 
 def take_along_axis(x: Tensor, positions: Any, axis: int) -> Tensor:
-    """Pick one element for each of `positions`, as NumPy does, and PyTorch's `gather`."""
+    """Pick one element for each of `positions`, as NumPy does, and PyTorch's `gather`.
+
+    Positions outside the axis act as in `take`.
+    """
     axis = normalize_axis(axis, x.ndim)
-    return _take_along_axis(x, _positions(positions, x.shape[axis]), axis=axis)
+    safe, inside = _positions(positions, x.shape[axis])
+    # Paddle has no kernel for booleans.
+    picked = _take_along_axis(cast(x, "int32") if x.dtype == "bool" else x, safe, axis=axis)
+    return _spoil_outside(cast(picked, x.dtype), inside)
 
 
 def one_hot(labels: Tensor, classes: int) -> Tensor:
@@ -134,10 +162,13 @@ def _slice(x: Tensor, axis: int, item: slice) -> Tensor:
 def _pick(x: Tensor, picks: dict[int, Any], adjacent: bool) -> Tensor:
     """Apply several arrays of positions at once, as one array into their merged axes."""
     first, *rest = picks
-    merged = _positions(picks[first], x.shape[first])
+    merged, inside = _positions(picks[first], x.shape[first])
     for axis in rest:
-        merged = merged * x.shape[axis] + _positions(picks[axis], x.shape[axis])
+        safe, also_inside = _positions(picks[axis], x.shape[axis])
+        merged = merged * x.shape[axis] + safe
+        if also_inside is not None:
+            inside = also_inside if inside is None else inside & also_inside
     if not adjacent:
         # NumPy puts the picked axes first when slices stand between the arrays.
         x, first = permute(x, [*picks, *(a for a in range(x.ndim) if a not in picks)]), 0
-    return _take_resolved(flatten(x, first, first + len(rest)), merged, first)
+    return _take_resolved(flatten(x, first, first + len(rest)), _Positions(merged, inside), first)

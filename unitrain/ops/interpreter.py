@@ -111,7 +111,7 @@ class Interpreter(Origin):
         return path, self._draws[path]
 
     def source(self) -> str:
-        """Return the user's line that led here or, if there is none, the one that made the layer."""
+        """Return the user's line that led here, or else the one that made the layer."""
         return user_line() or (self.modules[-1].created_at if self.modules else "")
 
 

@@ -35,7 +35,7 @@ def _numeric(x: Tensor) -> Tensor:
 
 
 def sum(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """Add up. Integers and booleans give int64."""
+    """Add up. Integers and booleans give int64, which is exact up to 2**53."""
     return _reduce(_SUM, x if x.dtype == "float32" else cast(x, "int64"), axis, keepdims)
 
 
@@ -54,7 +54,11 @@ def max(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
 
 
 def min(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    return cast(-max(-_numeric(x), axis, keepdims), x.dtype)
+    """Return the smallest element. Equal ones share the gradient evenly."""
+    if x.dtype == "float32":
+        return -max(-x, axis, keepdims)
+    # The lowest integer has no negative, but -1 - x reverses the order of them all.
+    return cast(-1 - max(-1 - x, axis, keepdims), x.dtype)
 
 
 def any(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:

@@ -1,11 +1,13 @@
 """Convolution, pooling and resizing of images laid out as (batch, channels, height, width)."""
 
+import math
 from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 
 from unitrain.ops.creation import tensor
+from unitrain.ops.indexing import take
 from unitrain.ops.interpreter import shape_error
 from unitrain.ops.linalg import check_bias
 from unitrain.ops.primitive import Primitive, primitive, require_float
@@ -86,8 +88,6 @@ _MAX_POOL, _AVG_POOL = _pool("max_pool2d"), _pool("avg_pool2d")
 @primitive("resize")
 def _resize(x: Spec, *, size: Pair, mode: Interpolation) -> Spec:
     _require_images("resize", x)
-    if mode not in ("nearest", "bilinear"):
-        raise shape_error(f"resize has no mode {mode!r}.", "Use nearest or bilinear.")
     return Spec((*x.shape[:2], *size), x.dtype)
 
 
@@ -157,14 +157,28 @@ def _cell_means(size: int, cells: int) -> Array:
 
 def resize(x: Tensor, size: Size, mode: Interpolation = "nearest") -> Tensor:
     """Resample as PyTorch's `interpolate` does, without `align_corners` or antialiasing."""
-    return _resize(x, size=pair(size, "size"), mode=mode)
+    _require_images("resize", x.spec)
+    if mode not in ("nearest", "bilinear"):
+        raise shape_error(f"resize has no mode {mode!r}.", "Use nearest or bilinear.")
+    size = pair(size, "size")
+    axes = list(zip(x.shape[2:], size, strict=True))
+    if mode == "nearest" and not all(math.log2(new / old).is_integer() for old, new in axes):
+        # Kernels round such a ratio to float32, and then pick the pixel before the right one.
+        rows, columns = (nearest_sources(old, new) for old, new in axes)
+        return take(take(x, rows, 2), columns, 3)
+    if mode == "bilinear" and 1 in size:
+        # Paddle would take the first pixel, and not the middle.
+        rows, columns = (bilinear_matrix(old, new) for old, new in axes)
+        return tensor(rows) @ x @ tensor(columns.T)
+    return _resize(x, size=size, mode=mode)
 
 
-def resize_matrix(old: int, new: int, mode: Interpolation) -> Array:
-    """Return the (new, old) matrix that resamples one axis, for targets without a right kernel."""
-    targets = np.arange(new)
-    if mode == "nearest":
-        sources = targets * old // new
-    else:
-        sources = np.clip((targets + 0.5) * old / new - 0.5, 0, old - 1)
-    return np.maximum(1 - np.abs(sources[:, None] - np.arange(old)), 0).astype(np.float32)
+def nearest_sources(old: int, new: int) -> Array:
+    """Return the old pixel that each new one along an axis copies."""
+    return np.arange(new, dtype=np.int64) * old // new
+
+
+def bilinear_matrix(old: int, new: int) -> Array:
+    """Return the (new, old) matrix that resamples one axis."""
+    sources = np.clip((np.arange(new) + 0.5) * old / new - 0.5, 0, old - 1)
+    return np.asarray(np.maximum(1 - np.abs(sources[:, None] - np.arange(old)), 0), np.float32)

@@ -1,0 +1,64 @@
+"""Lowerings for the CPU, in place of kernels that are faulty there."""
+
+import numpy as np
+from mindspore import ops
+
+from unitrain.backend import Lowerings
+from unitrain.ops.interpreter import Handle
+from unitrain_mindspore import lowering as plain
+from unitrain_mindspore.builder import Builder, cached
+
+lowering = Lowerings("MindSpore", plain.lowering)
+
+
+@lowering
+def tanh(b: Builder, x: Handle) -> Handle:
+    # The kernel is an approximation that is off by 1e-4 around 5.
+    multiply, two = cached(ops.Mul), b.scalar(2)
+    share = b(cached(ops.Sigmoid), b(multiply, x, two))
+    return b(cached(ops.Sub), b(multiply, share, two), b.scalar(1))
+
+
+@lowering
+def relu6(b: Builder, x: Handle) -> Handle:
+    # The kernel's slope at 6 is 1.
+    saturated = b(cached(ops.GreaterEqual), x, b.scalar(6))
+    return b(cached(ops.Select), saturated, b.scalar(6), b(cached(ops.ReLU), x))
+
+
+@lowering
+def hardswish(b: Builder, x: Handle) -> Handle:
+    # The kernel's slopes at -3 and 3 are those of the middle piece.
+    return b(cached(ops.Mul), x, b(cached(ops.HSigmoid), x))
+
+
+@lowering
+def slice_(b: Builder, x: Handle, *, axis: int, start: int, stop: int, step: int) -> Handle:
+    if step == 1:
+        return plain.slice_(b, x, axis=axis, start=start, stop=stop, step=step)
+    # With a step, the backward kernel runs past the end of its memory.
+    return plain.take(b, x, b.constant(np.arange(start, stop, step, np.int64)), axis=axis)
+
+
+@lowering
+def momentum_update(
+    b: Builder,
+    parameter: Handle,
+    velocity: Handle,
+    gradient: Handle,
+    lr: Handle,
+    *,
+    momentum: float,
+    nesterov: bool,
+    weight_decay: float,
+) -> None:
+    add, multiply, assign = cached(ops.Add), cached(ops.Mul), cached(ops.Assign)
+    gradient = plain.with_decay(b, gradient, parameter, weight_decay)
+    if not nesterov:
+        b(cached(ops.ApplyMomentum), parameter, velocity, lr, gradient, b.scalar(momentum))
+        return
+    # The kernel ignores use_nesterov.
+    moved = b(add, b(multiply, velocity, b.scalar(momentum)), gradient)
+    direction = b(add, b(multiply, moved, b.scalar(momentum)), gradient)
+    b(assign, velocity, moved)
+    b(assign, parameter, b(cached(ops.Sub), parameter, b(multiply, direction, lr)))

@@ -1,0 +1,53 @@
+"""Every row of the table on every target."""
+
+import pytest
+
+from tests.conformance import targets
+from tests.conformance.cases import CASES
+from tests.conformance.targets import Grouped, check, check_export
+from unitrain.graph.executor import on_host
+
+PORTABLE = [case for case in CASES if case.portable]
+ON_IMAGES = [c for c in CASES if any(x.ndim == 4 and x.dtype == "float32" for x in c.inputs)]
+
+values = Grouped(targets.values, CASES)
+gradients = Grouped(targets.gradients, [case for case in CASES if case.watched])
+between_convolutions = Grouped(targets.between_convolutions, ON_IMAGES)
+on_numpy = Grouped(targets.on_numpy, PORTABLE)
+through_onnx = Grouped(targets.through_onnx, PORTABLE)
+through_mindir = Grouped(targets.through_native_export, PORTABLE)
+
+
+def each_case(grouped):
+    return pytest.mark.parametrize("case", grouped.cases, ids=repr)
+
+
+@each_case(values)
+def test_value(case, backend, mode):
+    check(case, values(case, backend, mode))
+
+
+@each_case(gradients)
+def test_gradients(case, backend, mode):
+    check(case, gradients(case, backend, mode))
+
+
+@each_case(between_convolutions)
+def test_layout_of_a_convolution_changes_nothing(case, backend, mode):
+    check(case, between_convolutions(case, backend, mode))
+
+
+@each_case(on_numpy)
+def test_numpy_executor(case):
+    check(case, on_numpy(case, on_host))
+
+
+@each_case(through_onnx)
+def test_onnx_at_any_batch(case):
+    check_export(case, through_onnx(case))
+
+
+@each_case(through_mindir)
+@pytest.mark.parametrize("backend_name", ["mindspore"], indirect=True)
+def test_mindir_at_any_batch(case, backend, tmp_path_factory):
+    check_export(case, through_mindir(case, backend, tmp_path_factory.getbasetemp() / "a.mindir"))
