@@ -1,8 +1,9 @@
 """The shipped models, and pretrained weights for them."""
 
-from unitrain.models.build import build_model, freeze, head_classes, head_name
+from unitrain.models.build import build_model, freeze
 from unitrain.models.catalog import MODELS, recognise
 from unitrain.models.config import ModelConfig
+from unitrain.models.head import head_classes, head_name
 from unitrain.models.mobilenet import mobilenet_v2, mobilenet_v3_large, mobilenet_v3_small
 from unitrain.models.resnet import ResNet, resnet18, resnet20, resnet34, resnet50, resnet101
 from unitrain.models.small_cnn import SmallCNN

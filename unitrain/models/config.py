@@ -19,6 +19,7 @@ ModelName = Literal[
     "vit_small",
     "vit_base",
 ]
+IMAGENET_RESNETS = ("resnet18", "resnet34", "resnet50", "resnet101")
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ class ModelConfig:
     """Weights to start from: a Hugging Face id, a run folder, .safetensors, .ckpt or .pdparams."""
     freeze: tuple[str, ...] = ()
     """Parameters to leave untrained, as shell-style patterns of their names, such as `layer1.*`."""
+    mindcv_pooling: bool = False
+    """Pool in a ResNet's stem as MindCV does, to train for it. Its own weights imply this."""
 
     def __post_init__(self) -> None:
         names = get_args(ModelName)
@@ -39,3 +42,6 @@ class ModelConfig:
             require(self.num_classes >= 1, "model.num_classes", self.num_classes, "at least 1")
         require(self.pretrained != "", "model.pretrained", "empty", "an id, a path or null")
         require(not isinstance(self.freeze, str), "model.freeze", self.freeze, "a list of patterns")
+        if self.mindcv_pooling:
+            expected = f"false, except for {', '.join(IMAGENET_RESNETS)}"
+            require(self.name in IMAGENET_RESNETS, "model.mindcv_pooling", "true", expected)

@@ -32,11 +32,11 @@ def _shortcut(in_channels: int, out_channels: int, stride: int) -> nn.Module:
 
 
 class SamePool(nn.Module):
-    """The stem's pooling with MindSpore's "same" padding, where an even side is padded last."""
+    """The stem's pooling with MindSpore's "same" padding: on an even side, only at the end."""
 
     def __init__(self) -> None:
         # Never read. It is saved with the weights, and tells whoever loads them to pool this way.
-        self.same_padding = nn.Buffer((1,), nn.init.ones)
+        self.same_padding = nn.Buffer([1.0])
 
     def forward(self, x: Tensor) -> Tensor:
         # The input comes from a ReLU, so zeros never raise a maximum.
@@ -117,7 +117,7 @@ class ResNet(nn.Module):
 
         MindCV pools differently. PaddleClas projects the first shortcut of basic blocks too.
         """
-        if SAME_POOLING in names:
+        if SAME_POOLING in names and isinstance(self.maxpool, nn.MaxPool2d):
             self.maxpool = SamePool()
         first = getattr(self, self.stage_names[0])[0]
         if FIRST_PROJECTION in names and isinstance(first, BasicBlock):

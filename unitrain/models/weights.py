@@ -8,6 +8,7 @@ import numpy as np
 
 from unitrain.data.preprocessing import Preprocessing
 from unitrain.errors import CheckpointError
+from unitrain.models.catalog import MODELS
 from unitrain.models.formats import hub
 from unitrain.models.formats.ckpt import read_ckpt
 from unitrain.models.formats.mindcv import from_mindcv
@@ -49,6 +50,7 @@ def read_weights(source: str) -> Weights:
             f"{source} cannot be read: {error.strerror}.", "Check the path and its permissions."
         ) from error
     _require_usable(state, source)
+    _require_name_for_each_class(state, description.classes, source)
     preprocessing = description.preprocessing or _customary_preprocessing(state, source)
     return Weights(state, preprocessing, description.classes, source)
 
@@ -108,6 +110,17 @@ def _require_usable(state: State, source: str) -> None:
             raise CheckpointError(
                 f"In {source}, {name} does not consist of finite floating-point numbers.",
                 "Use weights that are not quantised, from a run that did not diverge.",
+            )
+
+
+def _require_name_for_each_class(
+    state: State, classes: tuple[str, ...] | None, source: str
+) -> None:
+    for head in {f"{architecture.head}.bias" for architecture in MODELS.values()}:
+        if classes and head in state and state[head].size != len(classes):
+            raise CheckpointError(
+                f"{source} has {state[head].size} classes, but its config names {len(classes)}.",
+                "Put the config.json that belongs to the weights beside them, or none.",
             )
 
 

@@ -9,7 +9,6 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import BinaryIO
 
 from unitrain.errors import CheckpointError
 from unitrain.models.formats.elements import decode_array
@@ -33,11 +32,13 @@ def read_ckpt(path: Path) -> State:
         ) from error
 
 
-def write_ckpt(state: Mapping[str, Array], file: BinaryIO) -> None:
+def encode_ckpt(state: Mapping[str, Array]) -> bytes:
+    entries = []
     for name, array in state.items():
         shape = b"".join(_varint(1 << 3 | _VARINT) + _varint(size) for size in array.shape)
         tensor = shape + _field(2, b"Float32") + _field(3, array.astype("<f4").tobytes())
-        file.write(_field(1, _field(1, name.encode()) + _field(2, tensor)))
+        entries.append(_field(1, _field(1, name.encode()) + _field(2, tensor)))
+    return b"".join(entries)
 
 
 def _without_checksum(content: bytes) -> memoryview:

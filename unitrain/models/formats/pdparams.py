@@ -3,7 +3,6 @@
 import pickle
 from collections.abc import Mapping
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 
@@ -30,6 +29,6 @@ def read_pdparams(path: Path) -> State:
     return {n: widen_bfloat16(a) if a.dtype == np.uint16 else a for n, a in content.items()}
 
 
-def write_pdparams(state: Mapping[str, Array], file: BinaryIO) -> None:
+def encode_pdparams(state: Mapping[str, Array]) -> bytes:
     arrays = {name: np.ascontiguousarray(array, np.float32) for name, array in state.items()}
-    pickle.dump(arrays, file, protocol=4)
+    return pickle.dumps(arrays, protocol=4)

@@ -8,7 +8,7 @@ import numpy as np
 
 from unitrain.data.preprocessing import Interpolation, Preprocessing
 from unitrain.models.formats.renaming import State, rename
-from unitrain.models.vit import HEAD_WIDTH
+from unitrain.models.vit import HEAD_WIDTH, NORM_EPS
 from unitrain.ops.spec import Array
 
 _FROM_TRANSFORMERS = (
@@ -60,7 +60,11 @@ def unsupported(config: Mapping[str, Any]) -> list[str]:
     if config["model_type"] != "vit":
         return [f"model_type={config['model_type']}"]
     ours = {"hidden_act": "gelu", "num_attention_heads": config["hidden_size"] // HEAD_WIDTH}
-    return [f"{key}={config[key]}" for key in ours if config.get(key, ours[key]) != ours[key]]
+    differing = [key for key in ours if config.get(key, ours[key]) != ours[key]]
+    # A smaller one, such as the library's default of 1e-12, moves ViT-B's logits by only 5e-5.
+    if config.get("layer_norm_eps", 0) > NORM_EPS:
+        differing.append("layer_norm_eps")
+    return [f"{key}={config[key]}" for key in differing]
 
 
 def preprocessing(config: Mapping[str, Any], processor: Mapping[str, Any]) -> Preprocessing:
