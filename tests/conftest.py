@@ -67,3 +67,11 @@ def test_data():
     if not folder:
         pytest.skip("UNITRAIN_TEST_DATA does not name the folder of real datasets")
     return Path(folder).resolve()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("UNITRAIN_TEST_STRICT"):
+        report.outcome, report.longrepr = "failed", f"No test may skip here: {report.longrepr}"
+    return report

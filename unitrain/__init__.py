@@ -1,21 +1,33 @@
 """Write a model once, and train it on MindSpore or PaddlePaddle."""
 
-from unitrain import nn, ops, optim
+from unitrain import data, models, nn, ops, optim
 from unitrain.backend import Backend, Device, load_backend
+from unitrain.data import Dataset
 from unitrain.errors import UnitrainError
 from unitrain.graph.function import compile
 from unitrain.nn import Module, Parameter
 from unitrain.ops.tensors import Tensor
+from unitrain.tasks import Classification, Task
+from unitrain.train import Callback, CheckpointConfig, TrainConfig, Trainer
 
 __all__ = [
     "Backend",
+    "Callback",
+    "CheckpointConfig",
+    "Classification",
+    "Dataset",
     "Device",
     "Module",
     "Parameter",
+    "Task",
     "Tensor",
+    "TrainConfig",
+    "Trainer",
     "UnitrainError",
     "compile",
+    "data",
     "load_backend",
+    "models",
     "nn",
     "ops",
     "optim",

@@ -21,7 +21,10 @@ _PROBED_IMAGES = 512
 def choose_preprocessing(
     config: DataConfig, of_weights: Preprocessing | None, examples: Examples
 ) -> Preprocessing:
-    base = of_weights or _suited_to(examples, config)
+    return with_overrides(of_weights or _suited_to(examples, config), config)
+
+
+def with_overrides(base: Preprocessing, config: DataConfig) -> Preprocessing:
     height, width = (config.size, config.size) if config.size else base.size
     channels = config.channels or base.channels
     return Preprocessing(

@@ -1,0 +1,74 @@
+"""One recipe on both backends, each in processes of its own."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from tests.toys import losses, records, summary_of
+from unitrain import models
+from unitrain.train.checkpoints import Checkpoints
+
+
+def test_backends_and_modes_give_the_same_first_five_losses(process):
+    sweep = "--multirun", "backend=mindspore,paddle", "mode=graph,eager"
+    process(*sweep, "train.stop_after=5", "train.log_every=1", "out=sweep")
+    runs = sorted(Path("sweep").iterdir())
+    assert [summary_of(run)["backend"] for run in runs] == ["mindspore"] * 2 + ["paddle"] * 2
+    curves = np.array([losses(run) for run in runs])
+    assert curves.shape == (4, 5)
+    assert np.ptp(curves, axis=0).max() < 1e-4
+
+
+def test_first_weights_and_batches_are_bit_identical():
+    """At a rate of 0 the checkpoint holds the first weights, after a trip through the device."""
+    script = """if True:
+        import hashlib, sys
+        from unitrain import Classification, Trainer, data, models, optim
+
+        class Recording(Classification):
+            def collate(self, samples):
+                batch = super().collate(samples)
+                print(hashlib.sha256(batch["image"].tobytes() + batch["label"].tobytes()).hexdigest())
+                return batch
+
+        config = data.DataConfig(limit=192, augment=data.AugmentConfig(crop="pad", flip=0.5))
+        settings = dict(task=Recording(), backend=sys.argv[1], out=sys.argv[1], seed=3, quiet=True)
+        trainer = Trainer(models.SmallCNN(), optim.SGD(lr=0), **settings)
+        trainer.fit(data.load_data(config, seed=3).train, epochs=2)
+    """
+    names = "mindspore", "paddle"
+    printed = [subprocess.check_output([sys.executable, "-c", script, name]) for name in names]
+    assert printed[0] == printed[1]
+    assert len(set(printed[0].split())) == 6
+    expected = models.SmallCNN().init(3).parameters()
+    for name in names:
+        weights = Checkpoints(Path(name)).load("last").weights()
+        assert all(weights[key].tobytes() == p.numpy().tobytes() for key, p in expected.items())
+
+
+def test_a_run_goes_on_mid_epoch_on_the_other_backend(cli, process, backend_name):
+    other = {"mindspore": "paddle", "paddle": "mindspore"}[backend_name]
+    recipe = "optimizer=adamw", "train.ema=0.99", "data.augment.flip=0.5", "train.log_every=1"
+    cli(*recipe, f"backend={backend_name}", "out=whole", "train.stop_after=25")
+    cli(*recipe, f"backend={backend_name}", "out=moved", "train.stop_after=20")
+    process(*recipe, f"backend={other}", "out=moved", "train.stop_after=25")
+
+    whole, moved = Path("whole"), Path("moved")
+    assert summary_of(moved)["backend"] == other
+    assert [r["lr"] for r in records(moved, "lr")] == [r["lr"] for r in records(whole, "lr")]
+    np.testing.assert_allclose(losses(moved)[20:], losses(whole)[20:], rtol=0, atol=1e-3)
+    averages = [Checkpoints(run).load("last").state["ema"] for run in (whole, moved)]
+    for name, average in averages[0].items():
+        np.testing.assert_allclose(averages[1][name], average, rtol=0, atol=1e-3)
+
+
+def test_a_sweep_survives_a_job_that_fails(process):
+    words = "backend=paddle", "data.limit=64", "train.epochs=1", "data.batch_size=128,32"
+    result = process("-m", *words, "out=a,b", code=2)
+    assert result.out.splitlines()[-2:] == [
+        "job 0: exit code 2  data.batch_size=128",
+        "job 1: done  data.batch_size=32",
+    ]
+    assert summary_of(Path("a,b", "1"))["steps"] == 2

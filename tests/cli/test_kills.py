@@ -1,0 +1,63 @@
+"""Real processes and real signals."""
+
+import random
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from tests.toys import assert_same_run, records, saved_steps
+
+RECIPE = (
+    *("data.limit=160", "data.batch_size=16", "train.epochs=15", "data.augment.flip=0.5"),
+    *("optimizer=adamw", "train.ema=0.9", "train.log_every=1", "checkpoint.every=1"),
+)
+KILLS = 20
+
+
+def start(*words):
+    command = [sys.executable, "-m", "unitrain", *words]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+
+def wait_for_a_step(job):
+    assert any(" step " in line and "loss" in line for line in job.stdout), job.stderr.read()
+
+
+def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(process, backend_name):
+    words = *RECIPE, f"backend={backend_name}"
+    process(*words, "out=whole")
+    run, rng, kills_in_a_save = Path("killed"), random.Random(0), 0
+
+    def is_saving():
+        return any(run.glob("checkpoints/.step-*.partial"))
+
+    for kill in range(KILLS):
+        with start(*words, "out=killed") as job:
+            wait_for_a_step(job)
+            time.sleep(rng.uniform(0, 0.08))
+            # Every other kill waits for a checkpoint that is half written.
+            while kill % 2 and not is_saving() and job.poll() is None:
+                pass
+            job.kill()
+        assert job.returncode == -signal.SIGKILL
+        kills_in_a_save += is_saving()
+    assert kills_in_a_save > 0
+
+    process(*words, "out=killed")
+    assert [line["step"] for line in records(run, "loss")] == list(range(1, 151))
+    assert_same_run(Path("whole"), run)
+    assert not is_saving()
+
+
+def test_ctrl_c_checkpoints_and_exits(backend_name):
+    words = "train.epochs=100", "train.log_every=1", "data.workers=1"
+    with start(f"backend={backend_name}", "out=run", *words) as job:
+        wait_for_a_step(job)
+        job.send_signal(signal.SIGINT)
+        _, errors = job.communicate(timeout=120)
+    step = records(Path("run"), "loss")[-1]["step"]
+    assert job.returncode == 130
+    assert errors == f"SIGINT: stopped after step {step}. out=run resumes the run.\n"
+    assert saved_steps(Path("run"))[-1] == step

@@ -1,0 +1,65 @@
+"""Every shipped experiment starts, and so do the README's commands on real photos."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests.toys import losses, summary_of
+
+EXPERIMENTS = sorted(p.stem for p in (Path(__file__).parents[2] / "conf/experiment").iterdir())
+
+
+def imagenet_like():
+    """A list of the layout that ImageNet's users have, with a flat val/."""
+    rng = np.random.default_rng(0)
+    for split, pattern in (("train", "train/n{label}/{n}.JPEG"), ("val", "val/{n}.JPEG")):
+        names = {pattern.format(label=n % 2, n=n): n % 2 for n in range(4)}
+        for name in names:
+            Path("imagenet", name).parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(rng.integers(0, 256, (50, 70, 3), np.uint8)).save(
+                Path("imagenet", name)
+            )
+        lines = [f"{name} {label}\n" for name, label in names.items()]
+        Path("imagenet", f"{split}_list.txt").write_text("".join(lines))
+    return ["data.root=imagenet", "data.size=64", "data.workers=1"]
+
+
+@pytest.mark.parametrize(
+    ("experiment", "backend_name"),
+    [(name, ("mindspore", "paddle")[n % 2]) for n, name in enumerate(EXPERIMENTS)],
+)
+def test_each_experiment_takes_a_step(cli, request, experiment, backend_name):
+    def real(name):
+        return f"data.root={request.getfixturevalue('test_data') / name}"
+
+    data = {
+        "cifar10_resnet20": lambda: [real("flower_photos"), "data.name=folder", "data.size=32"],
+        "fashion_mnist": list,
+        "flowers_resnet50": lambda: [real("flower_photos"), "data.size=64"],
+        "imagenet_resnet50": imagenet_like,
+    }[experiment]()
+    words = f"experiment={experiment}", f"backend={backend_name}", "data.batch_size=4"
+    cli(*words, *data, "train.stop_after=1", "out=run")
+    (loss,) = losses(Path("run"))
+    assert loss == pytest.approx(np.log(len(summary_of(Path("run"))["classes"])), rel=0.75)
+
+
+def test_resnet18_trains_on_a_folder_of_photos_and_exports(cli, backend_name, test_data):
+    data = (
+        "data=folder",
+        f"data.root={test_data / 'flower_photos'}",
+        "data.size=64",
+        "data.limit=64",
+    )
+    cli(f"backend={backend_name}", "model=resnet18", *data, "train.epochs=1", "out=run")
+    summary = summary_of(Path("run"))
+    assert summary["classes"] == ["daisy", "dandelion", "roses", "sunflowers", "tulips"]
+    cli("eval", "run=run", f"backend={backend_name}", "output=val.json")
+    assert json.loads(Path("val.json").read_text()) == summary["val"]
+    formats = {"mindspore": ("mindir", "mindcv"), "paddle": ("onnx", "paddle_vision")}[backend_name]
+    for name in formats:
+        cli("export", "run=run", f"export.format={name}")
+    assert len(list(Path("run").glob("model.*"))) == 2

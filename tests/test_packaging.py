@@ -1,0 +1,53 @@
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+from scripts.check_neutral import offences
+
+ROOT = Path(__file__).parents[1]
+FOLDERS = {
+    "unitrain": "unitrain",
+    "conf": "unitrain_conf",
+    "backends/unitrain_mindspore": "unitrain_mindspore",
+    "backends/unitrain_paddle": "unitrain_paddle",
+}
+
+
+def test_the_wheel_holds_every_source_file_and_takes_no_generic_name(tmp_path):
+    source = tmp_path / "source"
+    for folder in FOLDERS:
+        shutil.copytree(
+            ROOT / folder, source / folder, ignore=shutil.ignore_patterns("__pycache__")
+        )
+    expected = {
+        f"{package}/{file.relative_to(source / folder)}"
+        for folder, package in FOLDERS.items()
+        for file in (source / folder).rglob("*")
+        if file.is_file()
+    }
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, source)
+    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", tmp_path, source]
+    subprocess.run(build, check=True, capture_output=True)
+    (wheel,) = tmp_path.glob("*.whl")
+    assert {
+        name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info" not in name
+    } == expected
+    assert "unitrain/py.typed" in expected
+
+
+def test_both_backends_have_the_same_files():
+    names = [
+        {file.name for file in folder.glob("*.py")}
+        for folder in (ROOT / "backends").glob("unitrain_*")
+    ]
+    assert len(names) == 2
+    assert names[0] == names[1]
+
+
+def test_the_neutrality_check_finds_an_import_inside_a_function(tmp_path):
+    (tmp_path / "bad.py").write_text("import numpy\ndef f():\n    from paddle.nn import Layer\n")
+    (offence,) = offences(tmp_path)
+    assert "line 3: imports paddle.nn" in offence

@@ -1,0 +1,74 @@
+"""A problem and a model small enough to train in a blink, and readers for run folders."""
+
+import json
+
+import numpy as np
+
+from unitrain import Callback, Trainer, nn, optim
+from unitrain.train.checkpoints import Checkpoints
+
+
+def blobs(count, seed=0):
+    """Three classes of 1x4x6 images; the class says which row is bright."""
+    rng = np.random.default_rng(seed)
+    labels = np.arange(count) % 3
+    images = rng.normal(0, 0.5, (count, 1, 4, 6)).astype(np.float32)
+    images[np.arange(count), 0, labels] += 1.5
+    return list(zip(images, labels.tolist(), strict=True))
+
+
+def tiny_cnn(dropout=0.25):
+    return nn.Sequential(
+        nn.Conv2d(1, 4, 3, padding=1, bias=False),
+        nn.BatchNorm2d(4),
+        nn.ReLU(),
+        nn.Flatten(),
+        nn.Dropout(dropout),
+        nn.Linear(96, 3),
+    )
+
+
+def linear_model():
+    return nn.Sequential(nn.Flatten(), nn.Linear(24, 3))
+
+
+def trainer_for(backend, out, model=None, optimizer=None, **settings):
+    optimizer = optimizer or optim.AdamW(lr=0.01)
+    return Trainer(model or tiny_cnn(), optimizer, backend=backend, out=out, quiet=True, **settings)
+
+
+class AfterStep(Callback):
+    def __init__(self, action):
+        self.action = action
+
+    def on_step(self, run):
+        self.action(run)
+
+
+def records(run, key):
+    lines = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
+    return [line for line in lines if key in line]
+
+
+def losses(run):
+    return [line["loss"] for line in records(run, "loss")]
+
+
+def summary_of(run):
+    return json.loads((run / "summary.json").read_text())
+
+
+def saved_steps(run):
+    return Checkpoints(run).steps()
+
+
+def folder_content(run):
+    return {p.relative_to(run): p.read_bytes() for p in run.rglob("*") if p.is_file()}
+
+
+def assert_same_run(first, second):
+    assert (first / "metrics.jsonl").read_text() == (second / "metrics.jsonl").read_text()
+    for which in ("last", "best"):
+        one, other = (Checkpoints(run).load(which) for run in (first, second))
+        assert one.progress.step == other.progress.step
+        np.testing.assert_equal(one.state, other.state)

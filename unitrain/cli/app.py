@@ -1,0 +1,59 @@
+"""The entry point: it runs a command and turns errors into short messages and exit codes."""
+
+import importlib.metadata
+import io
+import logging
+import signal
+import sys
+from collections.abc import Sequence
+
+from tqdm import tqdm
+
+from unitrain.cli.arguments import Arguments, parse_arguments
+from unitrain.cli.help import help_text
+from unitrain.errors import UnitrainError
+from unitrain.train import Interrupted
+
+
+class _AboveTheBar(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+
+
+_HANDLER = _AboveTheBar()
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    log = logging.getLogger("unitrain")
+    log.setLevel(logging.INFO)
+    log.addHandler(_HANDLER)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A path or a class name that the terminal cannot show must not end a run.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        return _run(parse_arguments(sys.argv[1:] if argv is None else argv))
+    except UnitrainError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return error.exit_code
+    except Interrupted as interruption:
+        print(interruption, file=sys.stderr)
+        return interruption.exit_code
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    finally:
+        log.removeHandler(_HANDLER)
+
+
+def _run(arguments: Arguments) -> int:
+    if arguments.help:
+        print(help_text())
+        return 0
+    if arguments.version:
+        print(f"unitrain {importlib.metadata.version('unitrain')}")
+        return 0
+    # These import Hydra, which --help can do without.
+    from unitrain.cli.commands import run_command
+    from unitrain.cli.sweep import run_sweep
+
+    return run_sweep(arguments) if arguments.multirun else run_command(arguments)

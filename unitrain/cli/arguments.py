@@ -1,0 +1,62 @@
+"""Telling the command, Hydra's flags and the `key=value` words apart."""
+
+import argparse
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn
+
+from unitrain.config.checking import unknown_choice
+from unitrain.errors import ConfigError
+
+COMMANDS = {
+    "train": "Train a model, or resume the run in out=. This is the default.",
+    "eval": "Validate the checkpoint of run=, or model= with model.pretrained=.",
+    "export": "Write it as ONNX or MindIR, run the file and compare it with the checkpoint.",
+    "check-data": "List every problem in the data, and draw an augmented batch.",
+}
+
+
+@dataclass(frozen=True)
+class Arguments:
+    command: str
+    words: list[str]
+    config_dir: Path | None
+    config_name: str
+    show_config: bool
+    multirun: bool
+    help: bool
+    version: bool
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ConfigError(
+            f"The command line is not understood: {message}.",
+            "Settings are written as key=value, without dashes; see unitrain --help.",
+        )
+
+
+def parse_arguments(argv: Sequence[str]) -> Arguments:
+    parser = _Parser(add_help=False, allow_abbrev=False)
+    parser.add_argument("words", nargs="*")
+    parser.add_argument("--config-dir", "-cd", type=lambda text: Path(text).expanduser())
+    parser.add_argument("--config-name", "-cn", default="config")
+    parser.add_argument("--cfg", "-c", nargs="?", const="job")
+    for flags in (("--multirun", "-m"), ("--help", "-h"), ("--version",), ("--resolve",)):
+        parser.add_argument(*flags, action="store_true")
+    parsed = parser.parse_intermixed_args(argv)
+    words = parsed.words
+    if parsed.cfg not in (None, "job", "all"):
+        parser.error(f"--cfg takes job, not {parsed.cfg}")
+    command = words.pop(0) if words and "=" not in words[0] else "train"
+    if command not in COMMANDS:
+        raise unknown_choice("command", command, COMMANDS)
+    for word in words:
+        if "=" not in word:
+            raise ConfigError(
+                f"{word!r} is not of the form key=value.",
+                "Put the command first, no spaces around =, and quotes around a path with spaces.",
+            )
+    switches = parsed.cfg is not None, parsed.multirun, parsed.help, parsed.version
+    return Arguments(command, words, parsed.config_dir, parsed.config_name, *switches)

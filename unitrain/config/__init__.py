@@ -1,0 +1,1 @@
+"""Settings: typed schemas, and how Hydra's groups and the command line fill them."""

@@ -1,0 +1,136 @@
+"""From plain data to typed settings. Whatever does not fit is refused by its dotted key."""
+
+import contextlib
+import dataclasses
+import difflib
+import math
+import typing
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from unitrain.config.fields import all_keys, alternatives, members
+from unitrain.config.schema import GROUPS, VARIANTS, Config
+from unitrain.errors import ConfigError
+
+_NOUNS = {
+    type(None): "null",
+    bool: "true or false",
+    int: "a whole number",
+    float: "a number",
+    str: "text",
+    Path: "a path",
+}
+
+
+def build_config(settings: Mapping[str, Any]) -> Config:
+    config: Config = _build(Config, {**{section: {} for section in VARIANTS}, **settings}, "")
+    return config
+
+
+def nearest(word: str, choices: Iterable[str]) -> str | None:
+    return next(iter(difflib.get_close_matches(word.lower(), list(choices), 1, 0.6)), None)
+
+
+def unknown_choice(key: str, value: object, choices: Iterable[str]) -> ConfigError:
+    names = list(choices)
+    guess = nearest(str(value), names)
+    return ConfigError(
+        f"There is no {key} {value!r}.",
+        f"{f'Did you mean {guess}? ' if guess else ''}The choices are {', '.join(names)}.",
+    )
+
+
+def unknown_key(key: str) -> ConfigError:
+    known = [*all_keys(), *GROUPS, "experiment"]
+    # A right name in the wrong section, such as train.lr, is the likeliest mistake.
+    namesakes = [other for other in known if other.split(".")[-1] == key.split(".")[-1]]
+    guess = nearest(key, namesakes) or next(iter(namesakes), None) or nearest(key, known)
+    return ConfigError(
+        f"There is no setting {key!r}.",
+        f"{f'Did you mean {guess}? ' if guess else ''}unitrain --help lists them all.",
+    )
+
+
+def _build(schema: type[Any], values: Any, section: str) -> Any:
+    if not isinstance(values, Mapping):
+        raise ConfigError(
+            f"{section} is {values!r}, but it is a section of settings.",
+            f"Set one of them, such as {section}.{next(iter(members(schema)))}=.",
+        )
+    values = dict(values)
+    if section in VARIANTS:
+        schema = _variant(section, values)
+    keys, arguments = members(schema), {}
+    for name, value in values.items():
+        dotted = f"{section}.{name}" if section else str(name)
+        if name not in keys:
+            if "." in str(name):
+                raise ConfigError(
+                    f"The key {name!r} has a dot in it.", "In YAML, nest its parts line by line."
+                )
+            raise unknown_key(dotted)
+        hint = keys[name].hint
+        if dotted in VARIANTS:
+            hint = next(iter(VARIANTS[dotted].values()))
+        is_section = isinstance(hint, type) and dataclasses.is_dataclass(hint)
+        arguments[name] = _build(hint, value, dotted) if is_section else _typed(hint, value, dotted)
+    return schema(**arguments)
+
+
+def _variant(section: str, values: dict[str, Any]) -> type[Any]:
+    variants = VARIANTS[section]
+    name = str(values.pop("name", next(iter(variants))))
+    if name not in variants:
+        raise unknown_choice(section, name, variants)
+    for key in values.keys() - members(variants[name]).keys():
+        if others := [other for other, schema in variants.items() if key in members(schema)]:
+            raise ConfigError(
+                f"{section}={name} has no setting {section}.{key}.",
+                f"Leave it out, or use {section}={' or '.join(others)}.",
+            )
+    return variants[name]
+
+
+def _typed(hint: Any, value: Any, key: str) -> Any:
+    for alternative in alternatives(hint):
+        with contextlib.suppress(TypeError):
+            return _convert(alternative, value)
+    if typing.get_origin(hint) is Literal:
+        raise unknown_choice(key, value, typing.get_args(hint))
+    raise ConfigError(f"{key} is {value!r}.", f"It must be {describe(hint)}.")
+
+
+def _convert(hint: Any, value: Any) -> Any:
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin is Literal and value in arguments:
+        return value
+    if origin is tuple and value is not None:
+        items = value if isinstance(value, list | tuple) else [value]
+        hints = arguments[:1] * len(items) if arguments[-1] is Ellipsis else arguments
+        if len(hints) == len(items):
+            return tuple(map(_convert, hints, items))
+    if origin is dict and isinstance(value, Mapping):
+        return {str(name): _convert(arguments[1], item) for name, item in value.items()}
+    if hint is Path and type(value) in (str, int) and value != "":
+        return Path(str(value)).expanduser()
+    if hint in (int, float) and type(value) in (int, float):
+        if math.isfinite(value) and (hint is float or value == int(value)):
+            return hint(value)
+    elif type(value) is hint:
+        return value
+    raise TypeError
+
+
+def describe(hint: Any) -> str:
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if len(alternatives(hint)) > 1:
+        return " or ".join(map(describe, arguments))
+    if origin is Literal:
+        return " or ".join(arguments)
+    if origin is tuple:
+        length = "" if arguments[-1] is Ellipsis else f" of {len(arguments)}"
+        return f"a list{length} in [], each {describe(arguments[0])}"
+    if origin is dict:
+        return f"a mapping in {{}} of names to {describe(arguments[1])}"
+    return _NOUNS[hint]

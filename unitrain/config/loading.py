@@ -1,0 +1,92 @@
+"""Putting the settings together: files first, then groups, then single keys."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from unitrain.config import files, overrides
+from unitrain.config.checking import build_config
+from unitrain.config.fields import keys_of
+from unitrain.config.schema import GROUPS, VARIANTS, Config
+from unitrain.errors import ConfigError
+
+
+class Loaded(NamedTuple):
+    config: Config
+    stated: dict[str, Any]
+    """What the files and the command line said, without the schemas' defaults."""
+
+
+def load_config(
+    words: Sequence[str],
+    config_dir: Path | None = None,
+    config_name: str = "config",
+    inherited: Mapping[str, Any] | None = None,
+) -> Loaded:
+    """`inherited` supplies the sections that neither a file nor a group chooses."""
+    values = dict(map(overrides.parse, words))
+    experiment = values.pop("experiment", None)
+    with files.config_files(config_dir):
+        layers = files.compose_primary(config_name, experiment and str(experiment))
+        stated = functools.reduce(_merged, layers)
+        for key, value in (inherited or {}).items():
+            # Keys that a file sets adjust an inherited section, but a name replaces it.
+            own = stated.setdefault(key, value)
+            if isinstance(own, Mapping) and "name" not in own:
+                stated[key] = _merged(value, own)
+        for group in GROUPS:
+            choice = values.pop(group, stated.get(group, {}))
+            if not isinstance(choice, Mapping):
+                # The whole section is replaced: a recipe's rate must not reach another optimizer.
+                stated.pop(group, None)
+                stated = _merged(stated, files.compose_choice(group, str(choice)))
+            elif choice:
+                stated = _merged(stated, {group: choice})
+    stated = _merged(stated, _nested(values))
+    return Loaded(build_config(_resolved(stated)), stated)
+
+
+def to_settings(config: Config) -> dict[str, Any]:
+    """Return plain data from which `load_config` would build the same config."""
+    settings = dataclasses.asdict(config)
+    for section, variants in VARIANTS.items():
+        name = next(n for n, cls in variants.items() if type(getattr(config, section)) is cls)
+        settings[section] = {"name": name, **settings[section]}
+    return settings
+
+
+def _nested(values: Mapping[str, Any]) -> dict[str, Any]:
+    tree: dict[str, Any] = {}
+    for key, value in values.items():
+        for part in reversed(key.split(".")):
+            value = {part: value}
+        tree = _merged(tree, value)
+    return tree
+
+
+def _merged(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in top.items():
+        both = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
+        # An empty mapping clears, as an empty list does.
+        merged[key] = _merged(base[key], value) if both and value else value
+    return merged
+
+
+def _resolved(stated: Mapping[str, Any]) -> dict[str, Any]:
+    """Fill in `${...}`, which may also name a key that is left at its default."""
+    defaults = _nested({name: key.default for name, key in keys_of(Config).items()})
+    try:
+        tree = OmegaConf.create(_merged(defaults, stated))
+        content: Any = OmegaConf.to_container(tree, resolve=True, throw_on_missing=True)
+    except OmegaConfBaseException as error:
+        raise ConfigError(
+            f"{error.full_key}: {str(error).splitlines()[0]}",
+            "Give it a value on the command line, or mend it in the config file.",
+        ) from None
+    return dict(content)

@@ -1,0 +1,58 @@
+"""The root of the settings. Every default lives in a schema, beside the words that explain it."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from unitrain import optim
+from unitrain.data import DataConfig
+from unitrain.export import ExportConfig
+from unitrain.graph.function import Mode
+from unitrain.models import ModelConfig
+from unitrain.train import CheckpointConfig, TrainConfig
+
+# Sections whose `name` picks the schema. The first of each is the default.
+VARIANTS: dict[str, dict[str, type[Any]]] = {
+    "optimizer": {
+        "momentum": optim.Momentum,
+        "nesterov": optim.Nesterov,
+        "sgd": optim.SGD,
+        "adam": optim.Adam,
+        "adamw": optim.AdamW,
+    },
+    "schedule": {
+        "cosine": optim.Cosine,
+        "constant": optim.Constant,
+        "step": optim.Step,
+        "one_cycle": optim.OneCycle,
+    },
+}
+
+# The sections that `section=NAME` replaces with a file of conf/.
+GROUPS = ("model", "data", "optimizer", "schedule")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    backend: str | None = None
+    """mindspore or paddle. Unset: the one that the device needs, else the one that is installed;
+    with both, mindspore."""
+    device: str = "cpu"
+    """cpu, gpu, ascend or xpu; xpu:1 names a card."""
+    mode: Mode = "graph"
+    """graph compiles the step. eager runs op by op, for print, pdb and branching on values."""
+    seed: int = 0
+    """Decides the first weights, the order of the data, augmentation and dropout."""
+    out: Path | None = None
+    """The run folder; the same command again resumes it. Unset: a fresh one under runs/."""
+    run: Path | None = None
+    """The run that eval and export read. Unset: they take model and model.pretrained."""
+    output: Path | None = None
+    """The exported file, eval's results as JSON, or check-data's picture."""
+    model: ModelConfig = field(default_factory=ModelConfig)
+    data: DataConfig = field(default_factory=DataConfig)
+    optimizer: optim.Optimizer
+    schedule: optim.Schedule
+    train: TrainConfig = field(default_factory=TrainConfig)
+    checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
+    export: ExportConfig = field(default_factory=ExportConfig)

@@ -1,0 +1,44 @@
+"""Writing files so that a kill or a full disk leaves the old content or the new, never a part."""
+
+import contextlib
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from unitrain.errors import CheckpointError
+
+PARTIAL_SUFFIX = ".partial"
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn the system's refusal to write `path` into an error with a remedy."""
+    try:
+        yield
+    except OSError as error:
+        raise CheckpointError(
+            f"{path} cannot be written: {error.strerror or error}.",
+            "Free some space or check the path and its permissions; earlier files are whole.",
+        ) from error
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    partial = path.with_name(f".{path.name}{PARTIAL_SUFFIX}")
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with partial.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def write_json(path: Path, document: Any) -> None:
+    text = json.dumps(document, indent=2, ensure_ascii=False, allow_nan=False)
+    # A name that is not valid UTF-8 stays in the file as a JSON escape.
+    write_atomically(path, f"{text}\n".encode(errors="backslashreplace"))

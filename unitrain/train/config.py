@@ -1,0 +1,59 @@
+"""The `train.*` and `checkpoint.*` settings."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from unitrain.errors import require
+
+
+def _at_least(least: int, section: str, **settings: int | None) -> None:
+    for key, value in settings.items():
+        require(value is None or value >= least, f"{section}.{key}", value, f"{least} or more")
+
+
+@dataclass(frozen=True)
+class TrainConfig:
+    epochs: int = 5
+    """Passes over the training data. Each drops its last short batch and ends in a validation."""
+    stop_after: int | None = None
+    """Checkpoint and end after this step, leaving the schedule as it is."""
+    log_every: int = 20
+    """Steps between lines of metrics.jsonl. The first step and the last are logged too."""
+    label_smoothing: float = 0.0
+    """The share of each label that is spread over all classes, in validation's loss too."""
+    accumulate: int = 1
+    """Compute each batch in this many equal parts, to save memory. BatchNorm sees one part."""
+    clip_norm: float | None = None
+    """Scale the gradients down when their joint L2 norm is above this."""
+    ema: float | None = None
+    """Keep a moving average of the weights with this decay, and validate and export that."""
+    patience: int | None = None
+    """End the run after this many validations in a row with no better score."""
+    deterministic: bool | None = None
+    """Draw dropout masks from the seed, alike on all backends, and not on the device.
+    Unset: true on CPU."""
+
+    def __post_init__(self) -> None:
+        _at_least(1, "train", epochs=self.epochs, stop_after=self.stop_after)
+        _at_least(1, "train", log_every=self.log_every, accumulate=self.accumulate)
+        _at_least(1, "train", patience=self.patience)
+        clip, ema = self.clip_norm, self.ema
+        require(clip is None or clip > 0, "train.clip_norm", clip, "more than 0")
+        require(ema is None or 0 < ema < 1, "train.ema", ema, "between 0 and 1, such as 0.999")
+
+
+@dataclass(frozen=True)
+class CheckpointConfig:
+    every: int | None = None
+    """Steps between checkpoints, besides those at the ends of epochs."""
+    every_epochs: int = 1
+    """Epochs between checkpoints. A new best score and the end of the run always get one."""
+    keep: int = 2
+    """How many of the newest checkpoints stay, besides the best."""
+    load: Literal["best", "last"] | int = "best"
+    """Which checkpoint of a run is read by eval, export and model.pretrained; or its step."""
+    ema: bool = True
+    """Whether they read the moving average of the weights, if the run kept one."""
+
+    def __post_init__(self) -> None:
+        _at_least(1, "checkpoint", every=self.every, every_epochs=self.every_epochs, keep=self.keep)

@@ -1,0 +1,178 @@
+"""The one training loop. It sees a step, a validation and a save, and nothing of the task."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from unitrain.data import Batch, Loader
+from unitrain.errors import DataError, DivergenceError
+from unitrain.train.callbacks import Callback, RunState
+from unitrain.train.config import CheckpointConfig, TrainConfig
+from unitrain.train.run_folder import RunFolder
+from unitrain.train.step import Outcome
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+MAX_SKIPPED_IN_A_ROW = 10
+
+
+class _ValidationAbortedError(Exception):
+    pass
+
+
+@dataclass
+class Loop:
+    run: RunState
+    folder: RunFolder
+    config: TrainConfig
+    checkpointing: CheckpointConfig
+    callbacks: Sequence[Callback]
+    signals: Sequence[int]
+    train_loader: Loader
+    val_loader: Loader | None
+    learning_rate: Callable[[int], float]
+    step: Callable[[Batch, int, float], Outcome]
+    validate: Callable[[Iterable[tuple[Batch, int]]], dict[str, Any]]
+    score: Callable[[Mapping[str, Any]], float]
+    save: Callable[[], None]
+    # Outcomes stay on the device until a point where the host has to wait anyway.
+    _unread: dict[int, Outcome] = field(default_factory=dict)
+    _timed_steps: int = 0
+    _timed_seconds: float = 0.0
+
+    def __call__(self) -> None:
+        resumed_at = self.run.progress.step
+        try:
+            self._train()
+        except DataError:
+            # The weights are sound, so a bad file should not cost the steps since the last save.
+            if self.run.progress.step > resumed_at:
+                self._read_outcomes()
+                self.save()
+            raise
+
+    def _train(self) -> None:
+        progress = self.run.progress
+        last = min(self.run.total_steps, self.config.stop_after or self.run.total_steps)
+        # A signal may have cut the previous process's validation short.
+        if progress.step and self._validation_is_due():
+            self._validate()
+            self.save()
+        if progress.step >= last or self._must_end():
+            return
+        first, started = progress.step + 1, time.perf_counter()
+        for batch in self.train_loader.train_batches(progress.step, last):
+            lr = self.learning_rate(progress.step)
+            outcome = self.step(batch, progress.step, lr)
+            progress.step += 1
+            self._unread[progress.step] = outcome
+            logged = progress.step % self.config.log_every == 0
+            logged |= progress.step in (1, self.run.total_steps)
+            pausing = progress.step in (first, last) or self._at_epoch_end or self._save_is_due()
+            if logged or pausing:
+                self._read_outcomes()
+            # The first step includes compiling and starting the workers, so it is not timed.
+            if progress.step > first:
+                self._time_step(time.perf_counter() - started)
+            if logged:
+                self._log({"loss": outcome.loss.item(), "lr": lr}, "on_log")
+            for callback in self.callbacks:
+                callback.on_step(self.run)
+            if self._validation_is_due():
+                self._validate()
+            ending = progress.step == last or self._must_end()
+            if ending or self._save_is_due() or progress.best_step == progress.step:
+                self._read_outcomes()
+                self.save()
+            if ending:
+                return
+            started = time.perf_counter()
+
+    @property
+    def out_of_patience(self) -> bool:
+        patience = self.config.patience
+        return patience is not None and self.run.progress.stale_validations >= patience
+
+    @property
+    def _at_epoch_end(self) -> bool:
+        return self.run.progress.step % self.run.steps_per_epoch == 0
+
+    def _must_end(self) -> bool:
+        return bool(self.signals) or self.run.stop or self.out_of_patience
+
+    def _save_is_due(self) -> bool:
+        epochs = self.checkpointing.every_epochs * self.run.steps_per_epoch
+        step, every = self.run.progress.step, self.checkpointing.every
+        return step % epochs == 0 or (every is not None and step % every == 0)
+
+    def _validation_is_due(self) -> bool:
+        progress = self.run.progress
+        pending = self._at_epoch_end and progress.validated_step < progress.step
+        return pending and self.val_loader is not None
+
+    def _time_step(self, seconds: float) -> None:
+        self._timed_steps += 1
+        self._timed_seconds += seconds
+        images = self._timed_steps * self.run.batch_size
+        self.run.progress.images_per_second = images / self._timed_seconds
+
+    def _read_outcomes(self) -> None:
+        progress = self.run.progress
+        for step, outcome in self._unread.items():
+            if not math.isfinite(loss := outcome.loss.item()):
+                raise diverged(f"The loss is {loss} at step {step}.", self.folder)
+            if outcome.updated:
+                progress.skipped_in_a_row = 0
+                continue
+            log.warning("Step %d changed no weights: a gradient is not finite.", step)
+            progress.skipped_updates += 1
+            progress.skipped_in_a_row += 1
+            if progress.skipped_in_a_row >= MAX_SKIPPED_IN_A_ROW:
+                cause = f"No gradient was finite in the {MAX_SKIPPED_IN_A_ROW} steps up to {step}."
+                raise diverged(cause, self.folder)
+        self._unread.clear()
+
+    def _validate(self) -> None:
+        assert self.val_loader is not None
+        progress = self.run.progress
+        try:
+            val = self.validate(self._until_signalled(self.val_loader.eval_batches()))
+        except _ValidationAbortedError:
+            return
+        if not math.isfinite(val["loss"]):
+            cause = f"The validation loss is {val['loss']} after step {progress.step}."
+            raise diverged(cause, self.folder)
+        progress.val, progress.validated_step = val, progress.step
+        progress.stale_validations += 1
+        if progress.best_val is None or self.score(val) > self.score(progress.best_val):
+            progress.best_val, progress.best_step = val, progress.step
+            progress.stale_validations = 0
+        self._log({"val": val}, "on_validation")
+
+    def _until_signalled(self, items: Iterable[T]) -> Iterator[T]:
+        for item in items:
+            if self.signals:
+                raise _ValidationAbortedError
+            yield item
+
+    def _log(self, values: Mapping[str, Any], hook: str) -> None:
+        step = self.run.progress.step
+        record = {"step": step, "epoch": self.run.epoch_of(step), **values}
+        self.folder.log(record, self.run.progress)
+        for callback in self.callbacks:
+            getattr(callback, hook)(self.run, record)
+
+
+def diverged(cause: str, folder: RunFolder) -> DivergenceError:
+    steps = folder.checkpoints.steps()
+    kept = f"The last good checkpoint is of step {steps[-1]}." if steps else "Nothing was saved."
+    return DivergenceError(
+        f"{cause} {kept}",
+        "Start a new run with a lower optimizer.lr, schedule.warmup_epochs or train.clip_norm, "
+        "and check the data for values that are not finite.",
+    )
