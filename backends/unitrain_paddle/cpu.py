@@ -4,7 +4,10 @@ Paddle has no switch for single ops: each one that has a oneDNN kernel for float
 faulty kernel is either kept to the operands that it gets right, or replaced by an op without one.
 """
 
+import functools
 import math
+from collections.abc import Callable
+from typing import Any
 
 import paddle
 import paddle.nn.functional as F  # noqa: N812
@@ -22,6 +25,11 @@ eager = Lowerings("Paddle", plain.lowering)
 onednn = Lowerings("Paddle", plain.lowering)
 
 
+def _unblocked(x: Handle) -> Handle:
+    """`assign` has no oneDNN kernel, so it leaves `x` and its gradient in the plain layout."""
+    return paddle.assign(x)
+
+
 def _with_rank(x: Handle, ndim: int) -> Handle:
     return x if x.ndim == ndim else x.reshape([1] * (ndim - x.ndim) + list(x.shape))
 
@@ -32,17 +40,22 @@ def _tiled(x: Handle, shape: Shape) -> Handle:
     return x if math.prod(repeats) == 1 else paddle.tile(x, repeats)
 
 
-def _broadcast_right(call: Call, a: Handle, b: Handle) -> tuple[Handle, Handle]:
-    """Leave only `b` to be broadcast.
+def _arithmetic(function: Callable[..., Handle], call: Call, a: Handle, b: Handle) -> Handle:
+    """Leave only `b` to be broadcast, over at most five axes.
 
-    Otherwise oneDNN's arithmetic swaps the operands, even of a division, or its backward pass
-    raises. That also raises when `b` has as many elements as `a` but fewer axes.
+    Otherwise oneDNN swaps the operands, even of a division, or its backward pass raises.
+    That may also raise when `b` has fewer axes than `a`.
     """
     shape, dtype = call.outputs[0]
     if dtype != "float32":
-        return a, b
-    same_size = math.prod(b.shape) == math.prod(shape)
-    return _tiled(a, shape), _with_rank(b, len(shape)) if same_size else b
+        return function(a, b)
+    if len(shape) > 5:
+        return function(*(_tiled(x, shape).reshape([-1]) for x in (a, b))).reshape(shape)
+    if b.stop_gradient and math.prod(b.shape) < math.prod(shape):
+        return function(_tiled(a, shape), b)
+    y = function(_tiled(a, shape), _with_rank(b, len(shape)))
+    # Summing the gradient of b raises for some blocked layouts.
+    return _unblocked(y) if len(shape) == 4 and tuple(b.shape) != shape else y
 
 
 def _larger_first(a: Handle, b: Handle) -> tuple[Handle, Handle]:
@@ -51,27 +64,27 @@ def _larger_first(a: Handle, b: Handle) -> tuple[Handle, Handle]:
 
 @onednn
 def add(call: Call, a: Handle, b: Handle) -> Handle:
-    return paddle.add(*_broadcast_right(call, *_larger_first(a, b)))
+    return _arithmetic(paddle.add, call, *_larger_first(a, b))
 
 
 @onednn
 def multiply(call: Call, a: Handle, b: Handle) -> Handle:
-    return paddle.multiply(*_broadcast_right(call, *_larger_first(a, b)))
+    return _arithmetic(paddle.multiply, call, *_larger_first(a, b))
 
 
 @onednn
 def subtract(call: Call, a: Handle, b: Handle) -> Handle:
-    # When b is broadcast, oneDNN's backward pass gives its gradient the wrong sign.
+    # oneDNN's backward pass gives the gradient of b the wrong sign.
     if b.stop_gradient:
-        return paddle.subtract(*_broadcast_right(call, a, b))
+        return _arithmetic(paddle.subtract, call, a, b)
     return add(call, a, paddle.neg(b))
 
 
 @onednn
 def divide(call: Call, a: Handle, b: Handle) -> Handle:
-    # oneDNN's backward pass always gives the divisor's gradient the wrong sign.
+    # oneDNN's backward pass gives the gradient of b the wrong sign here too.
     if b.stop_gradient:
-        return paddle.divide(*_broadcast_right(call, a, b))
+        return _arithmetic(paddle.divide, call, a, b)
     return multiply(call, a, paddle.reciprocal(b))
 
 
@@ -142,6 +155,55 @@ def layer_norm(call: Call, x: Handle, weight: Handle, bias: Handle, *, eps: floa
     return y * plain.per_feature(weight, x) + plain.per_feature(bias, x)
 
 
+@onednn
+def conv2d(call: Call, x: Handle, weight: Handle, *bias: Handle, **settings: Any) -> Handle:
+    # oneDNN takes any weight to be in the plain layout, which a computed one may not be.
+    weight = weight if weight.persistable else _unblocked(weight)
+    return plain.conv2d(call, x, weight, *bias, **settings)
+
+
+@onednn
+def concat(call: Call, *xs: Handle, axis: int) -> Handle:
+    # The backward pass raises if it has to cut through a block of channels.
+    y = plain.concat(call, *xs, axis=axis)
+    return y if y.stop_gradient else _unblocked(y)
+
+
+def _reduce_rows(reduce: Callable[..., Handle], call: Call, x: Handle, axes: Shape) -> Handle:
+    kept = [axis for axis in range(x.ndim) if axis not in axes]
+    rows = x.transpose([*kept, *axes]).reshape([math.prod(x.shape[axis] for axis in kept), -1])
+    return reduce(call, rows, axes=(1,), keepdims=False).reshape(call.outputs[0].shape)
+
+
+@onednn
+def sum_(call: Call, x: Handle, *, axes: tuple[int, ...], keepdims: bool) -> Handle:
+    # The backward pass raises for more than five axes.
+    if x.ndim > 5:
+        return _reduce_rows(plain.sum_, call, x, axes)
+    return plain.sum_(call, x, axes=axes, keepdims=keepdims)
+
+
+@eager
+@onednn
+def max_(call: Call, x: Handle, *, axes: tuple[int, ...], keepdims: bool) -> Handle:
+    # The backward pass gives wrong numbers for more than four axes.
+    if x.ndim > 4:
+        return _reduce_rows(plain.max_, call, x, axes)
+    return plain.max_(call, x, axes=axes, keepdims=keepdims)
+
+
+def _all_or_no_gradients(*operands: Handle) -> list[Handle]:
+    """oneDNN's batch norm raises unless it is asked for every gradient.
+
+    So if one operand needs its gradient, the others are made to depend on it by a term of zero.
+    """
+    watched = [x for x in operands if not x.stop_gradient]
+    if len(watched) in (0, len(operands)):
+        return list(operands)
+    zero = paddle.slice(watched[0].reshape([-1]), [0], [0], [1]) * 0.0
+    return [x + zero if x.stop_gradient else x for x in operands]
+
+
 @eager
 @onednn
 @plain.with_any_gradients
@@ -153,8 +215,8 @@ def batch_norm_train(
     on_onednn = not paddle.in_dynamic_mode()
     if on_onednn:
         # When x and its gradient differ in layout, oneDNN's backward pass is its slow reference
-        # kernel. `assign` has no oneDNN kernel, so it leaves both in the plain layout.
-        x = paddle.assign(x)
+        # kernel. And no other oneDNN kernel can read the other two gradients as it leaves them.
+        x, weight, bias = map(_unblocked, _all_or_no_gradients(x, weight, bias))
     scratch = [paddle.zeros(weight.shape), paddle.zeros(weight.shape)]
     y, *statistics, _ = _C_ops.batch_norm(
         x, *scratch, weight, bias, False, 0.0, eps, "NCHW", False, False
@@ -180,7 +242,8 @@ def batch_norm(call: Call, x: Handle, *per_channel: Handle, eps: float) -> Handl
         return plain.batch_norm(call, x, *per_channel, eps=eps)
     weight, bias, mean, variance = per_channel
     scale = weight * paddle.rsqrt(variance + eps)
-    return x * plain.per_feature(scale, x) + plain.per_feature(bias - mean * scale, x)
+    shift = bias + paddle.neg(mean) * scale
+    return x * plain.per_feature(scale, x) + plain.per_feature(shift, x)
 
 
 @onednn
@@ -195,7 +258,7 @@ def max_pool2d(call: Call, x: Handle, *, kernel: Pair, stride: Pair, padding: Pa
 def mean(call: Call, x: Handle, *, axes: tuple[int, ...], keepdims: bool) -> Handle:
     # oneDNN's mean prints a line to stdout.
     count = math.prod(call.inputs[0].shape[axis] for axis in axes)
-    return plain.sum_(call, x, axes=axes, keepdims=keepdims) * (1 / count)
+    return sum_(call, x, axes=axes, keepdims=keepdims) * (1 / count)
 
 
 @onednn
@@ -207,3 +270,16 @@ def resize(call: Call, x: Handle, *, size: Pair, mode: Interpolation) -> Handle:
         return paddle.index_select(paddle.index_select(x, rows, 2), columns, 3)
     rows, columns = (bilinear_matrix(*axis) for axis in axes)
     return _product(_product(paddle.assign(rows), x), paddle.assign(columns.T.copy()))
+
+
+def replace_scalar_sums(block: Any) -> None:
+    """Autodiff adds up the gradients of a tensor with `add_n`, which oneDNN refuses for scalars."""
+    for op in list(block.ops):
+        for inner in op.blocks():
+            replace_scalar_sums(inner)
+        if op.name() == "pd_op.add_n" and not op.result(0).shape:
+            terms = op.operand_source(0).get_defining_op().operands_source()
+            paddle.pir.set_insertion_point(op)
+            op.result(0).replace_all_uses_with(functools.reduce(paddle.add, terms))
+            block.remove_op(op)
+    paddle.pir.reset_insertion_point_to_end()

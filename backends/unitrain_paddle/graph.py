@@ -14,6 +14,7 @@ from unitrain.graph.ir import Graph
 from unitrain.ops.interpreter import Handle
 from unitrain.ops.spec import Array
 from unitrain_paddle.builder import Builder
+from unitrain_paddle.cpu import replace_scalar_sums
 from unitrain_paddle.state import ScopeSlot
 
 
@@ -21,7 +22,11 @@ class Compiler(GraphRuntime):
     def __init__(self, lowerings: Lowerings, place: Any, onednn: bool) -> None:
         self._lowerings = lowerings
         self._place = place
+        self._onednn = onednn
         self._flags = {"FLAGS_use_onednn": onednn}
+        if onednn:
+            # Among oneDNN's ops, this pass overwrites tensors that are still needed.
+            self._flags["FLAGS_pir_apply_inplace_pass"] = False
         self._scope = paddle.static.Scope()
         self._numbers = itertools.count()
 
@@ -46,6 +51,8 @@ class Compiler(GraphRuntime):
                 warnings.filterwarnings("ignore", "Tensor do not have 'place' interface")
                 Builder(self._lowerings, values).build_run(iter(graph.nodes))
             fetches = [paddle.assign(values[value]) for value in graph.outputs.values()]
+            if self._onednn:
+                replace_scalar_sums(program.global_block())
         executor = paddle.static.Executor(self._place)
 
         def run(inputs: Mapping[str, Array], _alive: object = slots) -> Mapping[str, Handle]:
@@ -61,7 +68,7 @@ class Compiler(GraphRuntime):
 
     @contextlib.contextmanager
     def _static_mode(self) -> Iterator[None]:
-        """Both switches are global, and the oneDNN one would crash a user's own `to_static`."""
+        """The switches are global, and the oneDNN one would crash a user's own `to_static`."""
         flags = paddle.get_flags(list(self._flags))
         paddle.set_flags(self._flags)
         paddle.enable_static()

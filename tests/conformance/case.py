@@ -73,7 +73,8 @@ class Case:
         self._state = [variable.numpy() for variable in self.variables]
 
     def __repr__(self):
-        return self.name
+        settings = getattr(self.function, "keywords", "")
+        return f"{self.name} of {[x.shape for x in self.inputs]} {settings}".strip()
 
     def value(self, inputs=None):
         with np.errstate(all="ignore"):

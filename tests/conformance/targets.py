@@ -9,6 +9,7 @@ import unitrain
 from tests.conformance.case import N, assert_matches
 from unitrain import nn, ops
 from unitrain.export.onnx_writer import to_onnx
+from unitrain.graph.executor import on_host
 from unitrain.graph.frozen import FrozenModel
 from unitrain.ops.spec import Spec
 
@@ -40,34 +41,46 @@ class Grouped:
 def _run(evaluate, cases, compile_):
     def function(*tensors):
         remaining = iter(tensors)
-        return [evaluate(case, [next(remaining) for _ in case.inputs]) for case in cases]
+        return evaluate({case: [next(remaining) for _ in case.inputs] for case in cases})
 
     results = compile_(function)(*(x for case in cases for x in case.inputs))
-    return [{key: tensor.numpy() for key, tensor in result.items()} for result in results]
+    return [{key: tensor.numpy() for key, tensor in results[case].items()} for case in cases]
 
 
 def _on(backend, mode):
     return lambda function: unitrain.compile(function, backend, mode)
 
 
-def _forward(case, tensors):
-    return {"value": case.function(*tensors)}
+def _forward(inputs, wrap=lambda x: x):
+    return {case: {"value": wrap(case.function(*map(wrap, xs)))} for case, xs in inputs.items()}
 
 
-def _backward(case, tensors, wrap=lambda x: x, alone=True):
-    """Differentiate for all operands, and for each `alone`, which takes other kernels."""
-    operands = [*tensors, *case.variables]
+def _backward(inputs, watched, wrap=lambda x: x):
+    """Differentiate each case in `watched` for the operands at its positions there."""
 
     def loss():
-        value = wrap(case.function(*map(wrap, tensors)))
-        return (value * case.upstream).sum(), value
+        results = _forward({case: inputs[case] for case in watched}, wrap)
+        return sum((results[case]["value"] * case.upstream).sum() for case in watched), results
 
-    results = {}
-    singles = [[position] for position in case.watched] if alone and case.watched[1:] else []
-    for positions in [case.watched, *singles]:
-        watched = {position: operands[position] for position in positions}
-        (_, results["value"]), gradients = ops.value_and_grad(loss, watched)
-        results |= {(position, *positions): g for position, g in gradients.items()}
+    operands = {
+        (case, position): [*inputs[case], *case.variables][position]
+        for case, positions in watched.items()
+        for position in positions
+    }
+    (_, results), found = ops.value_and_grad(loss, operands)
+    for (case, position), gradient in found.items():
+        results[case][(position, *watched[case])] = gradient
+    return results
+
+
+def _differentiated(inputs, backend, wrap=lambda x: x):
+    results = _backward(inputs, {case: case.watched for case in inputs}, wrap)
+    # Paddle's kernels take other paths when only some of their operands need a gradient.
+    several = [case for case in inputs if len(case.watched) > 1 and backend.name == "paddle"]
+    for turn in range(max((len(case.watched) for case in several), default=0)):
+        alone = {case: [case.watched[turn]] for case in several if turn < len(case.watched)}
+        for case, more in _backward(inputs, alone, wrap).items():
+            results[case] = more | results[case]
     return results
 
 
@@ -78,9 +91,10 @@ def _convolved(x):
     return ops.conv2d(x, ops.tensor(np.eye(x.shape[1])[:, :, None, None]))
 
 
-def _between_convolutions(case, tensors):
-    results = _backward(case, tensors, _convolved, alone=False) if case.watched else {}
-    return results | {"value": _convolved(case.function(*map(_convolved, tensors)))}
+def _between_convolutions(inputs, backend):
+    watched = {case: xs for case, xs in inputs.items() if case.watched}
+    results = _differentiated(watched, backend, _convolved) if watched else {}
+    return {case: results.get(case, {}) | v for case, v in _forward(inputs, _convolved).items()}
 
 
 def values(cases, backend, mode):
@@ -88,14 +102,14 @@ def values(cases, backend, mode):
 
 
 def gradients(cases, backend, mode):
-    return _run(_backward, cases, _on(backend, mode))
+    return _run(functools.partial(_differentiated, backend=backend), cases, _on(backend, mode))
 
 
 def between_convolutions(cases, backend, mode):
-    return _run(_between_convolutions, cases, _on(backend, mode))
+    return _run(functools.partial(_between_convolutions, backend=backend), cases, _on(backend, mode))
 
 
-def on_numpy(cases, on_host):
+def on_numpy(cases):
     return _run(_forward, cases, on_host)
 
 
@@ -116,7 +130,7 @@ def _at_batch(x, size):
     return x[np.arange(1, size + 1) % N] if _has_batch(x) else x
 
 
-def _freeze(cases):
+def freeze(cases):
     """Trace with a symbolic batch. Operands without a batch axis become weights."""
     operands = {f"x{c}_{i}": x for c, case in enumerate(cases) for i, x in enumerate(case.inputs)}
     feed = {"unused": np.zeros(N, np.float32)}
@@ -136,14 +150,14 @@ def _freeze(cases):
 
 
 def through_onnx(cases):
-    frozen, feeds = _freeze(cases)
+    frozen, feeds = freeze(cases)
     model = to_onnx(frozen.graph, frozen.weights()).SerializeToString()
     session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
     return list(zip(*(session.run(None, feed) for feed in feeds), strict=True))
 
 
 def through_native_export(cases, backend, path):
-    frozen, feeds = _freeze(cases)
+    frozen, feeds = freeze(cases)
     backend.export(frozen.graph, frozen.weights(), path)
     results = [backend.run_export(path, list(feed.values())) for feed in feeds]
     return list(zip(*results, strict=True))

@@ -5,7 +5,6 @@ import pytest
 from tests.conformance import targets
 from tests.conformance.cases import CASES
 from tests.conformance.targets import Grouped, check, check_export
-from unitrain.graph.executor import on_host
 
 PORTABLE = [case for case in CASES if case.portable]
 ON_IMAGES = [c for c in CASES if any(x.ndim == 4 and x.dtype == "float32" for x in c.inputs)]
@@ -19,7 +18,7 @@ through_mindir = Grouped(targets.through_native_export, PORTABLE)
 
 
 def each_case(grouped):
-    return pytest.mark.parametrize("case", grouped.cases, ids=repr)
+    return pytest.mark.parametrize("case", grouped.cases, ids=lambda case: case.name)
 
 
 @each_case(values)
@@ -39,7 +38,7 @@ def test_layout_of_a_convolution_changes_nothing(case, backend, mode):
 
 @each_case(on_numpy)
 def test_numpy_executor(case):
-    check(case, on_numpy(case, on_host))
+    check(case, on_numpy(case))
 
 
 @each_case(through_onnx)

@@ -45,11 +45,13 @@ COMPARISONS = [
 BROADCASTS = {
     "same": (IMAGE, IMAGE),
     "right": (IMAGE, (5, 1, 1)),
+    "columns": (IMAGE, (4,)),
     "left": ((1, 5, 1, 4), IMAGE),
     "both": ((N, 1, 3, 1), (1, 5, 1, 4)),
     "scalar_right": (IMAGE, ()),
     "scalar_left": ((), (N, 3)),
     "scalars": ((), ()),
+    "six_axes": ((N, 1, 3, 1, 2, 2), (3, 2, 1, 2)),
     "rank_only": ((3,), (1, 1, 3)),
 }
 
@@ -156,6 +158,8 @@ CASES = [
         floats(1, -np.inf, 0),
         gradients=_tied(np.greater),
     ),
+    _same("scalar-used_thrice", lambda x: x * x + x, normal()),
+    _same("scalar-computed_and_shared", lambda x: (x - (s := x.mean())) / s + s, between(1, 2, N, 3)),
     _same("power-square", lambda x: x**2, normal(*IMAGE)),
     _same("power-cube_of_negatives", lambda x: x**3, floats(-2, -0.5, 0, 1.5)),
     _same("power-root", lambda x: x**-0.5, between(0.5, 2, N, 3)),

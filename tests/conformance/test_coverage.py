@@ -1,0 +1,67 @@
+"""Nothing public may be missing from the suite."""
+
+import ast
+from pathlib import Path
+
+from tests.conformance.cases import CASES
+from tests.conformance.test_optimizers import RULES
+from tests.conformance.test_schedules import SCHEDULES
+from unitrain import nn, ops, optim
+from unitrain.graph.tracer import Tracer
+from unitrain.ops.primitive import PRIMITIVES
+from unitrain.ops.spec import Spec
+
+HERE = Path(__file__).parent
+# These act on state or by chance, which no row of the table can describe.
+TESTED_IN = {
+    "assign": "test_state.py",
+    "when": "test_state.py",
+    "value_and_grad": "test_gradients.py",
+    "dropout": "test_randomness.py",
+    "uniform": "test_randomness.py",
+}
+
+
+def ops_named_in(*paths):
+    return {
+        node.attr
+        for path in paths
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        if isinstance(node, ast.Attribute) and getattr(node.value, "id", None) == "ops"
+    }
+
+
+def primitives_of(function, *arrays):
+    def record(**tensors):
+        function(*tensors.values())
+        return {}
+
+    graph = Tracer().trace(record, {str(place): Spec.of(x) for place, x in enumerate(arrays)})
+    return {node.op for node in graph.nodes}
+
+
+def test_every_public_op_has_a_case():
+    elsewhere = {name for name, file in TESTED_IN.items() if name in ops_named_in(HERE / file)}
+    assert set(ops.__all__) == ops_named_in(*HERE.glob("cases/*.py")) | elsewhere
+
+
+def test_every_primitive_is_reached_by_a_case():
+    reached = set().union(*(primitives_of(case.function, *case.inputs) for case in CASES))
+    weights = {"w": nn.Parameter([1.0])}
+    for kind, _, _ in RULES:
+        reached |= primitives_of(lambda kind=kind: kind().step(weights, weights))
+    assert set(PRIMITIVES) - reached == {"random_uniform"}
+    assert "random_uniform" in primitives_of(lambda: ops.uniform((1,)))
+
+
+def test_every_layer_has_a_case():
+    modules = [case.function for case in CASES if isinstance(case.function, nn.Module)]
+    parts = [p for m in modules for p in (*m.named_modules().values(), *m.variables().values())]
+    untested = {name for name in nn.__all__ if getattr(nn, name) not in map(type, parts)}
+    assert untested == {"Module", "init"}
+
+
+def test_every_optimizer_and_schedule_has_a_case():
+    tested = {kind for kind, _, _ in RULES} | {type(schedule) for schedule, _ in SCHEDULES}
+    untested = {name for name in optim.__all__ if getattr(optim, name) not in tested}
+    assert untested == {"Optimizer", "Schedule"}
