@@ -5,6 +5,7 @@ from mindspore import ops
 
 from unitrain.backend import Lowerings
 from unitrain.ops.interpreter import Handle
+from unitrain.ops.spatial import Pair
 from unitrain_mindspore import lowering as plain
 from unitrain_mindspore.builder import Builder, cached
 
@@ -33,11 +34,38 @@ def hardswish(b: Builder, x: Handle) -> Handle:
 
 
 @lowering
+def softmax(b: Builder, x: Handle, *, axis: int) -> Handle:
+    # In eager mode, the kernel's gradient is wrong once it has served a tensor of another rank.
+    return b(cached(ops.Exp), plain.log_softmax(b, x, axis=axis))
+
+
+@lowering
 def slice_(b: Builder, x: Handle, *, axis: int, start: int, stop: int, step: int) -> Handle:
     if step == 1:
         return plain.slice_(b, x, axis=axis, start=start, stop=stop, step=step)
     # With a step, the backward kernel runs past the end of its memory.
     return plain.take(b, x, b.constant(np.arange(start, stop, step, np.int64)), axis=axis)
+
+
+def _pad_with_zeros(b: Builder, x: Handle, padding: Pair) -> Handle:
+    """In a graph, the gradient of `ops.pad` is right only on the first call."""
+    widths = ((0, 0), (0, 0), *((width, width) for width in padding))
+    return b(cached(ops.Pad, widths), x) if any(padding) else x
+
+
+@lowering
+def max_pool2d(b: Builder, x: Handle, *, kernel: Pair, stride: Pair, padding: Pair) -> Handle:
+    if any(padding):
+        inside = np.zeros(b.call.inputs[0].shape[2:], np.float32)
+        border = np.pad(inside, [(width, width) for width in padding], constant_values=-np.inf)
+        x = b(cached(ops.Add), _pad_with_zeros(b, x, padding), b.constant(border))
+    return plain.max_pool2d(b, x, kernel=kernel, stride=stride, padding=(0, 0))
+
+
+@lowering
+def avg_pool2d(b: Builder, x: Handle, *, kernel: Pair, stride: Pair, padding: Pair) -> Handle:
+    x = _pad_with_zeros(b, x, padding)
+    return plain.avg_pool2d(b, x, kernel=kernel, stride=stride, padding=(0, 0))
 
 
 @lowering

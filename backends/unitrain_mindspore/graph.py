@@ -50,6 +50,8 @@ class _Writer(Builder):
         arguments = ", ".join(self._names[value] for value in self._graph.inputs.values())
         self._write_run(iter(self._graph.nodes))
         outputs = [self._names[value] for value in self._graph.outputs.values()]
+        # A function that returns no tensor is not run, whatever it assigns.
+        outputs = outputs or [self.scalar(0)]
         self._line(f"return {outputs[0] if len(outputs) == 1 else self._render(tuple(outputs))}")
         header = [
             "import mindspore as ms",
@@ -185,7 +187,7 @@ class Compiler(MindSporeRuntime, GraphRuntime):
 
         def run(inputs: Mapping[str, Array]) -> Mapping[str, Handle]:
             results = compiled(cell, *(upload(inputs[name]) for name in graph.inputs))
-            results = [results] if len(graph.outputs) == 1 else results or []
+            results = results if len(graph.outputs) > 1 else [results] * len(graph.outputs)
             return dict(zip(graph.outputs, results, strict=True))
 
         return run

@@ -31,7 +31,8 @@ class ParameterSlot(Slot):
         return download(self.handle)
 
     def write(self, array: Array) -> None:
-        self.handle.set_data(upload(array.copy()))
+        # After set_data, a graph that has already run would go on with the old memory.
+        self.handle.copy_(upload(array.copy()))
 
 
 class MindSporeRuntime(Runtime):

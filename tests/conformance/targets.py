@@ -43,7 +43,10 @@ def _run(evaluate, cases, compile_):
         remaining = iter(tensors)
         return evaluate({case: [next(remaining) for _ in case.inputs] for case in cases})
 
-    results = compile_(function)(*(x for case in cases for x in case.inputs))
+    run, arrays = compile_(function), [x for case in cases for x in case.inputs]
+    # Some kernels go wrong only when they meet the memory that an earlier call has left.
+    run(*(x[::-1] if x.ndim else x for x in arrays))
+    results = run(*arrays)
     return [{key: tensor.numpy() for key, tensor in results[case].items()} for case in cases]
 
 
@@ -106,7 +109,9 @@ def gradients(cases, backend, mode):
 
 
 def between_convolutions(cases, backend, mode):
-    return _run(functools.partial(_between_convolutions, backend=backend), cases, _on(backend, mode))
+    return _run(
+        functools.partial(_between_convolutions, backend=backend), cases, _on(backend, mode)
+    )
 
 
 def on_numpy(cases):

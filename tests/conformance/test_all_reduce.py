@@ -1,9 +1,7 @@
 """`all_reduce` in the middle of a differentiated graph, on two real processes."""
 
-import contextlib
 import json
-import os
-import socket
+import shutil
 import subprocess
 import sys
 
@@ -15,41 +13,14 @@ from tests.conformance.case import assert_matches
 from tests.conformance.reference import finite_differences
 
 
-def free_addresses(count):
-    with contextlib.ExitStack() as stack:
-        servers = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [f"127.0.0.1:{server.getsockname()[1]}" for server in servers]
-
-
 @pytest.fixture(scope="module")
 def reports(tmp_path_factory):
-    master, *endpoints = free_addresses(3)
-    shared = {
-        **os.environ,
-        "OMP_NUM_THREADS": "1",
-        "GLOO_SOCKET_IFNAME": "lo",
-        "PADDLE_DISTRI_BACKEND": "gloo",
-        "PADDLE_MASTER": master,
-        "PADDLE_TRAINERS_NUM": "2",
-        "PADDLE_TRAINER_ENDPOINTS": ",".join(endpoints),
-    }
-    workers = [
-        subprocess.Popen(
-            [sys.executable, two_processes.__file__],
-            env=shared | {"PADDLE_TRAINER_ID": str(rank), "PADDLE_CURRENT_ENDPOINT": endpoint},
-            cwd=tmp_path_factory.mktemp("worker"),
-            stdout=subprocess.PIPE,
-        )
-        for rank, endpoint in enumerate(endpoints)
-    ]
-    try:
-        outputs = [worker.communicate(timeout=120)[0] for worker in workers]
-    finally:
-        for worker in workers:
-            worker.kill()
-            worker.wait()
-    assert [worker.returncode for worker in workers] == [0, 0]
-    return [json.loads(output.splitlines()[-1]) for output in outputs]
+    command = [sys.executable, two_processes.__file__]
+    # Paddle's store listens on every interface, so it gets a network of its own where allowed.
+    isolate = ["unshare", "--map-root-user", "--net"]
+    if shutil.which("unshare") and subprocess.call([*isolate, "true"]) == 0:
+        command = [*isolate, *command, "--isolated"]
+    return json.loads(subprocess.check_output(command, cwd=tmp_path_factory.mktemp("workers")))
 
 
 def losses(first, second, first_weight, second_weight):

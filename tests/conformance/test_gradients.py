@@ -20,7 +20,9 @@ def numeric_gradients(loss, weights):
 
 
 def test_gan_step_with_two_optimizers(compiled):
-    generator = nn.Sequential(nn.Linear(3, 5), nn.BatchNorm1d(5), nn.Tanh(), nn.Linear(5, 4)).init(1)
+    generator = nn.Sequential(nn.Linear(3, 5), nn.BatchNorm1d(5), nn.Tanh(), nn.Linear(5, 4)).init(
+        1
+    )
     critic = nn.Sequential(nn.Linear(4, 6), nn.LeakyReLU(0.2), nn.Linear(6, 1)).init(2)
     for_generator, for_critic = optim.Momentum(lr=0.1), optim.Adam(lr=0.05, eps=1e-3)
 
@@ -42,7 +44,9 @@ def test_gan_step_with_two_optimizers(compiled):
         return ref.linear(np.tanh(hidden), *weights[4:])
 
     def judge(x, weights):
-        return special.expit(ref.linear(ref.leaky_relu(ref.linear(x, *weights[:2]), 0.2), *weights[2:]))
+        return special.expit(
+            ref.linear(ref.leaky_relu(ref.linear(x, *weights[:2]), 0.2), *weights[2:])
+        )
 
     def critic_loss(*weights):
         return -np.log(judge(real, weights) * (1 - judge(generate(g), weights))).mean()

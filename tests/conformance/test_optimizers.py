@@ -25,7 +25,10 @@ def adam(weight, gradient, lr, decay, state, betas=(0.9, 0.999), eps=1e-8):
     steps = state["steps"] = state.get("steps", 0) + 1
     state["mean"] = betas[0] * state.get("mean", 0) + (1 - betas[0]) * gradient
     state["square"] = betas[1] * state.get("square", 0) + (1 - betas[1]) * gradient**2
-    mean, square = state["mean"] / (1 - betas[0] ** steps), state["square"] / (1 - betas[1] ** steps)
+    mean, square = (
+        state["mean"] / (1 - betas[0] ** steps),
+        state["square"] / (1 - betas[1] ** steps),
+    )
     return weight - lr * mean / (np.sqrt(square) + eps)
 
 
@@ -95,7 +98,10 @@ def test_gradients_from_convolutions_update_the_right_elements(compiled, kind, r
     x, upstream = rng.normal(size=(2, 19, 1, 1)), rng.normal(size=(2, 17, 1, 1))
     layer, optimizer = nn.Conv2d(19, 17, 1).init(0), kind(lr=0.1, weight_decay=0.2)
     weights, states = layer.state(), {"weight": {}, "bias": {}}
-    gradients = {"weight": np.einsum("nohw,nihw->oihw", upstream, x), "bias": upstream.sum((0, 2, 3))}
+    gradients = {
+        "weight": np.einsum("nohw,nihw->oihw", upstream, x),
+        "bias": upstream.sum((0, 2, 3)),
+    }
 
     def step(x):
         _, found = ops.value_and_grad(lambda: (layer(x) * upstream).sum(), layer.parameters())
@@ -104,7 +110,9 @@ def test_gradients_from_convolutions_update_the_right_elements(compiled, kind, r
     run = compiled(step)
     for _ in range(3):
         run(x)
-        weights = {n: rule(np.float64(w), gradients[n], 0.1, 0.2, states[n]) for n, w in weights.items()}
+        weights = {
+            n: rule(np.float64(w), gradients[n], 0.1, 0.2, states[n]) for n, w in weights.items()
+        }
     for name, actual in layer.state().items():
         assert_matches(actual, weights[name], name)
 

@@ -42,7 +42,9 @@ def convolutions(draw):
 def pools(draw):
     kernel = draw(pairs(1, 4))
     padding = tuple(draw(st.integers(0, k // 2)) for k in kernel)
-    size = [max(k - 2 * p, 1) + draw(st.integers(0, 4)) for k, p in zip(kernel, padding, strict=True)]
+    size = [
+        max(k - 2 * p, 1) + draw(st.integers(0, 4)) for k, p in zip(kernel, padding, strict=True)
+    ]
     x = between(-9, 1, *draw(pairs(1, 3)), *size)
     window = {"kernel_size": kernel, "stride": draw(pairs(1, 3)), "padding": padding}
     return spatial.with_settings(*draw(st.sampled_from(spatial.POOLS)), x, **window)

@@ -136,7 +136,13 @@ def test_nested_conditions(compiled):
         return outer - before, inner
 
     run = compiled(function)
-    calls = [(False, True, 0), (True, False, 0), (True, True, 2), (False, False, 2), (True, True, 5)]
+    calls = [
+        (False, True, 0),
+        (True, False, 0),
+        (True, True, 2),
+        (False, False, 2),
+        (True, True, 5),
+    ]
     for a, b, added in calls:
         change, seen = run(a, b)
         assert_matches(change, float(a))
@@ -222,7 +228,9 @@ def test_statistics_move_once_in_each_training_call_and_are_unbiased(compiled, s
     """On the first shape, biased and unbiased variance differ by 9%."""
     norm, rng = nn.BatchNorm(shape[1], momentum=0.3).init(0), np.random.default_rng(0)
     plain = compiled(norm)
-    differentiated = compiled(lambda x: ops.value_and_grad(lambda: norm(x).sum(), norm.parameters()))
+    differentiated = compiled(
+        lambda x: ops.value_and_grad(lambda: norm(x).sum(), norm.parameters())
+    )
     ignored = compiled(lambda x: norm(x) is None)
     mean, variance, others = np.zeros(shape[1]), np.ones(shape[1]), (0, *range(2, len(shape)))
     for training in (True, False, True):

@@ -30,7 +30,9 @@ def stored_and_restored(frozen):
 
 
 def trace(function, names=None):
-    return FrozenModel.trace(lambda x: {"y": function(x)}, {"x": Spec((2, 3), "float32")}, names or {})
+    return FrozenModel.trace(
+        lambda x: {"y": function(x)}, {"x": Spec((2, 3), "float32")}, names or {}
+    )
 
 
 def test_every_portable_case_survives_json_at_any_batch():

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from unitrain import ops
-from unitrain.errors import CheckpointError
+from unitrain.errors import CheckpointError, ShapeError
 from unitrain.graph.ir import Graph
 from unitrain.graph.tracer import Tracer
 from unitrain.ops.primitive import PRIMITIVES
@@ -35,11 +35,15 @@ class FrozenModel:
         symbolic = {n: Spec((ANY_BATCH, *spec.shape[1:]), spec.dtype) for n, spec in inputs.items()}
         try:
             tracer.trace(function, symbolic)
-        except FixedBatchError as error:
+        except (FixedBatchError, ShapeError) as error:
+            # A true mistake is raised again here, with the sizes that the user knows.
             tracer = Tracer(names)
             tracer.trace(function, inputs)
             size = tracer.graph.fixed_batch
-            log.warning(f"{error.cause} Exports will take batches of {size} only. {error.remedy}")
+            log.warning(
+                f"{error.cause} Exports will take batches of {size} only. "
+                "For any batch, use its size only in shapes."
+            )
         return cls(tracer.graph, tracer.variables)
 
     @classmethod

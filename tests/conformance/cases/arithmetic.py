@@ -159,7 +159,9 @@ CASES = [
         gradients=_tied(np.greater),
     ),
     _same("scalar-used_thrice", lambda x: x * x + x, normal()),
-    _same("scalar-computed_and_shared", lambda x: (x - (s := x.mean())) / s + s, between(1, 2, N, 3)),
+    _same(
+        "scalar-computed_and_shared", lambda x: (x - (s := x.mean())) / s + s, between(1, 2, N, 3)
+    ),
     _same("power-square", lambda x: x**2, normal(*IMAGE)),
     _same("power-cube_of_negatives", lambda x: x**3, floats(-2, -0.5, 0, 1.5)),
     _same("power-root", lambda x: x**-0.5, between(0.5, 2, N, 3)),

@@ -146,9 +146,24 @@ CASES = [
 MANY_AXES = normal(N, 3, 1, 2, 2, 3)
 CASES += [
     Case("six_axes-softmax", ops.softmax, lambda x: special.softmax(x, -1), MANY_AXES),
-    Case("six_axes-activations", lambda x: ops.sigmoid(ops.relu(x)), lambda x: special.expit(x * (x > 0)), MANY_AXES),
+    Case(
+        "six_axes-activations",
+        lambda x: ops.sigmoid(ops.relu(x)),
+        lambda x: special.expit(x * (x > 0)),
+        MANY_AXES,
+    ),
     Case("six_axes-reductions", *[lambda x: x.sum((1, 4)) + x.max((1, 3))] * 2, MANY_AXES),
     Case("six_axes-slice", *[lambda x: x[:, 1:, ..., :2]] * 2, MANY_AXES),
-    Case("six_axes-concat", lambda x: ops.concat([x, x], 3), lambda x: np.concatenate([x, x], 3), MANY_AXES),
-    Case("six_axes-broadcast_to", lambda x: ops.broadcast_to(x, (*x.shape[:2], 4, 2, 2, 3)), lambda x: x.repeat(4, 2), MANY_AXES),
+    Case(
+        "six_axes-concat",
+        lambda x: ops.concat([x, x], 3),
+        lambda x: np.concatenate([x, x], 3),
+        MANY_AXES,
+    ),
+    Case(
+        "six_axes-broadcast_to",
+        lambda x: ops.broadcast_to(x, (*x.shape[:2], 4, 2, 2, 3)),
+        lambda x: x.repeat(4, 2),
+        MANY_AXES,
+    ),
 ]
