@@ -39,6 +39,17 @@ class Eager(MindSporeRuntime, EagerRuntime):
     def differentiate(
         self, loss_of: Callable[[Sequence[Handle]], Handle], inputs: Sequence[Handle]
     ) -> Sequence[Handle]:
-        differentiated = ms.grad(lambda *xs: loss_of(xs), tuple(range(len(inputs))))
-        gradients = differentiated(*map(ops.stop_gradient, inputs))
+        failures: list[BaseException] = []
+
+        def guarded(*stand_ins: Handle) -> Handle:
+            # An exception that passed through ms.grad would leave it recording all later calls.
+            try:
+                return loss_of(stand_ins)
+            except BaseException as failure:
+                failures.append(failure)
+                return stand_ins[0].sum()
+
+        gradients = ms.grad(guarded, tuple(range(len(inputs))))(*map(ops.stop_gradient, inputs))
+        if failures:
+            raise failures[0]
         return gradients if isinstance(gradients, tuple) else [gradients]

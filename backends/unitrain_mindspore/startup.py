@@ -20,9 +20,18 @@ _ISA_AVX2, _AVX512_BIT = 0x7, 0x20
 
 
 def import_framework() -> None:
-    # Errors only. What the compiler would merely warn of is an error for us: see graph.py.
-    os.environ.setdefault("GLOG_v", "3")
-    import mindspore  # noqa: F401
+    """Import MindSpore so that it logs errors only, unless `GLOG_v` asks for more."""
+    if "GLOG_v" in os.environ:
+        return
+    os.environ["GLOG_v"] = "3"  # noqa: SIM112
+    try:
+        import mindspore as ms
+
+        # The Python half reads the variable when it is first used.
+        ms.log.get_level()
+    finally:
+        # To Paddle, here or in a child process, the same setting means verbose.
+        del os.environ["GLOG_v"]  # noqa: SIM112
 
 
 def select_device(device: Device) -> None:

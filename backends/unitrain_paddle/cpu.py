@@ -12,9 +12,6 @@ from typing import Any
 import paddle
 import paddle.nn.functional as F  # noqa: N812
 
-# F.batch_norm does not return the batch's statistics.
-from paddle import _C_ops
-
 from unitrain.backend import Lowerings
 from unitrain.ops.interpreter import Call, Handle
 from unitrain.ops.spatial import Interpolation, Pair, bilinear_matrix, nearest_sources
@@ -218,7 +215,8 @@ def batch_norm_train(
         # kernel. And no other oneDNN kernel can read the other two gradients as it leaves them.
         x, weight, bias = map(_unblocked, _all_or_no_gradients(x, weight, bias))
     scratch = [paddle.zeros(weight.shape), paddle.zeros(weight.shape)]
-    y, *statistics, _ = _C_ops.batch_norm(
+    # F.batch_norm does not return the batch's statistics.
+    y, *statistics, _ = plain.kernels.batch_norm(
         x, *scratch, weight, bias, False, 0.0, eps, "NCHW", False, False
     )
     # At momentum 0 the running statistics are the batch's. oneDNN blends them into memory that it
@@ -232,7 +230,7 @@ def batch_norm_train(
 @onednn
 def relu(call: Call, x: Handle) -> Handle:
     # The same function without a oneDNN kernel, whose backward pass has the layout fault above.
-    return F.thresholded_relu(x, 0.0)
+    return F.hardtanh(x, 0.0, math.inf)
 
 
 @onednn

@@ -8,15 +8,14 @@ from typing import Any
 import paddle
 import paddle.nn.functional as F  # noqa: N812
 
-# The fused optimizer kernels have no public functional form.
-from paddle import _C_ops
-
 from unitrain.backend import Lowerings
 from unitrain.ops.interpreter import Call, Handle
 from unitrain.ops.spatial import Interpolation, Pair
 from unitrain.ops.spec import DType, Shape
 
 lowering = Lowerings("Paddle")
+# For the few kernels without a public functional form. Their type stubs are out of date.
+kernels: Any = paddle._C_ops
 
 _DIRECT = {
     **{
@@ -277,7 +276,7 @@ def momentum_update(
     weight_decay: float,
 ) -> None:
     decay = ("l2_decay", weight_decay) if weight_decay else ("", 0.0)
-    _C_ops.momentum_(
+    kernels.momentum_(
         parameter, gradient, velocity, lr, None, momentum, nesterov, *decay, False, 1.0
     )
 
@@ -299,4 +298,4 @@ def adam_update(
     tensors = parameter, gradient, lr, mean, square, None, *powers, None, None
     decay = 1.0, weight_decay, bool(weight_decay)
     # Not lazy, no master weights, the powers are advanced elsewhere, no AMSGrad.
-    _C_ops.adamw_(*tensors, beta1, beta2, eps, *decay, False, 1000, False, True, False)
+    kernels.adamw_(*tensors, beta1, beta2, eps, *decay, False, 1000, False, True, False)

@@ -26,16 +26,26 @@ class Grouped:
 
     def __call__(self, case, *settings):
         group, place = divmod(self.cases.index(case), GROUP_SIZE)
-        results = self._group(group, settings)
-        return self._run([case], *settings)[0] if results is None else results[place]
+        result = self._group(group, settings)[place]
+        if isinstance(result, Exception):
+            raise result
+        return result
 
     @functools.cache  # noqa: B019 (there are a few instances, for the whole session)
     def _group(self, group, settings):
+        cases = self.cases[group * GROUP_SIZE :][:GROUP_SIZE]
+        together = self._attempt(cases, settings)
+        if not isinstance(together[0], Exception):
+            return together
+        # The error should fall on the case that causes it. If none does alone, it falls on all.
+        alone = [self._attempt([case], settings)[0] for case in cases]
+        return alone if any(isinstance(result, Exception) for result in alone) else together
+
+    def _attempt(self, cases, settings):
         try:
-            return self._run(self.cases[group * GROUP_SIZE :][:GROUP_SIZE], *settings)
-        except Exception:
-            # Each case then runs alone, so that the error falls on the one that causes it.
-            return None
+            return self._run(cases, *settings)
+        except Exception as error:
+            return [error] * len(cases)
 
 
 def _run(evaluate, cases, compile_):

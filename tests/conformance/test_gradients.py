@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import special
 
+import unitrain
 from tests.conformance import reference as ref
 from tests.conformance.case import assert_matches, widen
 from tests.conformance.test_optimizers import adam, momentum
@@ -214,3 +215,13 @@ def test_misuse_is_refused_and_leaves_the_backend_usable(compiled):
     with pytest.raises(ModelError, match="a parameter is changed inside value_and_grad"):
         compiled(lambda: gradient(lambda: w.assign(w * 2)))()
     assert_matches(compiled(lambda: gradient(lambda: (w * w).sum()))(), 2 * W)
+
+
+def test_error_under_an_eager_gradient_does_not_reach_later_graphs(backend):
+    def gradient(x, size):
+        return ops.value_and_grad(lambda: ops.max_pool2d(x, size).sum(), {"x": x})[1]["x"]
+
+    with pytest.raises(ShapeError):
+        unitrain.compile(lambda x: gradient(x, 9), backend, "eager")(X[None, None])
+    found = unitrain.compile(lambda x: gradient(x, (2, 3)), backend)(X[None, None])
+    assert_matches(found, 1.0 * (X == X.max())[None, None])

@@ -9,6 +9,7 @@ import textwrap
 
 import pytest
 
+import unitrain
 from unitrain import Device, load_backend
 from unitrain.backend import choose_backend, registry
 from unitrain.errors import BackendError, ConfigError
@@ -96,6 +97,10 @@ def train(name):
 """
 
 
+# These tests start their own processes, and that worker has less to do.
+on_paddles_worker = pytest.mark.parametrize("backend_name", ["paddle"], indirect=True)
+
+
 def run_fresh(folder, script, **environment):
     """Run a script in a new process, and require that it prints nothing and leaves nothing."""
     work = folder / "work"
@@ -115,7 +120,8 @@ def run_fresh(folder, script, **environment):
     assert list(work.iterdir()) == []
 
 
-def test_mindspore_and_then_paddle_train_silently_in_one_process(tmp_path):
+@on_paddles_worker
+def test_mindspore_and_then_paddle_train_silently_in_one_process(tmp_path, backend_name):
     script = """
         unitrain.backend.providers()
         assert not {"mindspore", "paddle"} & set(sys.modules)
@@ -125,8 +131,11 @@ def test_mindspore_and_then_paddle_train_silently_in_one_process(tmp_path):
     run_fresh(tmp_path, script)
 
 
+@on_paddles_worker
 @pytest.mark.parametrize("threads", [{}, {"OMP_NUM_THREADS": "2"}], ids=["unset", "two_threads"])
-def test_paddle_leaves_the_process_alone_and_refuses_mindspore_after_it(tmp_path, threads):
+def test_paddle_leaves_the_process_alone_and_refuses_mindspore_after_it(
+    tmp_path, threads, backend_name
+):
     script = """
         def settings():
             root = logging.getLogger()
@@ -160,7 +169,6 @@ def through_python(x):
 def test_our_jit_is_strict_and_the_users_own_is_not(backend, monkeypatch, tmp_path):
     import mindspore as ms
 
-    import unitrain
     from unitrain_mindspore.cpu import lowering
 
     monkeypatch.chdir(tmp_path)

@@ -10,6 +10,7 @@ from unitrain.ops.tensors import Tensor
 
 @primitive("matmul")
 def _matmul(a: Spec, b: Spec) -> Spec:
+    """The operands have equally many axes; otherwise both frameworks misshape some gradients."""
     require_float("matmul", a, b)
     batch = broadcast_shapes("matmul", a.shape[:-2], b.shape[:-2])
     return Spec((*batch, a.shape[-2], b.shape[-1]), a.dtype)
@@ -42,7 +43,10 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
         return squeeze(matmul(a, unsqueeze(b, -1)), -1)
     if a.ndim == 1:
         return squeeze(matmul(unsqueeze(a, 0), b), -2)
-    return _matmul(a, b)
+    if b.ndim == 2:
+        return _matmul(a.reshape(-1, a.shape[-1]), b).reshape(*a.shape[:-1], b.shape[1])
+    ndim = max(a.ndim, b.ndim)
+    return _matmul(*(x.reshape((1,) * (ndim - x.ndim) + x.shape) for x in (a, b)))
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

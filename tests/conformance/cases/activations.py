@@ -60,6 +60,7 @@ CASES = [
         for name, f, r in POINTWISE
         if name in SLOPES
     ),
+    Case("relu-infinite", ops.relu, ref.relu, floats(-np.inf, np.inf), gradients=False),
     Case("relu-integers", ops.relu, ref.relu, integers(-4, 5, N, 3)),
     Case(
         "leaky_relu-steep",
