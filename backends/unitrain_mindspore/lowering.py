@@ -51,7 +51,6 @@ _DIRECT = {
     "ones_like": ops.OnesLike(),
     "detach": ops.stop_gradient,
     "assign": ops.Assign(),
-    "matmul": ops.matmul,
 }
 
 
@@ -169,6 +168,11 @@ def max_(b: Builder, x: Handle, *, axes: tuple[int, ...], keepdims: bool) -> Han
 @lowering
 def argmax(b: Builder, x: Handle, *, axis: int) -> Handle:
     return b(cached(ops.Argmax, axis, DTYPES["int64"]), x)
+
+
+@lowering
+def matmul(b: Builder, x: Handle, y: Handle) -> Handle:
+    return b(cached(ops.MatMul if b.call.inputs[0].ndim == 2 else ops.BatchMatMul), x, y)
 
 
 @lowering

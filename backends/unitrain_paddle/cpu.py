@@ -107,10 +107,8 @@ def _product(a: Handle, b: Handle) -> Handle:
     return paddle.bmm(*stacks).reshape([*batch, rows, columns])
 
 
-@eager
 @onednn
 def matmul(call: Call, a: Handle, b: Handle) -> Handle:
-    # The backward pass of Paddle's own kernel raises for some broadcasts too.
     return _product(a, b)
 
 

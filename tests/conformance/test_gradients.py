@@ -224,4 +224,4 @@ def test_error_under_an_eager_gradient_does_not_reach_later_graphs(backend):
     with pytest.raises(ShapeError):
         unitrain.compile(lambda x: gradient(x, 9), backend, "eager")(X[None, None])
     found = unitrain.compile(lambda x: gradient(x, (2, 3)), backend)(X[None, None])
-    assert_matches(found, 1.0 * (X == X.max())[None, None])
+    assert_matches(found, 1.0 * (X.max() == X)[None, None])

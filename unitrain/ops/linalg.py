@@ -3,17 +3,16 @@
 from unitrain.ops.elementwise import broadcast_shapes
 from unitrain.ops.interpreter import shape_error
 from unitrain.ops.primitive import primitive, require_float
-from unitrain.ops.shapes import squeeze, unsqueeze
+from unitrain.ops.shapes import broadcast_to, squeeze, unsqueeze
 from unitrain.ops.spec import Spec
 from unitrain.ops.tensors import Tensor
 
 
 @primitive("matmul")
 def _matmul(a: Spec, b: Spec) -> Spec:
-    """The operands have equally many axes; otherwise both frameworks misshape some gradients."""
+    """The leading axes are equal. Both frameworks get some gradients wrong when they broadcast."""
     require_float("matmul", a, b)
-    batch = broadcast_shapes("matmul", a.shape[:-2], b.shape[:-2])
-    return Spec((*batch, a.shape[-2], b.shape[-1]), a.dtype)
+    return Spec((*a.shape[:-1], b.shape[-1]), a.dtype)
 
 
 @primitive("linear")
@@ -45,8 +44,8 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
         return squeeze(matmul(unsqueeze(a, 0), b), -2)
     if b.ndim == 2:
         return _matmul(a.reshape(-1, a.shape[-1]), b).reshape(*a.shape[:-1], b.shape[1])
-    ndim = max(a.ndim, b.ndim)
-    return _matmul(*(x.reshape((1,) * (ndim - x.ndim) + x.shape) for x in (a, b)))
+    batch = broadcast_shapes("matmul", a.shape[:-2], b.shape[:-2])
+    return _matmul(*(broadcast_to(x, (*batch, *x.shape[-2:])) for x in (a, b)))
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
