@@ -30,7 +30,7 @@ def test_first_weights_and_batches_are_bit_identical():
         class Recording(Classification):
             def collate(self, samples):
                 batch = super().collate(samples)
-                print(hashlib.sha256(batch["image"].tobytes() + batch["label"].tobytes()).hexdigest())
+                print(hashlib.sha256(b"".join(x.tobytes() for x in batch.values())).hexdigest())
                 return batch
 
         config = data.DataConfig(limit=192, augment=data.AugmentConfig(crop="pad", flip=0.5))

@@ -53,7 +53,7 @@ def _run(arguments: Arguments) -> int:
         print(f"unitrain {importlib.metadata.version('unitrain')}")
         return 0
     # These import Hydra, which --help can do without.
-    from unitrain.cli.commands import run_command
+    from unitrain.cli.dispatch import run_command
     from unitrain.cli.sweep import run_sweep
 
     return run_sweep(arguments) if arguments.multirun else run_command(arguments)

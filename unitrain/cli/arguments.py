@@ -6,15 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
+from unitrain.cli.commands import COMMANDS
 from unitrain.config.checking import unknown_choice
 from unitrain.errors import ConfigError
-
-COMMANDS = {
-    "train": "Train a model, or resume the run in out=. This is the default.",
-    "eval": "Validate the checkpoint of run=, or model= with model.pretrained=.",
-    "export": "Write it as ONNX or MindIR, run the file and compare it with the checkpoint.",
-    "check-data": "List every problem in the data, and draw an augmented batch.",
-}
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import typing
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from unitrain.cli.arguments import COMMANDS
+from unitrain.cli.commands import COMMANDS
 from unitrain.config.fields import Key, alternatives, keys_of
 from unitrain.config.schema import GROUPS, VARIANTS, Config
 
@@ -37,7 +37,7 @@ def help_text() -> str:
 
 
 def _sections() -> Iterator[tuple[str, list[tuple[str, str]]]]:
-    yield "Commands", list(COMMANDS.items())
+    yield "Commands", [(name, command.summary) for name, command in COMMANDS.items()]
     yield "Flags", list(_FLAGS.items())
     groups = [(f"{group}=NAME", ", ".join(_shipped(group))) for group in ("experiment", *GROUPS)]
     yield "Groups (a choice sets several keys; --cfg job shows which)", groups

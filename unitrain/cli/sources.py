@@ -1,13 +1,16 @@
-"""Where the commands get weights from: a run folder, a file or the hub."""
+"""Where the commands get weights from (a run folder, a file or the hub), and data to suit them."""
 
 import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
+from omegaconf import OmegaConf
+
+from unitrain.config.files import read_yaml
 from unitrain.config.loading import Loaded
 from unitrain.config.schema import Config
-from unitrain.data import Preprocessing
+from unitrain.data import Preprocessing, Splits, load_data
 from unitrain.errors import ConfigError
 from unitrain.graph.frozen import FrozenModel
 from unitrain.models import Weights, build_model, read_weights
@@ -38,13 +41,24 @@ def pretrained_weights(config: Config) -> Weights | None:
     return Weights(state, task.preprocessing, task.classes, source)
 
 
-def from_run(loaded: Loaded, run_settings: Mapping[str, Any]) -> Trained:
+def data_for(config: Config, weights: Weights | None, **known: Any) -> Splits:
+    preprocessing = weights.preprocessing if weights else None
+    return load_data(config.data, seed=config.seed, preprocessing=preprocessing, **known)
+
+
+def settings_of(run: Path) -> dict[str, Any]:
+    """Return a run's config.yaml. Its checkpoints can be used without one."""
+    file = run / "config.yaml"
+    return cast(dict[str, Any], OmegaConf.to_container(read_yaml(file))) if file.is_file() else {}
+
+
+def from_run(loaded: Loaded) -> Trained:
     """The checkpoint holds the model's graph, so nothing is built from the settings."""
     config = loaded.config
     assert config.run is not None
     checkpoint = Checkpoints(config.run).load(config.checkpoint.load)
     actual = {
-        **run_settings.get("model", {}),
+        **settings_of(config.run).get("model", {}),
         "num_classes": len(checkpoint.task.get("classes", ())),
     }
     for key in loaded.stated.get("model", {}).keys() & {"name", "num_classes", "pretrained"}:

@@ -1,0 +1,1 @@
+"""A training step in unitrain, beside the same step written by hand in each framework."""
