@@ -244,10 +244,15 @@ def batch_norm(call: Call, x: Handle, *per_channel: Handle, eps: float) -> Handl
 
 @onednn
 def max_pool2d(call: Call, x: Handle, *, kernel: Pair, stride: Pair, padding: Pair) -> Handle:
-    # oneDNN's backward pass raises; with the mask, Paddle's own kernel runs.
+    # oneDNN's backward pass raises, and it has no kernel for three axes. (`return_mask` avoids it
+    # too, but then the backward pass writes out of bounds for a window of NaNs.)
     if x.stop_gradient:
         return plain.max_pool2d(call, x, kernel=kernel, stride=stride, padding=padding)
-    return F.max_pool2d(x, list(kernel), list(stride), list(padding), return_mask=True)[0]
+    batch, channels, *size = x.shape
+    y = F.max_pool3d(
+        x.reshape([batch, channels, 1, *size]), [1, *kernel], [1, *stride], [0, *padding]
+    )
+    return y.reshape(call.outputs[0].shape)
 
 
 @onednn

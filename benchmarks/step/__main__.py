@@ -28,7 +28,9 @@ def race(model: str, backend: str, mode: str, rounds: int, seconds: float) -> st
         theirs.close()
         connections.append(ours)
         losses.append(ours.recv())
-    np.testing.assert_allclose(*losses, rtol=1e-2, err_msg="The two do not take the same step.")
+    np.testing.assert_allclose(
+        losses[0], losses[1], rtol=1e-2, err_msg="The two do not take the same step."
+    )
     rates: list[list[float]] = [[], []]
     for number in range(rounds):
         for side in (number % 2, 1 - number % 2):

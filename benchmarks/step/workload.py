@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from unitrain import models, nn
+from unitrain.models.config import ModelName
 from unitrain.ops.spec import Array
 
 LR, MOMENTUM, WEIGHT_DECAY = 0.01, 0.9, 1e-4
@@ -16,7 +17,7 @@ Step = Callable[[Array, Array], float]
 
 @dataclass(frozen=True)
 class Workload:
-    name: str
+    name: ModelName
     batch_shape: tuple[int, int, int, int]
     classes: int
 
@@ -29,7 +30,7 @@ class Workload:
         return rng.standard_normal(self.batch_shape, np.float32), labels
 
 
-WORKLOADS = {
+WORKLOADS: dict[str, Workload] = {
     workload.name: workload
     for workload in (
         Workload("small_cnn", (64, 1, 28, 28), 10),

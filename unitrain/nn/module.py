@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, Protocol, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,6 +16,12 @@ from unitrain.seeding import generator
 
 M = TypeVar("M", bound="Module")
 T = TypeVar("T")
+P = ParamSpec("P")
+R = TypeVar("R", covariant=True)
+
+
+class _Forward(Protocol[P, R]):
+    def forward(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
 
 
 class Module:
@@ -37,10 +43,10 @@ class Module:
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} defines no forward method.")
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        interpreter = current()
-        interpreter.note_training_flag(self)
-        interpreter.modules.append(self)
+    def __call__(self: _Forward[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+        interpreter, module = current(), cast(Module, self)
+        interpreter.note_training_flag(module)
+        interpreter.modules.append(module)
         try:
             return self.forward(*args, **kwargs)
         finally:
