@@ -1,11 +1,15 @@
 """Lowerings for the CPU, in place of kernels that are faulty there."""
 
+import math
+
+import mindspore as ms
 import numpy as np
 from mindspore import ops
 
 from unitrain.backend import Lowerings
 from unitrain.ops.interpreter import Handle
 from unitrain.ops.spatial import Pair
+from unitrain.ops.spec import Shape
 from unitrain_mindspore import lowering as plain
 from unitrain_mindspore.builder import Builder, cached
 
@@ -53,12 +57,17 @@ def _pad_with_zeros(b: Builder, x: Handle, padding: Pair) -> Handle:
     return b(cached(ops.Pad, widths), x) if any(padding) else x
 
 
+def _pad_with_lowest(b: Builder, x: Handle, padding: Pair) -> Handle:
+    if not any(padding):
+        return x
+    inside = np.zeros(b.call.inputs[0].shape[2:], np.float32)
+    border = np.pad(inside, [(width, width) for width in padding], constant_values=-np.inf)
+    return b(cached(ops.Add), _pad_with_zeros(b, x, padding), b.constant(border))
+
+
 @lowering
 def max_pool2d(b: Builder, x: Handle, *, kernel: Pair, stride: Pair, padding: Pair) -> Handle:
-    if any(padding):
-        inside = np.zeros(b.call.inputs[0].shape[2:], np.float32)
-        border = np.pad(inside, [(width, width) for width in padding], constant_values=-np.inf)
-        x = b(cached(ops.Add), _pad_with_zeros(b, x, padding), b.constant(border))
+    x = _pad_with_lowest(b, x, padding)
     return plain.max_pool2d(b, x, kernel=kernel, stride=stride, padding=(0, 0))
 
 
@@ -90,3 +99,32 @@ def momentum_update(
     direction = b(add, b(multiply, moved, b.scalar(momentum)), gradient)
     b(assign, velocity, moved)
     b(assign, parameter, b(cached(ops.Sub), parameter, b(multiply, direction, lr)))
+
+
+# Faster lowerings for training. Exports keep to those above, which other runtimes know too.
+tuned = Lowerings("MindSpore", lowering)
+
+# From this many elements on, a matrix product finds what is not finite faster than IsFinite.
+_LARGE = 1 << 14
+
+
+@tuned
+def all_finite(b: Builder, *xs: Handle) -> Handle:
+    def condensed(x: Handle, shape: Shape) -> Handle:
+        """Multiply the rows with zeros, which gives NaN for a row that is not finite."""
+        if len(shape) < 2 or math.prod(shape) < _LARGE:
+            return x
+        zeros = b.constant(np.zeros((math.prod(shape[1:]), 1), np.float32))
+        return b(cached(ops.MatMul), b(cached(ops.Reshape), x, (shape[0], -1)), zeros)
+
+    if isinstance(xs[0], ms.Tensor):
+        # In eager mode NumPy can read the same memory, at a tenth of the cost of launching ops.
+        return b.constant(np.array(all(np.isfinite(x.asnumpy()).all() for x in xs)))
+    return plain.all_finite(b, *map(condensed, xs, (spec.shape for spec in b.call.inputs)))
+
+
+@tuned
+def max_pool2d_(b: Builder, x: Handle, *, kernel: Pair, stride: Pair, padding: Pair) -> Handle:
+    # MaxPool's backward pass pools again, in a reference kernel; this takes a third of the time.
+    pool = cached(ops.MaxPoolWithArgmax, kernel, stride, "valid")
+    return b(pool, _pad_with_lowest(b, x, padding), pick=0)

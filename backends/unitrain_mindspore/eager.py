@@ -27,10 +27,16 @@ class _Immediate(Builder):
 
 
 class Eager(MindSporeRuntime, EagerRuntime):
-    def __init__(self, lowerings: Lowerings) -> None:
+    def __init__(self, lowerings: Lowerings, blocking: bool) -> None:
         self._lowerings = lowerings
+        self._must_block = blocking
 
     def upload(self, array: Array) -> Handle:
+        if self._must_block:
+            # On a CPU the threads that launch ops ahead take the cores from the ops themselves.
+            # The switch is global and slows graphs down, so it waits for the first eager call.
+            ms.runtime.launch_blocking()
+            self._must_block = False
         return upload(array)
 
     def apply(self, call: Call, inputs: Sequence[Handle]) -> Sequence[Handle]:

@@ -9,8 +9,10 @@ import functools
 import importlib.util
 import itertools
 import os
+import signal
 import sys
 import tempfile
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -173,6 +175,13 @@ def build_cell(graph: Graph, state: Mapping[str, Slot], lowerings: Lowerings) ->
     return cell
 
 
+def _restore_sigint() -> None:
+    """Each run of a graph leaves a handler behind that turns Ctrl-C into SIGTERM."""
+    handler = signal.getsignal(signal.SIGINT)
+    if handler is not None and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGINT, handler)
+
+
 class Compiler(MindSporeRuntime, GraphRuntime):
     def __init__(self, lowerings: Lowerings) -> None:
         self._lowerings = lowerings
@@ -187,6 +196,7 @@ class Compiler(MindSporeRuntime, GraphRuntime):
 
         def run(inputs: Mapping[str, Array]) -> Mapping[str, Handle]:
             results = compiled(cell, *(upload(inputs[name]) for name in graph.inputs))
+            _restore_sigint()
             results = results if len(graph.outputs) > 1 else [results] * len(graph.outputs)
             return dict(zip(graph.outputs, results, strict=True))
 

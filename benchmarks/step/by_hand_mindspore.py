@@ -1,4 +1,4 @@
-"""The models and the step as MindSpore's tutorials write them, with oneDNN capped at AVX2."""
+"""The models and the step as MindSpore's tutorials write them, with unitrain's CPU settings."""
 
 import os
 from typing import Any
@@ -55,6 +55,8 @@ def layers_of(workload: Workload) -> list[Any]:
 
 def make_step(workload: Workload, mode: str) -> Step:
     ms.set_device("CPU")
+    if mode == "eager":
+        ms.runtime.launch_blocking()
     model = nn.SequentialCell(layers_of(workload)).set_train()
     first_weights = workload.model().parameters().values()
     for parameter, first in zip(model.trainable_params(), first_weights, strict=True):

@@ -58,6 +58,7 @@ def test_ctrl_c_checkpoints_and_exits(backend_name):
         job.send_signal(signal.SIGINT)
         _, errors = job.communicate(timeout=120)
     step = records(Path("run"), "loss")[-1]["step"]
-    assert job.returncode == 130
-    assert errors == f"SIGINT: stopped after step {step}. out=run resumes the run.\n"
+    # While a MindSpore graph is running, its own handler passes Ctrl-C on as SIGTERM.
+    name = {130: "SIGINT", 143: "SIGTERM" if backend_name == "mindspore" else None}[job.returncode]
+    assert errors == f"{name}: stopped after step {step}. out=run resumes the run.\n"
     assert saved_steps(Path("run"))[-1] == step
