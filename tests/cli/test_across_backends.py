@@ -1,5 +1,6 @@
 """One recipe on both backends, each in processes of its own."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +12,14 @@ from unitrain import models
 from unitrain.train.checkpoints import Checkpoints
 
 
+BACKENDS = "mindspore", "paddle"
+
+
+def on_each_backend(script):
+    commands = ([sys.executable, "-c", script, name] for name in BACKENDS)
+    return [subprocess.check_output(command).splitlines() for command in commands]
+
+
 def test_backends_and_modes_give_the_same_first_five_losses(process):
     sweep = "--multirun", "backend=mindspore,paddle", "mode=graph,eager"
     process(*sweep, "train.stop_after=5", "train.log_every=1", "out=sweep")
@@ -19,6 +28,33 @@ def test_backends_and_modes_give_the_same_first_five_losses(process):
     curves = np.array([losses(run) for run in runs])
     assert curves.shape == (4, 5)
     assert np.ptp(curves, axis=0).max() < 1e-4
+
+
+def test_long_runs_differ_no_more_than_one_backend_does_from_itself():
+    """A ReLU network magnifies rounding, so its own noise is the only fair measure."""
+    script = """if True:
+        import json, sys
+        import numpy as np
+        from unitrain import Callback, TrainConfig, Trainer, data, models, optim
+
+        class Curve(Callback, list):
+            def on_log(self, run, record):
+                self.append(record["loss"])
+
+        for nudge in range(4):
+            model, rng, curve = models.SmallCNN().init(0), np.random.default_rng(nudge), Curve()
+            for p in model.parameters().values():
+                p.set(p.numpy() + bool(nudge) * rng.normal(0, 1e-7, p.shape))
+            settings = dict(train=TrainConfig(log_every=1), callbacks=[curve], quiet=True)
+            trainer = Trainer(model, optim.Momentum(), backend=sys.argv[1], **settings)
+            trainer.fit(data.load_data(data.DataConfig(), seed=0).train, epochs=1)
+            print(json.dumps(curve))
+    """
+    curves = np.array([[json.loads(line) for line in lines] for lines in on_each_backend(script)])
+    noise = np.abs(curves[:, 1:] - curves[:, :1]).max()
+    gap = np.abs(curves[0, 0] - curves[1, 0])
+    assert gap[:5].max() < 1e-4
+    assert gap.max() < 2 * noise < 1
 
 
 def test_first_weights_and_batches_are_bit_identical():
@@ -38,12 +74,11 @@ def test_first_weights_and_batches_are_bit_identical():
         trainer = Trainer(models.SmallCNN(), optim.SGD(lr=0), **settings)
         trainer.fit(data.load_data(config, seed=3).train, epochs=2)
     """
-    names = "mindspore", "paddle"
-    printed = [subprocess.check_output([sys.executable, "-c", script, name]) for name in names]
+    printed = on_each_backend(script)
     assert printed[0] == printed[1]
-    assert len(set(printed[0].split())) == 6
+    assert len(set(printed[0])) == 6
     expected = models.SmallCNN().init(3).parameters()
-    for name in names:
+    for name in BACKENDS:
         weights = Checkpoints(Path(name)).load("last").weights()
         assert all(weights[key].tobytes() == p.numpy().tobytes() for key, p in expected.items())
 

@@ -8,8 +8,15 @@ import pytest
 from PIL import Image
 
 from tests.toys import losses, summary_of
+from unitrain.data.formats.fashion_mnist import DEBIAN_COPY
 
 EXPERIMENTS = sorted(p.stem for p in (Path(__file__).parents[2] / "conf/experiment").iterdir())
+
+
+def debians_copy():
+    if not DEBIAN_COPY.exists():
+        pytest.skip("no dataset-fashion-mnist")
+    return []
 
 
 def imagenet_like():
@@ -31,13 +38,15 @@ def imagenet_like():
     ("experiment", "backend_name"),
     [(name, ("mindspore", "paddle")[n % 2]) for n, name in enumerate(EXPERIMENTS)],
 )
-def test_each_experiment_takes_a_step(cli, request, experiment, backend_name):
+def test_each_experiment_takes_a_step(cli, request, monkeypatch, experiment, backend_name):
+    monkeypatch.setenv("UNITRAIN_CACHE", str(Path("cache").absolute()))
+
     def real(name):
         return f"data.root={request.getfixturevalue('test_data') / name}"
 
     data = {
-        "cifar10_resnet20": lambda: [real("flower_photos"), "data.name=folder", "data.size=32"],
-        "fashion_mnist": list,
+        "cifar10_resnet20": lambda: [real("cifar10-jpeg.tar.gz")],
+        "fashion_mnist": debians_copy,
         "flowers_resnet50": lambda: [real("flower_photos"), "data.size=64"],
         "imagenet_resnet50": imagenet_like,
     }[experiment]()

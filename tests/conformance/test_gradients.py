@@ -225,3 +225,17 @@ def test_error_under_an_eager_gradient_does_not_reach_later_graphs(backend):
         unitrain.compile(lambda x: gradient(x, 9), backend, "eager")(X[None, None])
     found = unitrain.compile(lambda x: gradient(x, (2, 3)), backend)(X[None, None])
     assert_matches(found, 1.0 * (X.max() == X)[None, None])
+
+
+@pytest.mark.parametrize("fill", [np.nan, -np.inf])
+def test_max_pooling_keeps_its_gradient_in_bounds_when_no_element_wins(backend, mode, fill):
+    """A diverging run gets here. A kernel that keeps positions may then write at position -1."""
+
+    def gradient(x):
+        return ops.value_and_grad(lambda: ops.max_pool2d(x, 2).sum(), {"x": x})[1]["x"]
+
+    x = np.full((2, 3, 4, 4), fill, np.float32)
+    x[0, 0] = np.arange(16).reshape(4, 4)
+    expected = np.zeros((4, 4))
+    expected[1::2, 1::2] = 1
+    np.testing.assert_equal(unitrain.compile(gradient, backend, mode)(x).numpy()[0, 0], expected)

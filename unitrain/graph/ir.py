@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from unitrain.ops.interpreter import Call
@@ -65,6 +66,8 @@ class Graph:
                     **vars(node),
                     "inputs": [value.id for value in node.inputs],
                     "outputs": [value.id for value in node.outputs],
+                    # A stored graph travels, and the folders of its author should not.
+                    "source": PurePath(node.source).name,
                 }
                 for node in self.nodes
             ],

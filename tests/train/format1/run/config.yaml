@@ -1,0 +1,34 @@
+backend: paddle
+device: cpu
+mode: graph
+seed: 0
+optimizer:
+  name: adamw
+  lr: 0.01
+  weight_decay: 0.01
+  decay_vectors: true
+  lr_scales: {}
+  betas:
+  - 0.9
+  - 0.999
+  eps: 1.0e-08
+schedule:
+  name: cosine
+  warmup_epochs: 0.0
+  final: 0.0
+train:
+  epochs: 2
+  stop_after: 7
+  log_every: 1
+  label_smoothing: 0.0
+  accumulate: 1
+  clip_norm: null
+  ema: 0.9
+  patience: null
+  deterministic: null
+checkpoint:
+  every: null
+  every_epochs: 1
+  keep: 2
+  load: best
+  ema: true
