@@ -4,7 +4,9 @@ from unitrain import data, models, nn, ops, optim
 from unitrain.backend import Backend, Device, load_backend
 from unitrain.data import Dataset
 from unitrain.errors import UnitrainError
+from unitrain.export import ExportConfig
 from unitrain.graph.function import compile
+from unitrain.inference import Predictor
 from unitrain.nn import Module, Parameter
 from unitrain.ops.tensors import Tensor
 from unitrain.tasks import Classification, Task
@@ -17,8 +19,10 @@ __all__ = [
     "Classification",
     "Dataset",
     "Device",
+    "ExportConfig",
     "Module",
     "Parameter",
+    "Predictor",
     "Task",
     "Tensor",
     "TrainConfig",

@@ -27,5 +27,6 @@ provider = Provider(
     devices=("cpu", "gpu", "ascend"),
     install_hint='For MindSpore, run pip install ".[mindspore]" in unitrain\'s source folder.',
     export_format="mindir",
+    export_suffix=".mindir",
     priority=1,
 )

@@ -18,4 +18,6 @@ provider = Provider(
     devices=("cpu", "gpu", "xpu"),
     install_hint='For Paddle, run pip install ".[paddle]" in unitrain\'s source folder; '
     'on Kunlun cards, install the paddlepaddle-xpu wheel and ".[xpu]".',
+    export_format="paddle",
+    onnx_converter="paddle2onnx",
 )

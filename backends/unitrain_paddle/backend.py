@@ -1,8 +1,16 @@
-"""Paddle on one device."""
+"""Paddle on one device, and its export format, the inference model."""
 
-from unitrain.backend import Backend, Device
+from collections.abc import Mapping
+from pathlib import Path
+
+from unitrain.backend import Backend, Device, Exported
+from unitrain.graph.ir import Graph
+from unitrain.inference.sidecar import write_sidecar
+from unitrain.ops.spec import Array
 from unitrain_paddle import cpu
 from unitrain_paddle.eager import Eager
+from unitrain_paddle.export import write_inference_model, write_onnx
+from unitrain_paddle.export_runtime import load_inference_model
 from unitrain_paddle.graph import Compiler
 from unitrain_paddle.lowering import lowering
 from unitrain_paddle.startup import select_device
@@ -17,3 +25,14 @@ class PaddleBackend(Backend):
         self.device = device
         self.eager = Eager(cpu.eager if on_cpu else lowering)
         self.graph = Compiler(cpu.onednn if on_cpu else lowering, place, onednn=on_cpu)
+
+    def export(self, graph: Graph, weights: Mapping[str, Array], path: Path, card: str) -> None:
+        write_sidecar(path, card, write_inference_model(graph, weights, path))
+
+    def load_export(self, path: Path) -> Exported:
+        return load_inference_model(path, self.device)
+
+    def export_onnx(
+        self, graph: Graph, weights: Mapping[str, Array], path: Path, opset: int
+    ) -> None:
+        write_onnx(graph, weights, path, opset)

@@ -1,6 +1,8 @@
 """Running many cases at once on each target, since a compilation costs more than a case."""
 
 import functools
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -8,6 +10,7 @@ import onnxruntime
 import unitrain
 from tests.conformance.case import N, assert_matches
 from unitrain import nn, ops
+from unitrain.backend import providers
 from unitrain.export.onnx_writer import to_onnx
 from unitrain.graph.executor import on_host
 from unitrain.graph.frozen import FrozenModel
@@ -164,18 +167,18 @@ def freeze(cases):
     return frozen, [{n: _at_batch(x, size) for n, x in feed.items()} for size in EXPORT_BATCHES]
 
 
-def through_onnx(cases):
+def through_onnx(cases, opset):
     frozen, feeds = freeze(cases)
-    model = to_onnx(frozen.graph, frozen.weights()).SerializeToString()
+    model = to_onnx(frozen.graph, frozen.weights(), opset=opset).SerializeToString()
     session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
     return list(zip(*(session.run(None, feed) for feed in feeds), strict=True))
 
 
-def through_native_export(cases, backend, path):
+def through_native_export(cases, backend, root):
     frozen, feeds = freeze(cases)
-    backend.export(frozen.graph, frozen.weights(), path)
-    results = [backend.run_export(path, list(feed.values())) for feed in feeds]
-    return list(zip(*results, strict=True))
+    path = Path(tempfile.mkdtemp(dir=root), f"model{providers()[backend.name].export_suffix or ''}")
+    backend.export(frozen.graph, frozen.weights(), path, "{}")
+    return list(zip(*map(backend.load_export(path).run, feeds), strict=True))
 
 
 def check_export(case, results):

@@ -14,7 +14,7 @@ gradients = Grouped(targets.gradients, [case for case in CASES if case.watched])
 between_convolutions = Grouped(targets.between_convolutions, ON_IMAGES)
 on_numpy = Grouped(targets.on_numpy, PORTABLE)
 through_onnx = Grouped(targets.through_onnx, PORTABLE)
-through_mindir = Grouped(targets.through_native_export, PORTABLE)
+through_native_export = Grouped(targets.through_native_export, PORTABLE)
 
 
 def each_case(grouped):
@@ -42,11 +42,11 @@ def test_numpy_executor(case):
 
 
 @each_case(through_onnx)
-def test_onnx_at_any_batch(case):
-    check_export(case, through_onnx(case))
+@pytest.mark.parametrize("opset", [11, 13, 17, 21])
+def test_onnx_at_any_batch(case, opset):
+    check_export(case, through_onnx(case, opset))
 
 
-@each_case(through_mindir)
-@pytest.mark.parametrize("backend_name", ["mindspore"], indirect=True)
-def test_mindir_at_any_batch(case, backend, tmp_path_factory):
-    check_export(case, through_mindir(case, backend, tmp_path_factory.getbasetemp() / "a.mindir"))
+@each_case(through_native_export)
+def test_the_backends_own_format_at_any_batch(case, backend, tmp_path_factory):
+    check_export(case, through_native_export(case, backend, tmp_path_factory.getbasetemp()))

@@ -75,8 +75,9 @@ def test_constant_with_a_row_for_each_sample_fixes_the_batch_too():
 
 @pytest.mark.parametrize("backend_name", ["mindspore"], indirect=True)
 def test_fixed_batch_exports_to_mindir(backend, tmp_path):
-    backend.export(trace(lambda x: x - x[0]).graph, {}, tmp_path / "model.mindir")
-    assert_matches(*backend.run_export(tmp_path / "model.mindir", [np.float32(X)]), X - X[0])
+    backend.export(trace(lambda x: x - x[0]).graph, {}, tmp_path / "model.mindir", "{}")
+    exported = backend.load_export(tmp_path / "model.mindir")
+    assert_matches(*exported.run({"x": np.float32(X)}), X - X[0])
 
 
 def test_graph_with_an_unknown_op_asks_for_an_upgrade():

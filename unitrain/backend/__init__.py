@@ -4,6 +4,7 @@ from unitrain.backend.device import Device
 from unitrain.backend.interface import (
     Backend,
     EagerRuntime,
+    Exported,
     GraphRuntime,
     Program,
     Provider,
@@ -17,6 +18,7 @@ __all__ = [
     "Backend",
     "Device",
     "EagerRuntime",
+    "Exported",
     "GraphRuntime",
     "Lowerings",
     "Program",

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -61,6 +62,13 @@ class EagerRuntime(Runtime):
         return self.upload(np.frombuffer(content, dtype).reshape(()).copy())
 
 
+class Exported(NamedTuple):
+    """An exported model in its runtime. It takes all of the graph's inputs, in their order."""
+
+    card: str
+    run: Callable[[Mapping[str, Array]], Sequence[Array]]
+
+
 class Backend(ABC):
     """A framework, set up for one device."""
 
@@ -69,13 +77,19 @@ class Backend(ABC):
     eager: EagerRuntime
     graph: GraphRuntime
 
-    def export(self, graph: Graph, weights: Mapping[str, Array], path: Path) -> None:
-        """Write a file in the provider's `export_format`."""
+    def export(self, graph: Graph, weights: Mapping[str, Array], path: Path, card: str) -> None:
+        """Write the provider's `export_format`, and keep the JSON object `card` with it."""
         raise NotImplementedError(f"{self.name} has no format of its own.")
 
-    def run_export(self, path: Path, inputs: Sequence[Array]) -> list[Array]:
-        """Load such a file with the framework's own loader, and run it."""
+    def load_export(self, path: Path) -> Exported:
+        """Load such a model with the framework's own loader."""
         raise NotImplementedError(f"{self.name} has no format of its own.")
+
+    def export_onnx(
+        self, graph: Graph, weights: Mapping[str, Array], path: Path, opset: int
+    ) -> None:
+        """Write ONNX with the provider's `onnx_converter`."""
+        raise NotImplementedError(f"{self.name} has no ONNX converter.")
 
 
 @dataclass(frozen=True)
@@ -88,5 +102,9 @@ class Provider:
     devices: tuple[str, ...]
     install_hint: str
     export_format: str | None = None
+    export_suffix: str | None = None
+    """None for a format that is a folder."""
+    onnx_converter: str | None = None
+    """The package, and the value of `export.via`, of the framework's own route to ONNX."""
     priority: int = 0
     """Of several installed backends that fit the device, the highest is the default."""

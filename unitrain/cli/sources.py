@@ -1,4 +1,4 @@
-"""Where the commands get weights from (a run folder, a file or the hub), and data to suit them."""
+"""Where the commands get weights from (a run, an export or the hub), and data to suit them."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -7,20 +7,24 @@ from typing import Any, NamedTuple, cast
 
 from omegaconf import OmegaConf
 
+from unitrain.backend import load_backend
+from unitrain.config.checking import build_config
 from unitrain.config.files import read_yaml
 from unitrain.config.loading import Loaded
 from unitrain.config.schema import Config
 from unitrain.data import Preprocessing, Splits, load_data
+from unitrain.data.input_defaults import with_overrides
 from unitrain.errors import ConfigError
 from unitrain.graph.frozen import FrozenModel
-from unitrain.models import Weights, build_model, read_weights
+from unitrain.inference import LoadedModel, RuntimeConfig, load_artifact
+from unitrain.models import Weights, build_model, head_classes, read_weights
 from unitrain.ops.spec import Array, Spec
 from unitrain.tasks import Classification
 from unitrain.train.checkpoints import Checkpoints
 
 
 class Trained(NamedTuple):
-    """What `eval` and `export` work on."""
+    """What `eval`, `predict` and `export` work on."""
 
     model: FrozenModel
     state: Mapping[str, Array]
@@ -77,7 +81,9 @@ def required_weights(config: Config) -> Weights:
     weights = pretrained_weights(config)
     if weights is None:
         raise ConfigError(
-            "There are no weights to read.", "Give run=FOLDER, or model= with model.pretrained=."
+            "There are no weights to read.",
+            "Give run=FOLDER, or model= with model.pretrained=. "
+            "eval and predict also take artifact=.",
         )
     return weights
 
@@ -102,3 +108,80 @@ def from_weights(
         model.variables(),
     )
     return Trained(frozen, model.state(), task.describe(), weights.source)
+
+
+def trained_model(loaded: Loaded) -> Trained:
+    """Return the model of `run`, or else of `model.pretrained` with that one's own classes."""
+    config = loaded.config
+    if config.run is not None:
+        return from_run(loaded)
+    weights = required_weights(config)
+    if weights.preprocessing is None:
+        raise ConfigError(
+            f"{weights.source} does not say what input it takes.",
+            "Put its config.json beside it, or use a run that was trained from it.",
+        )
+    count = config.model.num_classes or head_classes(config.model, weights)
+    return from_weights(config, weights, with_overrides(weights.preprocessing, config.data), count)
+
+
+def on_backend(config: Config, trained: Trained) -> LoadedModel:
+    if config.runtime != RuntimeConfig():
+        raise ConfigError("runtime.* applies to exported models only.", "Give artifact=.")
+    backend = load_backend(config.backend, config.device)
+    return LoadedModel.compiled(trained.model, trained.task, backend, config.mode)
+
+
+def runnable(loaded: Loaded) -> tuple[LoadedModel, str]:
+    """Return the model that the settings name, ready to run, and where it comes from."""
+    config = loaded.config
+    if config.artifact is None:
+        trained = trained_model(loaded)
+        return on_backend(config, trained), trained.origin
+    if config.run or config.model.pretrained:
+        raise ConfigError(
+            "artifact= names one model, and run= or model.pretrained= another.", "Give only one."
+        )
+    model = load_artifact(config.artifact, config.device, config.runtime)
+    count = len(model.card.task.get("classes", ()))
+    if config.model.num_classes not in (None, count):
+        raise ConfigError(
+            f"model.num_classes is {config.model.num_classes}, but {config.artifact} has {count}.",
+            "Leave it out: artifact= brings its own model.",
+        )
+    return model, str(config.artifact)
+
+
+def with_inherited(loaded: Loaded, settings: Mapping[str, Any]) -> Loaded:
+    """Take `data` and `seed` from an export's card, as `eval` takes them from a run's config."""
+    if not settings:
+        return loaded
+    config, inherited = loaded.config, build_config(settings)
+    if not names_data(loaded):
+        stated = {key: getattr(config.data, key) for key in loaded.stated.get("data", {})}
+        config = dataclasses.replace(config, data=dataclasses.replace(inherited.data, **stated))
+    if "seed" not in loaded.stated:
+        config = dataclasses.replace(config, seed=inherited.seed)
+    return Loaded(config, {**loaded.stated, "data": dataclasses.asdict(config.data)})
+
+
+def names_data(loaded: Loaded) -> bool:
+    """Whether the data was chosen, by the user or by a run, and is not just the default."""
+    return "name" in loaded.stated.get("data", {})
+
+
+def data_of_model(loaded: Loaded, description: Mapping[str, Any], origin: str) -> Splits:
+    """Load the data with a trained model's classes and preprocessing."""
+    config, task = loaded.config, Classification.from_description(description)
+    if not names_data(loaded):
+        raise ConfigError(f"{origin} does not say what its data is.", "Give data= too.")
+    data = load_data(
+        config.data, seed=config.seed, preprocessing=task.preprocessing, classes=task.classes
+    )
+    shape = data.preprocessing.input_shape
+    if task.preprocessing and task.preprocessing.input_shape != shape:
+        raise ConfigError(
+            f"The model takes images of shape {task.preprocessing.input_shape}, not {shape}.",
+            "Leave data.size, data.width and data.channels as they were in training.",
+        )
+    return data

@@ -8,6 +8,8 @@ from unitrain import optim
 from unitrain.data import DataConfig
 from unitrain.export import ExportConfig
 from unitrain.graph.function import Mode
+from unitrain.inference import RuntimeConfig
+from unitrain.inference.predictor import TOP_K
 from unitrain.models import ModelConfig
 from unitrain.train import CheckpointConfig, TrainConfig
 
@@ -46,9 +48,15 @@ class Config:
     out: Path | None = None
     """The run folder; the same command again resumes it. Unset: a fresh one under runs/."""
     run: Path | None = None
-    """The run that eval and export read. Unset: they take model and model.pretrained."""
+    """The run that eval, predict and export read. Unset: they take model and model.pretrained."""
+    artifact: Path | None = None
+    """An exported model, for eval and predict to read in place of a run."""
+    input: Path | None = None
+    """The image, or the folder of images, for predict."""
+    top_k: int = TOP_K
+    """How many classes predict gives for each image."""
     output: Path | None = None
-    """The exported file, eval's results as JSON, or check-data's picture."""
+    """The exported model, eval's JSON, predict's JSON Lines, or check-data's picture."""
     model: ModelConfig = field(default_factory=ModelConfig)
     data: DataConfig = field(default_factory=DataConfig)
     optimizer: optim.Optimizer
@@ -56,3 +64,4 @@ class Config:
     train: TrainConfig = field(default_factory=TrainConfig)
     checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
     export: ExportConfig = field(default_factory=ExportConfig)
+    runtime: RuntimeConfig = field(default_factory=RuntimeConfig)

@@ -1,11 +1,65 @@
 """The `export.*` settings."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
+
+from unitrain.errors import require
+
+FormatName = Literal["onnx", "mindir", "paddle", "lite", "mindcv", "paddleclas", "paddle_vision"]
+
+# The first with LayerNormalization.
+DEFAULT_OPSET = 17
+# The newest that both onnx 1.17 and ONNX Runtime 1.20 know.
+_NEWEST_OPSET = 21
+
+
+@dataclass(frozen=True)
+class LiteConfig:
+    converter: Path | None = None
+    """MindSpore Lite's converter_lite program. Unset: the one on PATH."""
+    quantise: Literal["weight", "full"] | None = None
+    """Store weights in 8 bits (weight), or compute in them too (full). Unset: full with
+    export.int8, else neither."""
 
 
 @dataclass(frozen=True)
 class ExportConfig:
-    format: Literal["onnx", "mindir", "mindcv", "paddleclas", "paddle_vision"] | None = None
-    """onnx and mindir hold the whole model; the others hold a ResNet's weights for that library.
-    Unset: as the suffix of output says, else onnx."""
+    format: FormatName | None = None
+    """onnx, mindir, paddle and lite hold the whole model; mindcv, paddleclas and paddle_vision
+    hold a ResNet's weights for that library. Unset: as the suffix of output says, else onnx."""
+    via: Literal["unitrain", "paddle2onnx"] = "unitrain"
+    """What writes ONNX: unitrain, which needs no framework, or Paddle's own paddle2onnx."""
+    opset: int | None = None
+    """The ONNX opset, from 11 to 21; paddle2onnx also writes 10. Unset: 17, or 13 for lite."""
+    batch_size: int | None = None
+    """Fix the batch size, for devices that need static shapes. Unset: any size."""
+    normalise: bool = False
+    """Put the normalisation inside the graph, which then takes pixel values from 0 to 255."""
+    softmax: bool = False
+    """Put softmax inside the graph, which then returns probabilities instead of logits."""
+    int8: bool = False
+    """Quantise an onnx or a lite model to 8 bits, and compare it with float32."""
+    calibration_images: int = 128
+    """How many training images set the ranges of the quantised activations."""
+    max_drop: float = 0.015
+    """The most validation accuracy that quantising may cost, as a fraction."""
+    lite: LiteConfig = field(default_factory=LiteConfig)
+
+    def __post_init__(self) -> None:
+        opset, size, count = self.opset, self.batch_size, self.calibration_images
+        oldest, reason = self._oldest_opset()
+        within = opset is None or oldest <= opset <= _NEWEST_OPSET
+        require(within, "export.opset", opset, f"from {oldest} to {_NEWEST_OPSET}{reason}")
+        require(size is None or size >= 1, "export.batch_size", size, "1 or more")
+        require(count >= 1, "export.calibration_images", count, "1 or more")
+        require(0 <= self.max_drop <= 1, "export.max_drop", self.max_drop, "a fraction from 0 to 1")
+
+    @property
+    def quantised(self) -> bool:
+        return self.int8 or self.lite.quantise is not None
+
+    def _oldest_opset(self) -> tuple[int, str]:
+        if self.int8:
+            return 13, ", because export.int8 gives each channel its own scale"
+        return (10, "") if self.via == "paddle2onnx" else (11, "; export.via=paddle2onnx writes 10")

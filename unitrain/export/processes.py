@@ -1,97 +1,102 @@
-"""Each stage of an export runs in its own process: `python -m unitrain.export STAGE FILE`.
+"""Calling functions in a fresh Python process.
 
 A converter may abort, MindSpore cannot be loaded after Paddle, and a file that loads in a fresh
-process owes nothing to the one that wrote it. The other files of the job lie beside FILE.
+process owes nothing to the one that wrote it. `multiprocessing` would run the user's script again.
 """
 
-import json
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
 import subprocess
 import sys
-from pathlib import Path
-from typing import Literal
+import tempfile
+import threading
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
 
-from safetensors.numpy import load_file, save_file
-
-from unitrain.backend import Backend, load_backend, providers
 from unitrain.errors import ExportError, UnitrainError
-from unitrain.graph.ir import Graph
-from unitrain.ops.spec import Array
 
-Stage = Literal["write", "run"]
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+_Process = TypeVar("_Process", bound="FreshProcess")
 
-
-def native_formats() -> dict[str, str]:
-    """Return the name of the backend for each format that one of them writes."""
-    return {p.export_format: name for name, p in providers().items() if p.export_format}
-
-
-def write_in_subprocess(path: Path, graph: Graph, weights: dict[str, Array]) -> None:
-    document, constants = graph.to_json()
-    path.with_name("graph.json").write_text(json.dumps(document))
-    save_file(constants, path.with_name("constants"))
-    save_file(weights, path.with_name("weights"))
-    _launch("write", path)
+# A framework that crashes may hang instead of dying.
+PATIENCE_SECONDS = 3600
+_LAST_LINES = 6
 
 
-def run_in_subprocess(path: Path, batches: list[list[Array]]) -> list[list[Array]]:
-    """Return the file's outputs for each batch of inputs."""
-    _save_batches(path.with_name("inputs"), batches)
-    _launch("run", path)
-    return _load_batches(path.with_name("outputs"))
+class FreshProcess:
+    """`action` names the work in errors, such as "Converting to onnx"."""
 
-
-def _launch(stage: Stage, path: Path) -> None:
-    command = [sys.executable, "-m", "unitrain.export", stage, str(path)]
-    result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
-    if result.returncode:
-        lines = [line for line in result.stderr.splitlines() if line.strip()][-6:]
-        action = "Converting to" if stage == "write" else "Running the exported"
-        raise ExportError(
-            "\n  ".join(
-                [f"{action} {path.suffix} failed (exit code {result.returncode}).", *lines]
-            ),
-            "No file was written. Try another export.format.",
+    def __init__(self, action: str) -> None:
+        self._action = action
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed on exit)
+        self._process = subprocess.Popen(
+            [sys.executable, "-m", "unitrain.export"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
         )
 
+    def __enter__(self: _Process) -> _Process:
+        return self
 
-def _save_batches(path: Path, batches: list[list[Array]]) -> None:
-    arrays = {f"{i}.{j}": x.copy() for i, batch in enumerate(batches) for j, x in enumerate(batch)}
-    save_file(arrays, path)
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        if error_type is not None:
+            self._process.kill()
+        # Closing its input ends it.
+        with self._log, contextlib.suppress(BrokenPipeError), self._process:
+            pass
+
+    def call(
+        self,
+        function: Callable[_Arguments, _Result],
+        /,
+        *args: _Arguments.args,
+        **kwargs: _Arguments.kwargs,
+    ) -> _Result:
+        requests, replies = self._process.stdin, self._process.stdout
+        assert requests is not None
+        assert replies is not None
+        watchdog = threading.Timer(PATIENCE_SECONDS, self._process.kill)
+        watchdog.start()
+        try:
+            pickle.dump((function, args, kwargs), requests)
+            requests.flush()
+            reply: _Result | UnitrainError = pickle.load(replies)
+        except (BrokenPipeError, EOFError, pickle.UnpicklingError):
+            code = self._process.wait()
+            self._log.seek(0)
+            raise failure(self._action, code, self._log.read().decode(errors="replace")) from None
+        finally:
+            watchdog.cancel()
+        if isinstance(reply, UnitrainError):
+            raise ExportError(
+                f"{self._action} failed. {reply.cause}", f"No file was written. {reply.remedy}"
+            )
+        return reply
 
 
-def _load_batches(path: Path) -> list[list[Array]]:
-    batches: dict[int, dict[int, Array]] = {}
-    for key, array in load_file(path).items():
-        batch, position = map(int, key.split("."))
-        batches.setdefault(batch, {})[position] = array
-    return [[x for _, x in sorted(batch.items())] for _, batch in sorted(batches.items())]
+def failure(action: str, code: int, output: str) -> ExportError:
+    lines = [line for line in output.splitlines() if line.strip()][-_LAST_LINES:]
+    return ExportError(
+        "\n  ".join([f"{action} failed (exit code {code}).", *lines]),
+        "No file was written. Try another export.format or export.opset.",
+    )
 
 
-def _backend_for(path: Path) -> Backend:
-    return load_backend(native_formats()[path.suffix[1:]])
-
-
-def _write(path: Path) -> None:
-    document = json.loads(path.with_name("graph.json").read_text())
-    graph = Graph.from_json(document, load_file(path.with_name("constants")))
-    _backend_for(path).export(graph, load_file(path.with_name("weights")), path)
-
-
-def _run(path: Path) -> None:
-    batches = _load_batches(path.with_name("inputs"))
-    if path.suffix == ".onnx":
-        import onnxruntime
-
-        session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-        names = [entry.name for entry in session.get_inputs()]
-        outputs = [session.run(None, dict(zip(names, batch, strict=True))) for batch in batches]
-    else:
-        outputs = [_backend_for(path).run_export(path, batch) for batch in batches]
-    _save_batches(path.with_name("outputs"), outputs)
-
-
-def serve(stage: str, file: str) -> None:
-    try:
-        {"write": _write, "run": _run}[stage](Path(file))
-    except UnitrainError as error:
-        sys.exit(str(error))
+def serve() -> None:
+    # Frameworks print to stdout, so the replies get a copy of it to themselves.
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    requests = os.fdopen(0, "rb")
+    while requests.peek(1):
+        function, args, kwargs = pickle.load(requests)
+        try:
+            reply = function(*args, **kwargs)
+        except UnitrainError as error:
+            reply = error
+        pickle.dump(reply, replies)
+        replies.flush()

@@ -8,14 +8,13 @@ import os
 import signal
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from unitrain.backend import Backend, Device, load_backend
 from unitrain.data import Batch, DataConfig, Dataset, Loader
 from unitrain.errors import CheckpointError, ConfigError, ModelError, require
-from unitrain.export import export_model
 from unitrain.graph.frozen import FrozenModel
 from unitrain.graph.function import Function, Mode, compile
 from unitrain.graph.ir import Graph
@@ -36,6 +35,9 @@ from unitrain.train.recipe import batch_digest, flatten, model_digest, settings_
 from unitrain.train.run_folder import RunFolder, fresh_folder
 from unitrain.train.signals import Interrupted, deferred_signals
 from unitrain.train.step import Outcome, TrainStep
+
+if TYPE_CHECKING:
+    from unitrain.export import ExportConfig
 
 log = logging.getLogger(__name__)
 
@@ -173,12 +175,24 @@ class Trainer:
         with self._loader(dataset, batch_size, workers) as loader:
             return self._validate(loader.eval_batches())
 
-    def export(self, path: str | os.PathLike[str]) -> Path:
-        """Write the checkpoint that `checkpoint.load` names as `.onnx` or `.mindir`, verified."""
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        config: "ExportConfig | None" = None,
+        *,
+        train_set: Dataset = (),
+        val_set: Dataset = (),
+    ) -> Path:
+        """Write the checkpoint that `checkpoint.load` names, and verify it on the datasets."""
+        # Exporting builds on this package's checkpoints and evaluation.
+        from unitrain.export import ExportData, export_model
+
         if self.out is None:
             raise CheckpointError("There is no run to export.", "Call fit first.")
         checkpoint = Checkpoints(self.out).load(self.checkpointing.load)
-        export_model(checkpoint.frozen_model(self.checkpointing.ema), Path(path), checkpoint.task)
+        model = checkpoint.frozen_model(self.checkpointing.ema)
+        data = ExportData(self.task, train_set, val_set)
+        log.info(export_model(model, Path(path), checkpoint.task, config, data).render())
         return Path(path)
 
     def _compile(self, function: Callable[..., object]) -> Function:

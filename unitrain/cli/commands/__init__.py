@@ -18,14 +18,20 @@ COMMANDS = {
     ),
     "eval": Command(
         "evaluate",
-        "Validate the checkpoint of run=, or model= with model.pretrained=.",
-        ("run", "output"),
+        "Validate the checkpoint of run=, an exported artifact=, or model= with model.pretrained=.",
+        ("run", "artifact", "output"),
         inherits=("data", "seed"),
+    ),
+    "predict": Command(
+        "predict",
+        "Classify the image or the folder in input= with such a model, as JSON Lines.",
+        ("run", "artifact", "input", "output"),
     ),
     "export": Command(
         "export",
-        "Write it as ONNX or MindIR, run the file and compare it with the checkpoint.",
+        "Write a model as ONNX, MindIR, Paddle Inference or Lite, run it and compare the results.",
         ("run", "output"),
+        inherits=("data", "seed"),
     ),
     "check-data": Command(
         "check_data", "List every problem in the data, and draw an augmented batch.", ("output",)

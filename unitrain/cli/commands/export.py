@@ -1,44 +1,82 @@
 """`export`: write a checkpoint or pretrained weights in another format."""
 
+import logging
 from pathlib import Path
-from typing import cast, get_args
+from typing import Any, cast, get_args
 
 from unitrain.cli import sources
 from unitrain.config.loading import Loaded
-from unitrain.data.input_defaults import with_overrides
+from unitrain.config.schema import Config
 from unitrain.errors import ConfigError
-from unitrain.export import export_model
-from unitrain.models import Flavour, head_classes, write_weights
+from unitrain.export import ExportConfig, ExportData, export_model
+from unitrain.export.target import default_name
+from unitrain.models import Flavour, write_weights
+from unitrain.tasks import Classification
+
+log = logging.getLogger(__name__)
 
 _WEIGHT_SUFFIXES = {"mindcv": ".ckpt", "paddleclas": ".pdparams", "paddle_vision": ".pdparams"}
+# The keys of `data` that decide which images are the validation set.
+_VALIDATION_KEYS = ("name", "root", "label_names", "val_fraction", "val_every", "limit", "on_error")
 
 
 def run(loaded: Loaded) -> int:
     config = loaded.config
-    if config.run is None:
-        weights = sources.required_weights(config)
-        if weights.preprocessing is None:
-            raise ConfigError(
-                f"{weights.source} does not say what input it takes.",
-                "Put its config.json beside it, or export a run that was trained from it.",
-            )
-        count = config.model.num_classes or head_classes(config.model, weights)
-        preprocessing = with_overrides(weights.preprocessing, config.data)
-        trained = sources.from_weights(config, weights, preprocessing, count)
-    else:
-        trained = sources.from_run(loaded)
-    kind = config.export.format
-    suffix = _WEIGHT_SUFFIXES.get(kind or "", f".{kind or 'onnx'}")
-    path = config.output or (config.run or Path()) / f"model{suffix}"
-    if kind and path.suffix != suffix:
-        raise ConfigError(f"output={path} is no name for {kind}.", f"End it in {suffix}.")
-    if path.suffix in _WEIGHT_SUFFIXES.values():
-        write_weights(
-            trained.state, path, cast(Flavour, kind) if kind in get_args(Flavour) else None
+    trained = sources.trained_model(loaded)
+    weight_suffix = _WEIGHT_SUFFIXES.get(config.export.format or "")
+    name = f"model{weight_suffix}" if weight_suffix else default_name(config.export)
+    path = config.output or (config.run or Path()) / name
+    if weight_suffix and path.suffix != weight_suffix:
+        raise ConfigError(
+            f"{path} is no name for {config.export.format}.", f"End it in {weight_suffix}."
         )
-        print(f"Wrote the weights of {trained.origin} to {path}.")
-    else:
-        difference = export_model(trained.model, path, trained.task)
-        print(f"Exported {trained.origin} to {path}.")
-        print(f"Loaded again and run, it is within {difference:.1e} of the checkpoint's output.")
+    if path.suffix in _WEIGHT_SUFFIXES.values() and (weight_suffix or not config.export.format):
+        _write_weights(config.export, trained, path)
+        return 0
+    report = export_model(
+        trained.model,
+        path,
+        trained.task,
+        config.export,
+        _data(loaded, trained),
+        runtime=config.runtime,
+        settings=_settings(config) if sources.names_data(loaded) else {},
+    )
+    print(f"Exported {trained.origin} to {path}.\n{report.render()}")
     return 0
+
+
+def _write_weights(config: ExportConfig, trained: sources.Trained, path: Path) -> None:
+    if config != ExportConfig(config.format):
+        raise ConfigError(
+            f"{path} holds only weights, so export.format is the one export.* key that applies.",
+            "Leave the others out, or export the whole model.",
+        )
+    flavour = cast(Flavour, config.format) if config.format in get_args(Flavour) else None
+    write_weights(trained.state, path, flavour)
+    print(f"Wrote the weights of {trained.origin} to {path}.")
+
+
+def _data(loaded: Loaded, trained: sources.Trained) -> ExportData | None:
+    config = loaded.config
+    if not sources.names_data(loaded):
+        return None
+    root = config.data.root
+    # A run is often exported on another machine than the one that has its data.
+    of_run = sources.settings_of(config.run).get("data", {}) if config.run else {}
+    if root and not root.exists() and str(root) == of_run.get("root"):
+        log.warning("The run's data is not in %s. data= and data.root= name another place.", root)
+        return None
+    data = sources.data_of_model(loaded, trained.task, trained.origin)
+    task = Classification.from_description(trained.task)
+    if data.preprocessing != task.preprocessing:
+        raise ConfigError(
+            "The data.* keys change the preprocessing, but an export keeps the model's own.",
+            "Leave out those for size, normalisation and cropping.",
+        )
+    return ExportData(task, data.train, data.val, config.data.batch_size, config.data.workers)
+
+
+def _settings(config: Config) -> dict[str, Any]:
+    data = {key: getattr(config.data, key) for key in _VALIDATION_KEYS}
+    return {"data": data, "seed": config.seed}

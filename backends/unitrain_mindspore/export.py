@@ -1,0 +1,36 @@
+"""Writing MindIR."""
+
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+import mindspore as ms
+from mindspore.train.mind_ir_pb2 import ModelProto
+
+from unitrain.backend import Lowerings
+from unitrain.graph.ir import Graph
+from unitrain.inference.card import METADATA_KEY
+from unitrain.ops.spec import Array, is_symbolic
+from unitrain_mindspore.builder import DTYPES
+from unitrain_mindspore.graph import build_cell
+from unitrain_mindspore.state import ParameterSlot
+
+
+def write_mindir(
+    graph: Graph, weights: Mapping[str, Array], lowerings: Lowerings, path: Path, card: str
+) -> None:
+    state = {name: ParameterSlot(weights[name], name) for name in graph.state}
+    examples = [
+        ms.Tensor(shape=[None if is_symbolic(s) else s for s in shape], dtype=DTYPES[dtype])
+        if any(map(is_symbolic, shape))
+        else ms.ops.zeros(shape, DTYPES[dtype])
+        for shape, dtype in (value.spec for value in graph.inputs.values())
+    ]
+    cell = build_cell(graph, state, lowerings)
+    # MindSpore refuses most punctuation in a path, and leaves a file readable by its owner alone.
+    with tempfile.TemporaryDirectory() as folder:
+        bare = Path(folder, "model.mindir")
+        ms.export(cell, *examples, file_name=str(bare), file_format="MINDIR")
+        model = ModelProto.FromString(bare.read_bytes())
+    model.user_info[METADATA_KEY] = card
+    path.write_bytes(model.SerializeToString())

@@ -1,0 +1,51 @@
+"""Running MindIR with MindSpore's own loader."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import mindspore as ms
+from google.protobuf.message import DecodeError
+from mindspore.train.mind_ir_pb2 import ModelProto
+
+from unitrain.backend import Exported
+from unitrain.inference.card import METADATA_KEY
+from unitrain.inference.errors import damaged, foreign
+from unitrain.ops.spec import Array
+from unitrain_mindspore.state import download, upload
+
+# These evaluate Python source or load a library that the file names. unitrain writes none of them.
+_OPS_THAT_RUN_CODE = ("PyExecute", "PyInterpret", "PyFunc", "Custom")
+
+
+def load_mindir(path: Path) -> Exported:
+    card = _vetted_card(path)
+    try:
+        cell = ms.nn.GraphCell(ms.load(str(path)))
+    except (RuntimeError, ValueError) as error:
+        raise damaged(path, error) from error
+
+    def run(inputs: Mapping[str, Array]) -> list[Array]:
+        results = cell(*map(upload, inputs.values()))
+        return [download(r) for r in (results if isinstance(results, tuple) else [results])]
+
+    return Exported(card, run)
+
+
+def _vetted_card(path: Path) -> str:
+    """Read the file as plain data, before MindSpore's loader sees it."""
+    try:
+        model = ModelProto.FromString(path.read_bytes())
+    except DecodeError as error:
+        raise damaged(path, error) from error
+    if METADATA_KEY not in model.user_info:
+        raise foreign(path, f"its user_info has no entry {METADATA_KEY!r}")
+    for op in _op_names(model):
+        if any(name in op for name in _OPS_THAT_RUN_CODE):
+            raise foreign(path, f"it has the op {op}, which would run code from the file")
+    return str(model.user_info[METADATA_KEY])
+
+
+def _op_names(model: Any) -> set[str]:
+    nodes = (node for graph in (model.graph, *model.functions) for node in graph.node)
+    return {entry.op_type for entry in (*nodes, *model.primitives)}

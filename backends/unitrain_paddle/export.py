@@ -1,0 +1,121 @@
+"""Writing a Paddle inference model, and ONNX from it by Paddle's own converter."""
+
+import math
+import tempfile
+import warnings
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import paddle
+import paddle.nn.functional as F  # noqa: N812
+
+from unitrain.backend import Lowerings
+from unitrain.graph.ir import Graph, Value
+from unitrain.ops.interpreter import Call, Handle
+from unitrain.ops.spatial import Interpolation, Pair, bilinear_matrix, nearest_sources
+from unitrain.ops.spec import Array, is_symbolic
+from unitrain_paddle import lowering as plain
+from unitrain_paddle.builder import Builder
+
+# The names that PaddleClas, PaddleX and FastDeploy look for in a model's folder.
+PROGRAM, PARAMETERS = "inference.json", "inference.pdiparams"
+
+lowering = Lowerings("Paddle", plain.lowering)
+
+
+def _exact_for_integers(lower: Callable[..., Handle]) -> Callable[..., Handle]:
+    """oneDNN, which Paddle Inference turns on by default, computes int32 in floats."""
+
+    def exact(call: Call, *operands: Handle) -> Handle:
+        if call.outputs[0].dtype != "int32":
+            return lower(call, *operands)
+        return lower(call, *(x.astype("int64") for x in operands)).astype("int32")
+
+    return exact
+
+
+for _op in ("add", "subtract", "multiply"):
+    lowering.table[_op] = _exact_for_integers(lowering.table[_op])
+
+
+@lowering
+def mean(call: Call, x: Handle, *, axes: tuple[int, ...], keepdims: bool) -> Handle:
+    # paddle2onnx has no mean below opset 11, and oneDNN's prints a line to stdout.
+    if x.ndim == 4 and axes == (2, 3):
+        pooled = F.adaptive_avg_pool2d(x, 1)
+        return pooled if keepdims else paddle.flatten(pooled, 1)
+    count = math.prod(call.inputs[0].shape[axis] for axis in axes)
+    if is_symbolic(count):
+        return plain.mean(call, x, axes=axes, keepdims=keepdims)
+    return plain.sum_(call, x, axes=axes, keepdims=keepdims) * (1 / count)
+
+
+@lowering
+def resize(call: Call, x: Handle, *, size: Pair, mode: Interpolation) -> Handle:
+    # With oneDNN, interpolate raises.
+    axes = list(zip(call.inputs[0].shape[2:], size, strict=True))
+    if mode == "nearest":
+        rows, columns = (paddle.assign(nearest_sources(*axis)) for axis in axes)
+        return paddle.gather(paddle.gather(x, rows, 2), columns, 3)
+    rows, columns = (paddle.assign(bilinear_matrix(*axis).T.copy()) for axis in axes)
+    return (((x @ columns).transpose([0, 1, 3, 2])) @ rows).transpose([0, 1, 3, 2])
+
+
+def write_inference_model(graph: Graph, weights: Mapping[str, Array], folder: Path) -> list[Path]:
+    """Return the files that were written. A model without weights has only the program."""
+    program, scope, place = paddle.static.Program(), paddle.static.Scope(), paddle.CPUPlace()
+    arrays = {value: weights[name] for name, value in graph.state.items()} | graph.constants
+    with (
+        paddle.pir_utils.IrGuard(),
+        paddle.static.program_guard(program, paddle.static.Program()),
+        paddle.static.scope_guard(scope),
+        warnings.catch_warnings(),
+    ):
+        # Paddle's own full_like sets this off.
+        warnings.filterwarnings("ignore", "Tensor do not have 'place' interface")
+        warnings.filterwarnings("ignore", "no variable in your model")
+        values = {}
+        for name, value in graph.inputs.items():
+            shape = [-1 if is_symbolic(size) else size for size in value.spec.shape]
+            values[value] = paddle.static.data(name, shape, value.spec.dtype)
+        # Paddle refuses an input that no output depends on.
+        needed = _needed_values(graph)
+        feeds = [handle for value, handle in values.items() if value in needed]
+        for value, array in arrays.items():
+            name = f"weight_{value.id}"
+            fixed = paddle.ParamAttr(name, paddle.nn.initializer.Constant(), trainable=False)
+            values[value] = paddle.static.create_parameter(*value.spec, attr=fixed)
+            scope.var(name).get_tensor().set(array, place)
+        Builder(lowering, values).build_run(iter(graph.nodes))
+        # Without a copy, an output that is an input or another output cannot be loaded.
+        fetches = [paddle.assign(values[value]) for value in graph.outputs.values()]
+        prefix, executor = str((folder / PROGRAM).with_suffix("")), paddle.static.Executor(place)
+        paddle.static.save_inference_model(prefix, feeds, fetches, executor, program=program)
+    return [file for file in (folder / PROGRAM, folder / PARAMETERS) if file.exists()]
+
+
+def _needed_values(graph: Graph) -> set[Value]:
+    needed = set(graph.outputs.values())
+    for node in reversed(graph.nodes):
+        if not needed.isdisjoint(node.outputs):
+            needed.update(node.inputs)
+    return needed
+
+
+def write_onnx(graph: Graph, weights: Mapping[str, Array], path: Path, opset: int) -> None:
+    """The converter aborts the process for an op that it lacks."""
+    import paddle2onnx
+
+    # Paddle's handler would bury the converter's last words under a C++ traceback.
+    paddle.disable_signal_handler()
+    with tempfile.TemporaryDirectory(dir=path.parent) as name:
+        folder = Path(name)
+        write_inference_model(graph, weights, folder)
+        paddle2onnx.export(
+            *map(str, (folder / PROGRAM, folder / PARAMETERS, path)),
+            opset_version=opset,
+            auto_upgrade_opset=False,
+            enable_onnx_checker=True,
+            # The default optimiser runs pip install.
+            optimize_tool=None,
+        )

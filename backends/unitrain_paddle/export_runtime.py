@@ -1,0 +1,50 @@
+"""Running a Paddle inference model with Paddle Inference."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from paddle import inference
+
+from unitrain.backend import Device, Exported
+from unitrain.backend.device import cpu_threads
+from unitrain.inference.errors import damaged
+from unitrain.inference.sidecar import read_sidecar
+from unitrain.ops.spec import Array
+from unitrain_paddle.export import PARAMETERS, PROGRAM
+
+# The first pool of memory on a GPU, in megabytes. It grows as needed.
+_GPU_POOL = 256
+
+
+def load_inference_model(folder: Path, device: Device) -> Exported:
+    card = read_sidecar(folder)
+    parameters = folder / PARAMETERS
+    try:
+        config = inference.Config(str(folder / PROGRAM), str(parameters) * parameters.exists())
+        _configure(config, device)
+        predictor = inference.create_predictor(config)
+    except (RuntimeError, ValueError) as error:
+        raise damaged(folder, error) from error
+
+    def run(inputs: Mapping[str, Array]) -> list[Array]:
+        for name in predictor.get_input_names():
+            predictor.get_input_handle(name).copy_from_cpu(inputs[name])
+        predictor.run()
+        handles = map(predictor.get_output_handle, predictor.get_output_names())
+        return [handle.copy_to_cpu() for handle in handles]
+
+    return Exported(card, run)
+
+
+def _configure(config: Any, device: Device) -> None:
+    config.disable_glog_info()
+    if device.kind == "cpu":
+        # The export's lowerings keep clear of the faults that oneDNN has in a forward pass.
+        config.enable_onednn()
+        config.set_cpu_math_library_num_threads(cpu_threads())
+    elif device.kind == "xpu":
+        config.enable_xpu()
+        config.set_xpu_device_id(device.index or 0)
+    else:
+        config.enable_use_gpu(_GPU_POOL, device.index or 0)

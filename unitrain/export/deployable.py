@@ -1,0 +1,103 @@
+"""The model as it is to be exported: with its batch size, and what goes inside the graph."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from unitrain import ops
+from unitrain.data import Batch, Preprocessing
+from unitrain.errors import ConfigError
+from unitrain.export.config import ExportConfig
+from unitrain.graph.executor import on_host
+from unitrain.graph.frozen import FrozenModel
+from unitrain.graph.tracer import Tracer
+from unitrain.inference import Card
+from unitrain.inference.card import PROBABILITIES
+from unitrain.ops.spec import ANY_BATCH, Array, Spec
+from unitrain.ops.tensors import Tensor
+
+
+class Deployable:
+    """`settings` go into the card. Batches given to its methods are those that `model` takes."""
+
+    def __init__(
+        self,
+        model: FrozenModel,
+        task: Mapping[str, Any],
+        config: ExportConfig,
+        settings: Mapping[str, Any],
+    ) -> None:
+        if config.softmax and "logits" not in model.graph.outputs:
+            raise ConfigError("export.softmax needs a model that returns logits.", "Leave it out.")
+        self._model = model
+        self._softmax = config.softmax
+        self._statistics: Array | None = None
+        if config.normalise:
+            preprocessing = _preprocessing_of(task)
+            statistics = 255 * np.array([preprocessing.mean, preprocessing.std])
+            self._statistics = statistics.reshape(2, 1, -1, 1, 1).astype(np.float32)
+            task = {**task, "preprocessing": _to_pixels(preprocessing).to_json()}
+        size = _batch_size(model, config.batch_size)
+        specs = {
+            name: Spec((size, *value.spec.shape[1:]), value.spec.dtype)
+            for name, value in model.graph.inputs.items()
+        }
+        self.graph = Tracer(model.variables).trace(self._wrapped, specs)
+        self.weights = model.weights()
+        self.card = dataclasses.replace(Card.of(self.graph, task), settings=settings)
+
+    def inputs_for(self, batch: Batch) -> Batch:
+        """Return what the exported graph takes in place of `batch`."""
+        inputs = {
+            name: np.asarray(batch[name], value.spec.dtype)
+            for name, value in self.graph.inputs.items()
+        }
+        if self._statistics is not None:
+            mean, std = self._statistics
+            inputs["image"] = inputs["image"] * std + mean
+        return inputs
+
+    def expected_outputs(self, batch: Batch) -> dict[str, Array]:
+        """Compute them from the checkpoint's own graph, with NumPy."""
+        outputs = on_host(lambda **inputs: self._with_softmax(self._model(**inputs)))(
+            **{name: batch[name] for name in self.graph.inputs}
+        )
+        return {name: tensor.numpy() for name, tensor in outputs.items()}
+
+    def _wrapped(self, /, **inputs: Tensor) -> dict[str, Tensor]:
+        if self._statistics is not None:
+            mean, std = self._statistics
+            inputs["image"] = (inputs["image"] - ops.tensor(mean)) * ops.tensor(1 / std)
+        return self._with_softmax(self._model(**inputs))
+
+    def _with_softmax(self, outputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        if self._softmax:
+            outputs[PROBABILITIES] = ops.softmax(outputs.pop("logits"))
+        return outputs
+
+
+def _batch_size(model: FrozenModel, asked: int | None) -> int:
+    fixed = model.graph.fixed_batch
+    if fixed and asked not in (None, fixed):
+        raise ConfigError(
+            f"export.batch_size is {asked}, but the model computes with its batch size of {fixed}.",
+            "Leave export.batch_size out.",
+        )
+    return fixed or asked or ANY_BATCH
+
+
+def _preprocessing_of(task: Mapping[str, Any]) -> Preprocessing:
+    if not task.get("preprocessing"):
+        raise ConfigError(
+            "export.normalise is set, but the model does not say how its input is normalised.",
+            "Leave it out, or train with task=Classification(classes, preprocessing).",
+        )
+    return Preprocessing.from_json(task["preprocessing"])
+
+
+def _to_pixels(preprocessing: Preprocessing) -> Preprocessing:
+    """Keep the geometry, and leave the values from 0 to 255."""
+    channels = preprocessing.channels
+    return dataclasses.replace(preprocessing, mean=(0.0,) * channels, std=(1 / 255,) * channels)

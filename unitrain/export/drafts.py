@@ -1,0 +1,49 @@
+"""Running a file that has just been written, in a process that has seen nothing else of it."""
+
+import functools
+import statistics
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from unitrain.export.processes import FreshProcess
+from unitrain.inference import Card, LoadedModel, RuntimeConfig, load_artifact
+from unitrain.ops.spec import Array
+
+_WARM_UP_CALLS, _TIMED_CALLS = 3, 20
+
+
+class Drafts(FreshProcess):
+    def __init__(self, runtime: RuntimeConfig) -> None:
+        super().__init__("Running the exported model")
+        self._runtime = runtime
+
+    def load(self, path: Path) -> LoadedModel:
+        card = self.call(_card, path, self._runtime)
+        return LoadedModel(card, lambda inputs: self.call(_run, path, self._runtime, inputs))
+
+    def latency(self, path: Path, inputs: Mapping[str, Array]) -> float:
+        """Return the median seconds of a call, timed where no pipe is in the way."""
+        return self.call(_latency, path, self._runtime, inputs)
+
+
+@functools.cache
+def _loaded(path: Path, runtime: RuntimeConfig) -> LoadedModel:
+    return load_artifact(path, runtime=runtime)
+
+
+def _card(path: Path, runtime: RuntimeConfig) -> Card:
+    return _loaded(path, runtime).card
+
+
+def _run(path: Path, runtime: RuntimeConfig, inputs: Mapping[str, Array]) -> Sequence[Array]:
+    return _loaded(path, runtime).run(inputs)
+
+
+def _latency(path: Path, runtime: RuntimeConfig, inputs: Mapping[str, Array]) -> float:
+    model, seconds = _loaded(path, runtime), []
+    for _ in range(_WARM_UP_CALLS + _TIMED_CALLS):
+        start = time.perf_counter()
+        model(**inputs)
+        seconds.append(time.perf_counter() - start)
+    return statistics.median(seconds[_WARM_UP_CALLS:])

@@ -1,0 +1,88 @@
+"""A writer for each kind of format. Building one finds what is missing before any work is done."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Protocol, runtime_checkable
+
+from unitrain.backend import Device, choose_backend, load_backend, providers
+from unitrain.data import Batch
+from unitrain.export.config import DEFAULT_OPSET, ExportConfig
+from unitrain.export.deployable import Deployable
+from unitrain.export.processes import FreshProcess
+from unitrain.graph.ir import Graph
+from unitrain.inference.card import METADATA_KEY
+from unitrain.inference.formats import Format, require_packages
+from unitrain.ops.spec import Array
+
+
+class Writer(ABC):
+    @abstractmethod
+    def write(self, source: Deployable, path: Path) -> None:
+        """Write the model in float32."""
+
+
+@runtime_checkable
+class Quantiser(Protocol):
+    def quantise(
+        self, source: Deployable, float32: Path, path: Path, calibration: Iterable[Batch]
+    ) -> None:
+        """Write the model in 8 bits. Each of `calibration` is one sample of the graph's inputs."""
+
+
+class NativeWriter(Writer):
+    """A backend's own format."""
+
+    def __init__(self, format_: Format) -> None:
+        self._format = format_.name
+        self._backend = choose_backend(format_.backend, Device())
+
+    def write(self, source: Deployable, path: Path) -> None:
+        card = source.card.to_json()
+        with FreshProcess(f"Converting to {self._format}") as process:
+            process.call(_export, self._backend, source.graph, source.weights, path, card)
+
+
+class OnnxWriter(Writer):
+    def __init__(self, config: ExportConfig, default_opset: int = DEFAULT_OPSET) -> None:
+        require_packages("Exporting to ONNX", "onnx", "onnx", "onnxruntime")
+        self._opset = config.opset or default_opset
+        self._via = config.via
+        backends = (name for name, p in providers().items() if p.onnx_converter == config.via)
+        self._backend = next(backends, None)
+        if self._backend:
+            choose_backend(self._backend, Device())
+            require_packages(f"export.via={config.via}", config.via, config.via)
+
+    def write(self, source: Deployable, path: Path) -> None:
+        from unitrain.export.onnx_writer import adopt_onnx, to_onnx
+
+        metadata = {METADATA_KEY: source.card.to_json()}
+        if self._backend:
+            with FreshProcess(f"Converting with {self._via}") as process:
+                parts = source.graph, source.weights, path, self._opset
+                process.call(_export_onnx, self._backend, *parts)
+            model = adopt_onnx(path, source.graph, metadata)
+        else:
+            model = to_onnx(source.graph, source.weights, metadata, self._opset)
+        path.write_bytes(model.SerializeToString())
+
+    def quantise(
+        self, source: Deployable, float32: Path, path: Path, calibration: Iterable[Batch]
+    ) -> None:
+        from unitrain.export.int8 import quantise_onnx
+
+        with FreshProcess("Quantising") as process:
+            process.call(quantise_onnx, float32, path, list(calibration), source.card)
+
+
+def _export(
+    backend: str, graph: Graph, weights: Mapping[str, Array], path: Path, card: str
+) -> None:
+    load_backend(backend).export(graph, weights, path, card)
+
+
+def _export_onnx(
+    backend: str, graph: Graph, weights: Mapping[str, Array], path: Path, opset: int
+) -> None:
+    load_backend(backend).export_onnx(graph, weights, path, opset)

@@ -1,0 +1,18 @@
+"""Running a trained model, from its run folder or from any exported file."""
+
+from unitrain.inference.card import Card, Port
+from unitrain.inference.config import RuntimeConfig
+from unitrain.inference.loading import load_artifact
+from unitrain.inference.model import LoadedModel
+from unitrain.inference.predictor import Prediction, Predictor, Score
+
+__all__ = [
+    "Card",
+    "LoadedModel",
+    "Port",
+    "Prediction",
+    "Predictor",
+    "RuntimeConfig",
+    "Score",
+    "load_artifact",
+]

@@ -1,0 +1,63 @@
+"""A model that is ready to run, and that is called alike whatever runs it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from unitrain.backend import Backend
+from unitrain.graph.executor import on_host
+from unitrain.graph.frozen import FrozenModel
+from unitrain.graph.function import Mode, compile
+from unitrain.inference.card import PROBABILITIES, Card
+from unitrain.ops.spec import Array
+from unitrain.ops.tensors import Tensor
+
+
+@dataclass(frozen=True)
+class LoadedModel:
+    card: Card
+    run: Callable[[Mapping[str, Array]], Sequence[Array]]
+    """The runtime's own call, with inputs and outputs as the card lists them."""
+
+    @classmethod
+    def compiled(
+        cls, model: FrozenModel, task: Mapping[str, Any], backend: Backend, mode: Mode = "graph"
+    ) -> LoadedModel:
+        function = compile(model, backend, mode)
+        return cls(
+            Card.of(model.graph, task),
+            lambda inputs: [output.numpy() for output in function(**inputs).values()],
+        )
+
+    def __call__(self, /, **inputs: Array) -> dict[str, Array]:
+        """Take a batch of any size, with images in NCHW, and return the outputs by name."""
+        count = len(next(iter(inputs.values())))
+        size = self.card.fixed_batch or count
+        parts = [self._run_rows(inputs, start, size) for start in range(0, count, size)]
+        columns = zip(self.card.outputs, zip(*parts, strict=True), strict=True)
+        if size == count:
+            return {port.name: column[0] for port, column in columns}
+        return {port.name: np.concatenate(column)[:count] for port, column in columns}
+
+    def task_outputs(self, /, **inputs: Array) -> dict[str, Tensor]:
+        """Return what the task's `predict` would, so that it can score the model."""
+        outputs = self(**inputs)
+        if PROBABILITIES in outputs:
+            # They differ from the model's logits by a constant, which changes no score.
+            smallest = np.finfo(np.float32).tiny
+            outputs["logits"] = np.log(np.maximum(outputs.pop(PROBABILITIES), smallest))
+        tensors: dict[str, Tensor] = on_host(dict)(**outputs)
+        return tensors
+
+    def _run_rows(self, inputs: Mapping[str, Array], start: int, count: int) -> Sequence[Array]:
+        rows = {name: _first_rows(array[start:], count) for name, array in inputs.items()}
+        return self.run({port.name: port.arranged(rows[port.name]) for port in self.card.inputs})
+
+
+def _first_rows(array: Array, count: int) -> Array:
+    """The last row is repeated if there are too few."""
+    return array[:count] if len(array) >= count else array.take(range(count), axis=0, mode="clip")
