@@ -1,5 +1,6 @@
 """Writing a Paddle inference model, and ONNX from it by Paddle's own converter."""
 
+import functools
 import math
 import tempfile
 import warnings
@@ -39,15 +40,24 @@ for _op in ("add", "subtract", "multiply"):
 
 
 @lowering
+def layer_norm(call: Call, x: Handle, weight: Handle, bias: Handle, *, eps: float) -> Handle:
+    if not x.stop_gradient:
+        return plain.layer_norm(call, x, weight, bias, eps=eps)
+    # x may be a constant, and with oneDNN the pass that folds constants raises for the fused op.
+    centred = x - mean(call, x, axes=(1,), keepdims=True)
+    variance = mean(call, centred.square(), axes=(1,), keepdims=True)
+    return centred * paddle.rsqrt(variance + eps) * weight + bias
+
+
+@lowering
 def mean(call: Call, x: Handle, *, axes: tuple[int, ...], keepdims: bool) -> Handle:
     # paddle2onnx has no mean below opset 11, and oneDNN's prints a line to stdout.
     if x.ndim == 4 and axes == (2, 3):
         pooled = F.adaptive_avg_pool2d(x, 1)
         return pooled if keepdims else paddle.flatten(pooled, 1)
     count = math.prod(call.inputs[0].shape[axis] for axis in axes)
-    if is_symbolic(count):
-        return plain.mean(call, x, axes=axes, keepdims=keepdims)
-    return plain.sum_(call, x, axes=axes, keepdims=keepdims) * (1 / count)
+    total = functools.partial(plain.sum_, call, axes=axes, keepdims=keepdims)
+    return total(x) / total(paddle.ones_like(x)) if is_symbolic(count) else total(x) * (1 / count)
 
 
 @lowering
@@ -78,6 +88,8 @@ def write_inference_model(graph: Graph, weights: Mapping[str, Array], folder: Pa
         for name, value in graph.inputs.items():
             shape = [-1 if is_symbolic(size) else size for size in value.spec.shape]
             values[value] = paddle.static.data(name, shape, value.spec.dtype)
+            # This marks all that is computed from an input, for `layer_norm` to see.
+            values[value].stop_gradient = value.spec.dtype != "float32"
         # Paddle refuses an input that no output depends on.
         needed = _needed_values(graph)
         feeds = [handle for value, handle in values.items() if value in needed]

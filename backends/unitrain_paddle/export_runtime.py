@@ -8,7 +8,7 @@ from paddle import inference
 
 from unitrain.backend import Device, Exported
 from unitrain.backend.device import cpu_threads
-from unitrain.inference.errors import damaged
+from unitrain.errors import BackendError
 from unitrain.inference.sidecar import read_sidecar
 from unitrain.ops.spec import Array
 from unitrain_paddle.export import PARAMETERS, PROGRAM
@@ -25,7 +25,11 @@ def load_inference_model(folder: Path, device: Device) -> Exported:
         _configure(config, device)
         predictor = inference.create_predictor(config)
     except (RuntimeError, ValueError) as error:
-        raise damaged(folder, error) from error
+        # The checksums are right, so the files are as they were written.
+        raise BackendError(
+            f"Paddle Inference cannot load {folder}: {str(error).strip().splitlines()[-1].strip()}",
+            "Export it again with this version of Paddle.",
+        ) from error
 
     def run(inputs: Mapping[str, Array]) -> list[Array]:
         for name in predictor.get_input_names():

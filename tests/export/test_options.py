@@ -126,7 +126,7 @@ def test_int8_that_costs_too_much_accuracy_leaves_no_file(cli, run, photos):
         ("export.opset=11 export.int8=true", "from 13"),
         ("export.max_drop=1.5", "a fraction"),
         ("model.num_classes=1000", "has 5"),
-        ("data.mean=[0.1]", "an export keeps the model's own"),
+        ("data.mean=[0.1]", "the model brings its own"),
     ],
 )
 def test_settings_that_cannot_be_met_are_refused(cli, run, words, message):

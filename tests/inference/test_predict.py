@@ -81,6 +81,7 @@ def test_results_stream_from_input_that_never_ends(onnx_file, rose):
         ("", "Give input="),
         ("input=nowhere.jpg", "nowhere.jpg"),
         ("input=empty", "has no images"),
+        ("input=a.jpg data.size=64", "the model brings its own"),
         ("input=a.jpg top_k=0", "top_k is 0"),
         ("input=a.jpg run=empty", "Give only one"),
         ("input=a.jpg model.num_classes=1000", "has 5"),

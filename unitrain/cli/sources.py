@@ -185,3 +185,11 @@ def data_of_model(loaded: Loaded, description: Mapping[str, Any], origin: str) -
             "Leave data.size, data.width and data.channels as they were in training.",
         )
     return data
+
+
+def require_own_preprocessing(config: Config, own: Preprocessing | None) -> None:
+    if own and with_overrides(own, config.data) != own:
+        raise ConfigError(
+            "The data.* keys would change the preprocessing, but the model brings its own.",
+            "Leave out those for size, normalisation and cropping.",
+        )

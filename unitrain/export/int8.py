@@ -35,7 +35,6 @@ def quantise_onnx(float32: Path, path: Path, samples: Sequence[Batch], card: Car
         per_channel=True,
         activation_type=quantization.QuantType.QUInt8,
         weight_type=quantization.QuantType.QInt8,
-        extra_options={"CalibMovingAverage": True},
     )
     model = onnx.load(path)
     onnx.helper.set_model_props(model, {METADATA_KEY: card.to_json()})

@@ -46,8 +46,9 @@ class Port:
         return Port(self.name, self.dtype, [batch, *size, channels], "NHWC")
 
     def arranged(self, array: Array) -> Array:
-        """Return a batch in this port's layout. Images come as NCHW."""
-        return np.ascontiguousarray(array.transpose(0, 2, 3, 1) if self.layout == "NHWC" else array)
+        """Return a batch in this port's layout and element type. Images come as NCHW."""
+        array = array.transpose(0, 2, 3, 1) if self.layout == "NHWC" else array
+        return np.ascontiguousarray(array, self.dtype)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from unitrain.backend import Backend
+from unitrain.errors import ShapeError
 from unitrain.graph.executor import on_host
 from unitrain.graph.frozen import FrozenModel
 from unitrain.graph.function import Mode, compile
@@ -54,8 +55,16 @@ class LoadedModel:
         return tensors
 
     def _run_rows(self, inputs: Mapping[str, Array], start: int, count: int) -> Sequence[Array]:
-        rows = {name: _first_rows(array[start:], count) for name, array in inputs.items()}
-        return self.run({port.name: port.arranged(rows[port.name]) for port in self.card.inputs})
+        feed = {}
+        for port in self.card.inputs:
+            rows = feed[port.name] = port.arranged(_first_rows(inputs[port.name][start:], count))
+            if list(rows.shape[1:]) != port.shape[1:]:
+                raise ShapeError(
+                    f"The model takes each {port.name} in shape {tuple(port.shape[1:])}, "
+                    f"not {rows.shape[1:]}.",
+                    "Prepare it as in training.",
+                )
+        return self.run(feed)
 
 
 def _first_rows(array: Array, count: int) -> Array:

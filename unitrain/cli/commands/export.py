@@ -69,11 +69,7 @@ def _data(loaded: Loaded, trained: sources.Trained) -> ExportData | None:
         return None
     data = sources.data_of_model(loaded, trained.task, trained.origin)
     task = Classification.from_description(trained.task)
-    if data.preprocessing != task.preprocessing:
-        raise ConfigError(
-            "The data.* keys change the preprocessing, but an export keeps the model's own.",
-            "Leave out those for size, normalisation and cropping.",
-        )
+    sources.require_own_preprocessing(config, task.preprocessing)
     return ExportData(task, data.train, data.val, config.data.batch_size, config.data.workers)
 
 

@@ -24,8 +24,9 @@ def run(loaded: Loaded) -> int:
         )
     if config.output and (config.output.is_dir() or config.output == config.input):
         raise ConfigError(f"output={config.output} cannot take the results.", "Name a new file.")
-    model, _ = sources.runnable(loaded)
-    predictions = Predictor(model).predict(
+    predictor = Predictor(sources.runnable(loaded)[0])
+    sources.require_own_preprocessing(config, predictor.preprocessing)
+    predictions = predictor.predict(
         config.input, top_k=config.top_k, batch_size=config.data.batch_size
     )
     count, failures = 0, []
