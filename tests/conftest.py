@@ -16,6 +16,9 @@ import unitrain
 
 BACKENDS = ("mindspore", "paddle")
 
+# The two workers share the cores, so threads that spin while they wait would starve the others.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -1,4 +1,4 @@
-"""The models and the step as Paddle's tutorials write them, on all cores.
+"""The models and the step as Paddle's tutorials write them, with unitrain's CPU settings.
 
 Its graph mode is a static program with oneDNN, Paddle's fastest route on a CPU. That route never
 updates BatchNorm's running statistics, so this baseline does less work than a correct step.
@@ -11,6 +11,7 @@ from paddle import nn
 
 from benchmarks.step.workload import LR, MOMENTUM, WEIGHT_DECAY, Step, Workload
 from unitrain.backend.device import cpu_threads
+from unitrain_paddle.startup import keep_freed_memory
 
 Layer: Any = nn.Layer
 
@@ -64,6 +65,7 @@ def layers_of(workload: Workload) -> list[Any]:
 
 def make_step(workload: Workload, mode: str) -> Step:
     paddle.base.core.set_num_threads(cpu_threads())
+    keep_freed_memory()
     if mode == "graph":
         paddle.set_flags({"FLAGS_use_onednn": True})
         paddle.enable_static()

@@ -14,12 +14,12 @@ data:
   augment:
     crop_area: [0.5, 1.0]
 optimizer:
-  lr: 0.0005
+  lr: 0.001
   decay_vectors: false
   lr_scales:
     fc.*: 10
 schedule:
   warmup_epochs: 0.2
 train:
-  epochs: 2
+  epochs: 3
   log_every: 5

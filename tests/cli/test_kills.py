@@ -35,8 +35,9 @@ def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(process, backend_n
 
     for kill in range(KILLS):
         with start(*words, "out=killed") as job:
-            wait_for_a_step(job)
-            time.sleep(rng.uniform(0, 0.08))
+            for _ in range(rng.randint(1, 5)):
+                wait_for_a_step(job)
+            time.sleep(rng.uniform(0, 0.03))
             # Every other kill waits for a checkpoint that is half written.
             while kill % 2 and not is_saving() and job.poll() is None:
                 pass
@@ -44,6 +45,7 @@ def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(process, backend_n
         assert job.returncode == -signal.SIGKILL
         kills_in_a_save += is_saving()
     assert kills_in_a_save > 0
+    assert saved_steps(run)[-1] > KILLS
 
     process(*words, "out=killed")
     assert [line["step"] for line in records(run, "loss")] == list(range(1, 151))
