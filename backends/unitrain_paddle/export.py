@@ -40,6 +40,12 @@ for _op in ("add", "subtract", "multiply"):
 
 
 @lowering
+def matmul(call: Call, a: Handle, b: Handle) -> Handle:
+    # oneDNN's product misreads the layout that its convolutions leave. `assign` makes it plain.
+    return paddle.matmul(paddle.assign(a), paddle.assign(b))
+
+
+@lowering
 def layer_norm(call: Call, x: Handle, weight: Handle, bias: Handle, *, eps: float) -> Handle:
     if not x.stop_gradient:
         return plain.layer_norm(call, x, weight, bias, eps=eps)
@@ -68,7 +74,8 @@ def resize(call: Call, x: Handle, *, size: Pair, mode: Interpolation) -> Handle:
         rows, columns = (paddle.assign(nearest_sources(*axis)) for axis in axes)
         return paddle.gather(paddle.gather(x, rows, 2), columns, 3)
     rows, columns = (paddle.assign(bilinear_matrix(*axis).T.copy()) for axis in axes)
-    return (((x @ columns).transpose([0, 1, 3, 2])) @ rows).transpose([0, 1, 3, 2])
+    turn = [0, 1, 3, 2]
+    return matmul(call, matmul(call, x, columns).transpose(turn), rows).transpose(turn)
 
 
 def write_inference_model(graph: Graph, weights: Mapping[str, Array], folder: Path) -> list[Path]:

@@ -44,7 +44,7 @@ def load_inference_model(folder: Path, device: Device) -> Exported:
 def _configure(config: Any, device: Device) -> None:
     config.disable_glog_info()
     if device.kind == "cpu":
-        # The export's lowerings keep clear of the faults that oneDNN has in a forward pass.
+        # The export's lowerings avoid its known faults, and the export's check ran with it on.
         config.enable_onednn()
         config.set_cpu_math_library_num_threads(cpu_threads())
     elif device.kind == "xpu":

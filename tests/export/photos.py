@@ -24,6 +24,7 @@ def train_on_photos(photos, backend_name, root):
     if not run.exists():
         data = "data=folder", f"data.root={photos}", f"data.size={HEIGHT}", f"data.width={WIDTH}"
         recipe = "data.limit=160", "data.batch_size=16", "train.epochs=3", "train.ema=0.9"
+        recipe += ("data.crop_fraction=1",)
         assert main([f"backend={backend_name}", *data, *recipe, f"out={run}"]) == 0
     return run
 

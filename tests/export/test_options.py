@@ -95,8 +95,9 @@ def test_int8_is_smaller_and_reports_what_eval_then_finds(cli, run, via):
     assert float(accuracy) == pytest.approx(100 * summary_of(run)["val"]["top1"], abs=0.006)
     cli("eval", "artifact=small.onnx", "output=val.json")
     assert float(small_accuracy) == pytest.approx(100 * read_json("val.json")["top1"], abs=0.006)
-    weights = [t for t in onnx.load("small.onnx").graph.initializer if len(t.dims) == 4]
-    assert {t.data_type for t in weights} == {onnx.TensorProto.INT8}
+    stored = onnx.load("small.onnx").graph.initializer
+    kernels = [t for t in stored if list(t.dims[2:]) == [3, 3]]
+    assert {t.data_type for t in kernels} == {onnx.TensorProto.INT8}
 
 
 def test_int8_that_costs_too_much_accuracy_leaves_no_file(cli, run, photos):

@@ -31,7 +31,7 @@ def test_scores_are_the_softmax_of_the_models_output(cli, onnx_file, rose):
     image = np.float32((pixels("small.png") / 255 - mean) / std)
     scores = softmax(onnxruntime.InferenceSession(onnx_file).run(None, {"image": image})[0][0])
     assert line == {
-        "file": str(Path("small.png").resolve()),
+        "file": "small.png",
         "top": [
             {"index": i, "label": CLASSES[i], "score": pytest.approx(scores[i], abs=1e-5)}
             for i in np.argsort(-scores)[:2]

@@ -42,5 +42,5 @@ def require_packages(purpose: str, extra: str, *packages: str) -> None:
     if missing := [name for name in packages if importlib.util.find_spec(name) is None]:
         raise ConfigError(
             f"{purpose} needs {' and '.join(missing)}.",
-            f'Run pip install ".[{extra}]" in unitrain\'s source folder.',
+            f'Run pip install "unitrain[{extra}]".',
         )
