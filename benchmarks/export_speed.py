@@ -22,7 +22,7 @@ CONTENDERS = {
     "paddle2onnx": ["export.via=paddle2onnx"],
     "int8": ["export.int8=true", "export.max_drop=1"],
 }
-BATCH_SIZES = (1, 16)
+BATCH_SIZES = (1, 4)
 ROUNDS, SECONDS_IN_A_ROUND = 9, 0.4
 
 
