@@ -1,6 +1,7 @@
 """Writing files so that a kill or a full disk leaves the old content or the new, never a part."""
 
 import contextlib
+import errno
 import json
 import os
 from collections.abc import Iterator
@@ -18,9 +19,12 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         raise CheckpointError(
             f"{path} cannot be written: {error.strerror or error}.",
-            "Free some space or check the path and its permissions; earlier files are whole.",
+            "Free some space; earlier files are whole."
+            if full
+            else "Check the path and its permissions.",
         ) from error
 
 

@@ -25,7 +25,7 @@ provider = Provider(
     _open,
     framework="mindspore",
     devices=("cpu", "gpu", "ascend"),
-    install_hint='For MindSpore, run pip install ".[mindspore]" in unitrain\'s source folder.',
+    install_hint='For MindSpore, run pip install "unitrain[mindspore]".',
     export_format="mindir",
     export_suffix=".mindir",
     priority=1,

@@ -7,6 +7,7 @@ import mindspore as ms
 from mindspore import ops
 
 from unitrain.backend import EagerRuntime, Lowerings
+from unitrain.errors import BackendError
 from unitrain.ops.interpreter import Call, Handle
 from unitrain.ops.spec import Array
 from unitrain_mindspore.builder import Builder
@@ -45,6 +46,11 @@ class Eager(MindSporeRuntime, EagerRuntime):
     def differentiate(
         self, loss_of: Callable[[Sequence[Handle]], Handle], inputs: Sequence[Handle]
     ) -> Sequence[Handle]:
+        if ms.get_context("mode") == ms.GRAPH_MODE:
+            raise BackendError(
+                "Eager mode cannot differentiate while MindSpore is set to GRAPH_MODE.",
+                "Leave ms.set_context(mode=...) out; mode=graph does not need it either.",
+            )
         failures: list[BaseException] = []
 
         def guarded(*stand_ins: Handle) -> Handle:

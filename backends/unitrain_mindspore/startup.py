@@ -45,10 +45,12 @@ def select_device(device: Device) -> None:
     try:
         ms.set_device(_TARGETS[device.kind], device.index)
     except RuntimeError as error:
-        raise BackendError(
-            f"MindSpore cannot use {device}: {str(error).strip().splitlines()[0]}",
-            "Check the card's number. A process that has used one device cannot change to another.",
-        ) from error
+        # Once the caller's own code has run an op, even the device in use cannot be set.
+        if device.index is not None or "has been initialized" not in str(error):
+            raise BackendError(
+                f"MindSpore cannot use {device}: {str(error).strip().splitlines()[0]}",
+                "Check the card's number, and call load_backend before other MindSpore code.",
+            ) from error
     if device.kind == "cpu":
         _avoid_avx512()
 

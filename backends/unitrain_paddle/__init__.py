@@ -16,8 +16,8 @@ provider = Provider(
     _open,
     framework="paddle",
     devices=("cpu", "gpu", "xpu"),
-    install_hint='For Paddle, run pip install ".[paddle]" in unitrain\'s source folder; '
-    'on Kunlun cards, install the paddlepaddle-xpu wheel and ".[xpu]".',
+    install_hint='For Paddle, run pip install "unitrain[paddle]"; '
+    'on Kunlun cards, install the paddlepaddle-xpu wheel and "unitrain[xpu]".',
     export_format="paddle",
     onnx_converter="paddle2onnx",
 )

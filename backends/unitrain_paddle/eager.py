@@ -33,7 +33,9 @@ class Eager(EagerRuntime):
         stand_ins = [x.detach() for x in inputs]
         for x in stand_ins:
             x.stop_gradient = False
-        loss = loss_of(stand_ins)
+        # Inside the caller's paddle.no_grad(), every gradient would silently be zero.
+        with paddle.enable_grad():
+            loss = loss_of(stand_ins)
         found = [None] * len(inputs)
         if not loss.stop_gradient:
             found = paddle.grad(loss, stand_ins, allow_unused=True)

@@ -46,7 +46,7 @@ class Compiler(GraphRuntime):
             for value, slot in slots.items():
                 values[value] = paddle.static.data(slot.handle, *value.spec)
                 values[value].persistable = True
-            with warnings.catch_warnings():
+            with warnings.catch_warnings(), paddle.enable_grad():
                 # Paddle's own full_like sets this off, at the start of every gradient.
                 warnings.filterwarnings("ignore", "Tensor do not have 'place' interface")
                 Builder(self._lowerings, values).build_run(iter(graph.nodes))

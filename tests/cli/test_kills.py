@@ -64,3 +64,11 @@ def test_ctrl_c_checkpoints_and_exits(backend_name):
     name = {130: "SIGINT", 143: "SIGTERM" if backend_name == "mindspore" else None}[job.returncode]
     assert errors == f"{name}: stopped after step {step}. out=run resumes the run.\n"
     assert saved_steps(Path("run"))[-1] == step
+
+
+def test_a_run_outlives_the_reader_of_its_output():
+    with start("backend=paddle", "out=run", "train.log_every=1", "train.stop_after=30") as job:
+        wait_for_a_step(job)
+        job.stdout.close()
+        assert job.stderr.read() == ""
+    assert (job.returncode, saved_steps(Path("run"))) == (0, [30])

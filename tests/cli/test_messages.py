@@ -31,6 +31,8 @@ def test_cfg_prints_the_settings_and_trains_nothing(cli):
         ("train.epoch=3", "Did you mean train.epochs?"),
         ("--epochs 3", "key=value"),
         ("seed=1 eval", "Put the command first"),
+        ("seed = 1", "no spaces around ="),
+        ("conf/a.yaml", "--config-dir conf --config-name a"),
         ("backend=torch", "Use mindspore or paddle"),
         ("backend=paddle device=ascend", "Use backend=mindspore"),
         ("device=tpu", "There is no device 'tpu'"),

@@ -66,7 +66,8 @@ def test_resnet18_trains_on_a_folder_of_photos_and_exports(cli, backend_name, te
     cli(f"backend={backend_name}", "model=resnet18", *data, "train.epochs=1", "out=run")
     summary = summary_of(Path("run"))
     assert summary["classes"] == ["daisy", "dandelion", "roses", "sunflowers", "tulips"]
-    cli("eval", "run=run", f"backend={backend_name}", "output=val.json")
+    Path("moved").symlink_to(test_data / "flower_photos")
+    cli("eval", "run=run", f"backend={backend_name}", "data.root=moved", "output=val.json")
     assert json.loads(Path("val.json").read_text()) == summary["val"]
     formats = {"mindspore": ("mindir", "mindcv"), "paddle": ("onnx", "paddle_vision")}[backend_name]
     for name in formats:

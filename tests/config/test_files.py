@@ -87,6 +87,7 @@ def test_an_experiment_applies_on_top_of_a_plain_primary_config(tmp_path):
         ("train:\n  epochs: 3\n\tlog_every: 1\n", "mine.yaml, line 3"),
         ("seed: 1\nseed: 2\n", "mine.yaml, line 2: found duplicate key seed"),
         ("seed：1\n", "holds no keys with values"),
+        ("train:\n  epochs: 010\n", "line 2: YAML takes 010 as octal"),
         ("seed: ???\n", "seed: Missing mandatory value"),
         ("defaults:\n  - model: resnet0\n", "model/resnet0"),
         ("seed: !!python/object/apply:os.getpid []\n", "could not determine a constructor"),

@@ -48,7 +48,9 @@ def test_missing_framework_gives_the_install_command(monkeypatch):
     monkeypatch.setattr(registry, "providers", lambda: known)
     assert choose_backend(None, Device()) == "paddle"
     for name, device in (("mindspore", "cpu"), (None, "ascend")):
-        with pytest.raises(BackendError, match=r'not installed.\n.*pip install ".\[mindspore\]"'):
+        with pytest.raises(
+            BackendError, match=r'not installed.\n.*pip install "unitrain\[mindspore\]"'
+        ):
             load_backend(name, device)
 
 

@@ -1,3 +1,4 @@
+import functools
 import os
 import resource
 import signal
@@ -80,6 +81,12 @@ def test_another_recipe_is_refused_and_nothing_is_overwritten(backend, unbroken,
     assert folder_content(unbroken) == before
 
 
+def test_a_schedule_function_is_known_by_its_values(backend, tmp_path):
+    train(backend, tmp_path, 2, schedule=lambda step, *_: 1.0)
+    with pytest.raises(CheckpointError, match=r"schedule\.values"):
+        train(backend, tmp_path, schedule=lambda step, *_: 1.0 if step < 9 else 0.1)
+
+
 def test_a_folder_with_someone_elses_files_is_refused(backend, tmp_path):
     (tmp_path / "config.yaml").write_text("mine")
     with pytest.raises(CheckpointError, match="no run folder"):
@@ -123,11 +130,15 @@ def test_a_run_with_no_whole_checkpoint_is_not_started_over(backend, tmp_path):
     assert len(records(tmp_path, "loss")) == 2
 
 
-@pytest.mark.parametrize(("number", "step"), [(signal.SIGTERM, 7), (signal.SIGINT, 10)])
-def test_a_signal_checkpoints_and_ends_the_run(backend, unbroken, tmp_path, number, step):
+@pytest.mark.parametrize(
+    ("number", "step"), [(signal.SIGTERM, 7), (signal.SIGINT, 10), (signal.SIGHUP, 2)]
+)
+def test_a_signal_checkpoints_and_ends_the_run(backend, unbroken, tmp_path, request, number, step):
     """Step 10 ends an epoch, so there the signal also puts a validation off."""
     send = AfterStep(lambda run: run.progress.step == step and os.kill(os.getpid(), number))
-    handler = signal.getsignal(number)
+    # The suite itself may run under nohup.
+    handler = signal.default_int_handler
+    request.addfinalizer(functools.partial(signal.signal, number, signal.signal(number, handler)))
     with pytest.raises(Interrupted, match=f"stopped after step {step}") as caught:
         train(backend, tmp_path, callbacks=[send])
     assert caught.value.exit_code == 128 + number

@@ -7,18 +7,17 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from tqdm import tqdm
-
 from unitrain.cli.arguments import Arguments, parse_arguments
 from unitrain.cli.help import help_text
 from unitrain.errors import UnitrainError
 from unitrain.train import Interrupted
+from unitrain.train.display import say
 
 
 class _AboveTheBar(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "warning: " if record.levelno >= logging.WARNING else ""
-        tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+        say(prefix + record.getMessage(), sys.stderr)
 
 
 _HANDLER = _AboveTheBar()
@@ -34,10 +33,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         return _run(parse_arguments(sys.argv[1:] if argv is None else argv))
     except UnitrainError as error:
-        print(f"error: {error}", file=sys.stderr)
+        say(f"error: {error}", sys.stderr)
         return error.exit_code
     except Interrupted as interruption:
-        print(interruption, file=sys.stderr)
+        say(str(interruption), sys.stderr)
         return interruption.exit_code
     except KeyboardInterrupt:
         return 128 + signal.SIGINT

@@ -43,7 +43,13 @@ def parse_arguments(argv: Sequence[str]) -> Arguments:
     words = parsed.words
     if parsed.cfg not in (None, "job", "all"):
         parser.error(f"--cfg takes job, not {parsed.cfg}")
-    command = words.pop(0) if words and "=" not in words[0] else "train"
+    if files := [word for word in words if "=" not in word and word.endswith((".yaml", ".yml"))]:
+        file = Path(files[0])
+        raise ConfigError(
+            f"{file} is no command.", f"Write --config-dir {file.parent} --config-name {file.stem}."
+        )
+    is_command = words and "=" not in words[0] and "=" not in words[1:2]
+    command = words.pop(0) if is_command else "train"
     if command not in COMMANDS:
         raise unknown_choice("command", command, COMMANDS)
     for word in words:

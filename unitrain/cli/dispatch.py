@@ -17,11 +17,14 @@ def run_command(arguments: Arguments) -> int:
         taken = " and ".join(f"{path}=" for path in command.paths)
         raise ConfigError(f"{arguments.command} does not use {key}=.", f"It takes {taken}.")
     files = arguments.config_dir, arguments.config_name
-    loaded = load_config(arguments.words, *files)
-    if command.inherits and loaded.config.run is not None:
-        settings = sources.settings_of(loaded.config.run)
-        inherited = {key: settings[key] for key in command.inherits if key in settings}
-        loaded = load_config(arguments.words, *files, inherited)
+    inherited = {}
+    if command.inherits:
+        # Keys of an inherited section, such as data.root, may make sense only once it is there.
+        words = [w for w in arguments.words if w.lstrip("+").split(".")[0] not in command.inherits]
+        if run := load_config(words, *files).config.run:
+            settings = sources.settings_of(run)
+            inherited = {key: settings[key] for key in command.inherits if key in settings}
+    loaded = load_config(arguments.words, *files, inherited)
     if arguments.show_config:
         print(to_yaml(to_settings(loaded.config)), end="")
         return 0

@@ -14,7 +14,7 @@ from hydra.core.config_search_path import ConfigSearchPath
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.object_type import ObjectType
 from hydra.core.plugins import Plugins
-from hydra.errors import ConfigCompositionException, HydraException
+from hydra.errors import HydraException
 from hydra.plugins.config_source import ConfigResult, ConfigSource
 from hydra.plugins.search_path_plugin import SearchPathPlugin
 from omegaconf import DictConfig, OmegaConf
@@ -24,6 +24,7 @@ from unitrain.config.checking import unknown_choice
 from unitrain.errors import ConfigError, UnitrainError
 from unitrain.text import read_text
 
+_OCTAL = re.compile(r"[-+]?0\d+")
 _user_folder: ContextVar[Path | None] = ContextVar("user_folder", default=None)
 
 
@@ -41,6 +42,7 @@ def _parse(path: Path, text: str) -> DictConfig:
     try:
         if not isinstance(yaml.compose(text, yaml.SafeLoader), yaml.MappingNode | None):
             raise ConfigError(f"{path} holds no keys with values.", remedy)
+        _refuse_octal(path, text)
         content = OmegaConf.create(text)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
@@ -49,6 +51,15 @@ def _parse(path: Path, text: str) -> DictConfig:
         raise ConfigError(f"{path}: {str(error).splitlines()[0]}.", remedy) from None
     assert isinstance(content, DictConfig)
     return content
+
+
+def _refuse_octal(path: Path, text: str) -> None:
+    for token in yaml.scan(text, yaml.SafeLoader):
+        if isinstance(token, yaml.ScalarToken) and token.plain and _OCTAL.fullmatch(token.value):
+            raise ConfigError(
+                f"{path}, line {token.start_mark.line + 1}: YAML takes {token.value} as octal.",
+                "Drop the leading zeros from a number, or put text in quotes.",
+            )
 
 
 class _TextSource(ConfigSource):
@@ -139,12 +150,17 @@ def _compose(name: str | None, overrides: Sequence[str] = ()) -> dict[str, Any]:
         if isinstance(error.__cause__, UnitrainError):
             raise error.__cause__ from None
         cause = str(error).split("\n\n")[0].split(" Check that")[0].strip()
-        is_merge = isinstance(error, ConfigCompositionException) and "override" in cause
-        raise ConfigError(
-            cause,
-            "To override a group, put `groups` first in the file's defaults list."
-            if is_merge
-            else "Check --config-dir, --config-name and the file's defaults list.",
-        ) from None
+        raise ConfigError(cause, _remedy(cause)) from None
     content: Any = OmegaConf.to_container(composed)
     return dict(content)
+
+
+def _remedy(cause: str) -> str:
+    if "primary config" in cause:
+        return "Name its folder with --config-dir. The file's name must end in .yaml."
+    if "experiment" in cause or "override" in cause:
+        return (
+            "An experiment starts with the line `# @package _global_`, and picks a group as "
+            "`- override /model: NAME`. A primary config picks one as `model: NAME`."
+        )
+    return "Check the file's defaults list."

@@ -125,7 +125,7 @@ def current() -> Interpreter:
         raise located(
             "tensors are computed only inside a compiled function.",
             'Wrap the code with unitrain.compile(function, backend, mode="eager"), '
-            "or take a result's value with .numpy().",
+            "or take a result's value with .numpy(). In a constructor, use NumPy arrays.",
         )
     return interpreter
 

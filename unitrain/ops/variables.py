@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -73,12 +73,31 @@ class Variable(Tensor):
         """Replace the value on the device, inside a compiled function."""
         ops.assign(self, value)
 
+    def _refuse_in_place(self, other: object) -> NoReturn:
+        # Python would rebind the name to a new tensor, and the variable would stay as it is.
+        raise located(
+            f"`+=` and the like do not change a {type(self).__name__.lower()}.",
+            "Write variable.assign(variable + value), or x = x + value for a new tensor.",
+        )
+
+    __iadd__ = __isub__ = __imul__ = __itruediv__ = _refuse_in_place
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in ("requires_grad", "stop_gradient", "data"):
+            raise located(
+                f"setting `{name}` would have no effect.",
+                "Freeze with parameter.trainable = False, and load with parameter.set(array).",
+            )
+        super().__setattr__(name, value)
+
     def slot(self, runtime: Runtime) -> Slot:
         """Return this variable's memory in `runtime`, holding its current value."""
         slot = self._slots.get(runtime)
         if slot is None:
             slot = self._slots[runtime] = runtime.allocate(self._value())
-        elif slot is not self._holder:
+        elif slot is self._holder:
+            return slot
+        else:
             slot.write(self._value())
         self._host, self._holder = None, slot
         return slot

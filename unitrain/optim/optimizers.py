@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import ClassVar
 
@@ -13,7 +13,7 @@ import numpy as np
 from unitrain import ops
 from unitrain.errors import ConfigError, require
 from unitrain.ops.effects import adam_update, momentum_update
-from unitrain.ops.interpreter import shape_error
+from unitrain.ops.interpreter import located, shape_error
 from unitrain.ops.tensors import Operand, Tensor
 from unitrain.ops.variables import Buffer, Parameter
 
@@ -24,17 +24,21 @@ class Optimizer(ABC):
 
     lr: float
     """The learning rate, which the schedule scales."""
-    _: KW_ONLY
-    weight_decay: float = 0.0
+    weight_decay: float = field(default=0.0, kw_only=True)
     """This times the weight is added to its gradient."""
-    decay_vectors: bool = True
+    decay_vectors: bool = field(default=True, kw_only=True)
     """Whether biases and norm weights, the parameters with one axis, decay too."""
-    lr_scales: dict[str, float] = field(default_factory=dict)
+    lr_scales: dict[str, float] = field(default_factory=dict, kw_only=True)
     """Factors on the rate by name pattern, as {fc.*: 10}. The first match counts."""
 
     slots: ClassVar[tuple[str, ...]] = ()
 
     def __post_init__(self) -> None:
+        if isinstance(self.lr, Iterable):
+            raise ConfigError(
+                f"An optimizer's first argument is its rate, not a {type(self.lr).__name__}.",
+                "Write it as AdamW(lr=1e-3): the Trainer brings the parameters.",
+            )
         require(self.lr >= 0, "optimizer.lr", self.lr, "0 or more")
         require(self.weight_decay >= 0, "optimizer.weight_decay", self.weight_decay, "0 or more")
         lowest = min(self.lr_scales.values(), default=0)
@@ -64,9 +68,12 @@ class Optimizer(ABC):
                     "Pass the gradients that ops.value_and_grad gave for these parameters.",
                 )
             decay = float(self.weight_decay) if self.decay_vectors or parameter.ndim > 1 else 0.0
-            self.update(
-                parameter, gradient, rates.get(scale, base), decay, **self._slots(parameter)
-            )
+            rate, slots = rates.get(scale, base), self._slots(parameter)
+            if self.update(parameter, gradient, rate, decay, **slots) is not None:
+                raise located(
+                    f"{type(self).__name__}.update returns a value, which would change nothing.",
+                    "Call parameter.assign(value) instead.",
+                )
 
     def variables(self, parameters: Mapping[str, Parameter]) -> dict[str, Buffer]:
         """Return the state that goes with `parameters`, named as `velocity.fc.weight`."""
@@ -194,8 +201,7 @@ class Adam(Optimizer):
 class AdamW(Adam):
     """Adam with decoupled weight decay (Loshchilov and Hutter 2019)."""
 
-    _: KW_ONLY
-    weight_decay: float = 0.01
+    weight_decay: float = field(default=0.01, kw_only=True)
     """Each step shrinks the weights by this times the learning rate."""
 
     def update(

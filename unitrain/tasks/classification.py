@@ -67,7 +67,13 @@ class Classification(Task):
         return labels.reshape(-1).astype(np.int32)
 
     def predict(self, model: Module, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        return {"logits": model(inputs["image"])}
+        logits = model(inputs["image"])
+        if not isinstance(logits, Tensor):
+            raise ShapeError(
+                f"The model returns a {type(logits).__name__}, not a tensor of logits.",
+                "Return one tensor, or write a Task for several outputs.",
+            )
+        return {"logits": logits}
 
     def loss(
         self, outputs: Mapping[str, Tensor], batch: Mapping[str, Tensor]

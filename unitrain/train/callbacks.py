@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from unitrain.errors import ConfigError
 from unitrain.train.checkpoint import Progress
 
 
@@ -35,6 +36,15 @@ class RunState:
 
 class Callback:
     """Override any of these. A `record` is the line that was just added to metrics.jsonl."""
+
+    def __init_subclass__(cls) -> None:
+        hooks = [name for name in vars(Callback) if name.startswith("on_")]
+        for name in vars(cls):
+            if name.startswith("on_") and name not in hooks:
+                raise ConfigError(
+                    f"{cls.__name__}.{name} would never be called.",
+                    f"The hooks are {', '.join(hooks)}.",
+                )
 
     def on_start(self, run: RunState) -> None:
         """Called before the first step, once any checkpoint has been restored."""

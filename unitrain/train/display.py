@@ -1,8 +1,9 @@
 """Showing a run: a progress bar on a terminal, and plain lines anywhere else."""
 
+import os
 import sys
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TextIO
 
 from tqdm import tqdm
 
@@ -17,10 +18,14 @@ def format_metrics(metrics: Mapping[str, Any]) -> str:
     )
 
 
-def say(line: str) -> None:
-    """Print a line above the bar, if there is one."""
-    tqdm.write(line, file=sys.stdout)
-    sys.stdout.flush()
+def say(line: str, stream: TextIO | None = None) -> None:
+    """Print a line above the bar, if there is one. A reader that has gone ends no run."""
+    stream = stream or sys.stdout
+    try:
+        tqdm.write(line, file=stream)
+        stream.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 class Display(Callback):

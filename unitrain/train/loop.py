@@ -173,6 +173,6 @@ def diverged(cause: str, folder: RunFolder) -> DivergenceError:
     kept = f"The last good checkpoint is of step {steps[-1]}." if steps else "Nothing was saved."
     return DivergenceError(
         f"{cause} {kept}",
-        "Start a new run with a lower optimizer.lr, schedule.warmup_epochs or train.clip_norm, "
-        "and check the data for values that are not finite.",
+        "Check the data for values that are not finite. Then start a new run: lower optimizer.lr, "
+        "or add schedule.warmup_epochs or train.clip_norm.",
     )

@@ -1,6 +1,5 @@
 """A recipe is the settings that decide a run's result, by dotted key. A resume must match it."""
 
-import dataclasses
 import hashlib
 import json
 from collections.abc import Iterable, Mapping
@@ -10,15 +9,23 @@ from typing import Any
 from unitrain.data import Batch
 from unitrain.errors import CheckpointError
 from unitrain.nn import Module
+from unitrain.optim import Schedule
 
 _SHOWN = 6
 
 
 def settings_of(part: object) -> dict[str, Any]:
-    """Describe an optimizer or a schedule by its name and, if it is a dataclass, its fields."""
+    """Describe an optimizer or a schedule by its name and its public attributes of plain types."""
     name = getattr(part, "__name__", type(part).__name__).lower()
-    fields = dataclasses.fields(part) if dataclasses.is_dataclass(part) else ()
-    return {"name": name, **{field.name: getattr(part, field.name) for field in fields}}
+    plain = (int, float, str, tuple, list, dict, type(None))
+    attributes = getattr(part, "__dict__", {}).items()
+    return {"name": name, **{k: v for k, v in attributes if k[0] != "_" and isinstance(v, plain)}}
+
+
+def schedule_samples(schedule: Schedule, steps_per_epoch: int, total_steps: int) -> list[str]:
+    """A plain function has no settings, so it is known by its values at a few steps."""
+    steps = sorted({(total_steps - 1) * part // 16 for part in range(17)})
+    return [f"{schedule(step, steps_per_epoch, total_steps):.6g}" for step in steps]
 
 
 def model_digest(model: Module) -> str:

@@ -1,4 +1,4 @@
-"""Ending a run on SIGTERM or Ctrl-C at a point where it can be checkpointed."""
+"""Ending a run on Ctrl-C, SIGTERM or a hang-up at a point where it can be checkpointed."""
 
 import contextlib
 import signal
@@ -30,7 +30,10 @@ def deferred_signals() -> Iterator[list[int]]:
 
     # Python lets only the main thread handle signals.
     on_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if on_main else ()
+    numbers = [signal.SIGINT, signal.SIGTERM] if on_main else []
+    # Under nohup a hang-up is ignored, and must stay so.
+    if on_main and hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        numbers.append(signal.SIGHUP)
     previous = {number: signal.signal(number, collect) for number in numbers}
     try:
         yield received

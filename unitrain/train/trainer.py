@@ -31,7 +31,7 @@ from unitrain.train.config import CheckpointConfig, TrainConfig
 from unitrain.train.display import Display
 from unitrain.train.evaluation import evaluate, predict_batch
 from unitrain.train.loop import Loop, diverged
-from unitrain.train.recipe import batch_digest, flatten, model_digest, settings_of
+from unitrain.train.recipe import batch_digest, flatten, model_digest, schedule_samples, settings_of
 from unitrain.train.run_folder import RunFolder, fresh_folder
 from unitrain.train.signals import Interrupted, deferred_signals
 from unitrain.train.step import Outcome, TrainStep
@@ -114,12 +114,16 @@ class Trainer:
         train = self.config if epochs is None else dataclasses.replace(self.config, epochs=epochs)
         parts = train.accumulate
         require(batch_size % parts == 0, "train.accumulate", parts, f"a divisor of {batch_size}")
-        example = next(self._loader(train_set, batch_size, 0).train_batches(0, 1))
+        probe = self._loader(train_set, batch_size, 0)
+        example = next(probe.train_batches(0, 1))
         self._prepare(example)
         sizes = [len(part) for part in (train_set, val_set) if part is not None]
         origin = origin or {"data": {"sizes": sizes, "first batch": batch_digest(example)}}
         settings = self._settings(train)
         recipe = flatten(origin) | self._recipe(settings, batch_size)
+        if not dataclasses.is_dataclass(self.schedule):
+            steps = probe.steps_per_epoch
+            recipe["schedule.values"] = schedule_samples(self.schedule, steps, steps * train.epochs)
         self.out = self.out or fresh_folder()
         folder = RunFolder(self.out)
         with contextlib.ExitStack() as stack:
@@ -224,7 +228,9 @@ class Trainer:
         return evaluate(self._predict, self.task, batches)
 
     def _learning_rate(self, run: RunState, step: int) -> float:
-        return float(self.optimizer.lr * self.schedule(step, run.steps_per_epoch, run.total_steps))
+        factor = self.schedule(step, run.steps_per_epoch, run.total_steps)
+        require(factor >= 0, f"The schedule's factor for step {step + 1}", factor, "0 or more")
+        return float(self.optimizer.lr * factor)
 
     def _settings(self, train: TrainConfig) -> dict[str, Any]:
         return {

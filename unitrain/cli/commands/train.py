@@ -9,7 +9,7 @@ from unitrain.config.loading import Loaded, to_settings
 from unitrain.models import Weights, build_model
 from unitrain.tasks import Classification
 from unitrain.train import Trainer
-from unitrain.train.display import format_metrics
+from unitrain.train.display import format_metrics, say
 
 
 def run(loaded: Loaded) -> int:
@@ -50,9 +50,9 @@ def run(loaded: Loaded) -> int:
         config=to_settings(dataclasses.replace(config, backend=name, out=None)),
     )
     ending = "Finished" if summary["finished"] else "Stopped"
-    print(f"{ending} after step {summary['steps']}. The run is in {trainer.out}.")
+    say(f"{ending} after step {summary['steps']}. The run is in {trainer.out}.")
     if summary["val"]:
-        print(f"best (step {summary['best_step']}): {format_metrics(summary['val'])}")
+        say(f"best (step {summary['best_step']}): {format_metrics(summary['val'])}")
     return 0
 
 

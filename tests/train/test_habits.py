@@ -1,0 +1,54 @@
+"""Habits from other frameworks, which must either work or be refused, and never do nothing."""
+
+import subprocess
+import sys
+
+import pytest
+
+from tests.toys import blobs, linear_model, trainer_for
+from unitrain import Callback, UnitrainError, nn, optim
+
+
+class InPlace(optim.Optimizer):
+    def update(self, parameter, gradient, lr, decay):
+        parameter -= lr * gradient
+
+
+class Returning(optim.Optimizer):
+    def update(self, parameter, gradient, lr, decay):
+        return parameter - lr * gradient
+
+
+@pytest.mark.parametrize("kind", [InPlace, Returning])
+def test_an_update_that_assigns_nothing_is_refused(backend, tmp_path, kind):
+    with pytest.raises(UnitrainError, match=r"\.assign\("):
+        trainer_for(backend, tmp_path, linear_model(), kind(0.1)).fit(blobs(4), batch_size=4)
+
+
+@pytest.mark.parametrize(
+    ("habit", "remedy"),
+    [
+        (lambda: setattr(nn.Linear(1, 1).weight, "requires_grad", False), "trainable = False"),
+        (lambda: optim.Adam(nn.Linear(1, 1).parameters()), "the Trainer brings the parameters"),
+        (lambda: type("Mine", (Callback,), {"on_epoch_end": print}), "on_validation"),
+    ],
+)
+def test_a_habit_gets_its_remedy(habit, remedy):
+    with pytest.raises(UnitrainError, match=remedy):
+        habit()
+
+
+def test_training_works_amid_the_users_own_framework_code(backend_name, tmp_path):
+    opening = {
+        "mindspore": "import mindspore as ms\nif ms.ops.ones(2).sum() > 0:",
+        "paddle": "import paddle\nwith paddle.no_grad():",
+    }[backend_name]
+    script = f"""{opening}
+    from tests.toys import blobs, linear_model, optim, trainer_for
+    for mode in ("graph", "eager"):
+        out, sgd = {str(tmp_path)!r} + "/" + mode, optim.SGD(0.5)
+        trainer = trainer_for({backend_name!r}, out, linear_model(), sgd, mode=mode)
+        assert trainer.fit(blobs(24), blobs(9), batch_size=6)["val"]["loss"] < 0.1
+    """
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
