@@ -10,6 +10,7 @@ import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +24,7 @@ CONTENDERS = {
     "int8": ["export.int8=true", "export.max_drop=1"],
 }
 BATCH_SIZES = (1, 4)
-ROUNDS, SECONDS_IN_A_ROUND = 9, 0.4
+ROUNDS, SECONDS_IN_A_ROUND = 9, 0.15
 
 
 def exported(run: Path, name: str) -> Path:
@@ -34,11 +35,11 @@ def exported(run: Path, name: str) -> Path:
     return path
 
 
-def images_per_second(model: LoadedModel, images: Array) -> float:
+def images_per_second(model: LoadedModel, images: Array, clock: Callable[[], float]) -> float:
     # Not timed: the threads of the contender before this one are still spinning.
     model(image=images)
-    start, count = time.perf_counter(), 0
-    while (elapsed := time.perf_counter() - start) < SECONDS_IN_A_ROUND:
+    start, count = clock(), 0
+    while (elapsed := clock() - start) < SECONDS_IN_A_ROUND:
         model(image=images)
         count += len(images)
     return count / elapsed
@@ -47,7 +48,11 @@ def images_per_second(model: LoadedModel, images: Array) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path)
-    run = parser.parse_args().run
+    parser.add_argument(
+        "--cpu-time", action="store_true", help="for a busy machine, with OMP_NUM_THREADS=1"
+    )
+    arguments = parser.parse_args()
+    run, clock = arguments.run, time.process_time if arguments.cpu_time else time.perf_counter
     paths = {name: exported(run, name) for name in CONTENDERS}
     models = {name: load_artifact(path) for name, path in paths.items()}
     image_shape = np.array(models["float32"].card.inputs[0].shape[1:])
@@ -55,7 +60,7 @@ def main() -> None:
         images = np.random.default_rng(0).standard_normal((size, *image_shape), np.float32)
         # Taking turns gives each the same share of the machine's noise.
         rounds = [
-            {name: images_per_second(model, images) for name, model in models.items()}
+            {name: images_per_second(model, images, clock) for name, model in models.items()}
             for _ in range(ROUNDS)
         ]
         for name, path in paths.items():
