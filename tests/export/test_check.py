@@ -26,7 +26,7 @@ def test_a_trainer_exports_the_average_that_it_validated(backend, tmp_path):
     trainer = trainer_for(backend, tmp_path, train=TrainConfig(ema=0.9))
     val = blobs(3, seed=1)
     summary = trainer.fit(blobs(24), val, epochs=2, batch_size=8)
-    session = onnxruntime.InferenceSession(trainer.export(tmp_path / "model.onnx", val_set=val))
+    session = onnxruntime.InferenceSession(trainer.export(tmp_path / "model.onnx"))
     (logits,) = session.run(None, {"image": np.stack([image for image, _ in val])})
     loss = np.mean(np.log(np.exp(logits).sum(1)) - logits.diagonal())
     assert loss == pytest.approx(summary["val"]["loss"], rel=1e-5)

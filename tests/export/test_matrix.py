@@ -52,7 +52,7 @@ def outputs(backend, photos, tmp_path_factory):
     @functools.cache
     def through(route):
         name, config = ROUTES[route]
-        path = trainer.export(folder / name, config, val_set=data.val)
+        path = trainer.export(folder / name, config)
         with Drafts(RuntimeConfig()) as process:
             exported = process.load(path)
             return list(zip((exported(image=x)["logits"] for x in batches), expected, strict=True))

@@ -91,6 +91,8 @@ class Trainer:
         self._step = TrainStep(model, self.task, optimizer, self.config, self._compile)
         self._evaluated = self._step.average or model
         self._predict = self._compile(self._outputs)
+        self._train_set: Dataset = ()
+        self._val_set: Dataset = ()
 
     def fit(
         self,
@@ -117,6 +119,7 @@ class Trainer:
         probe = self._loader(train_set, batch_size, 0)
         example = next(probe.train_batches(0, 1))
         self._prepare(example)
+        self._train_set, self._val_set = train_set, () if val_set is None else val_set
         sizes = [len(part) for part in (train_set, val_set) if part is not None]
         origin = origin or {"data": {"sizes": sizes, "first batch": batch_digest(example)}}
         settings = self._settings(train)
@@ -184,10 +187,10 @@ class Trainer:
         path: str | os.PathLike[str],
         config: "ExportConfig | None" = None,
         *,
-        train_set: Dataset = (),
-        val_set: Dataset = (),
+        train_set: Dataset | None = None,
+        val_set: Dataset | None = None,
     ) -> Path:
-        """Write the checkpoint that `checkpoint.load` names, and verify it on the datasets."""
+        """Write the checkpoint that `checkpoint.load` names, and verify it on the data of `fit`."""
         # Exporting builds on this package's checkpoints and evaluation.
         from unitrain.export import ExportData, export_model
 
@@ -195,7 +198,11 @@ class Trainer:
             raise CheckpointError("There is no run to export.", "Call fit first.")
         checkpoint = Checkpoints(self.out).load(self.checkpointing.load)
         model = checkpoint.frozen_model(self.checkpointing.ema)
-        data = ExportData(self.task, train_set, val_set)
+        data = ExportData(
+            self.task,
+            self._train_set if train_set is None else train_set,
+            self._val_set if val_set is None else val_set,
+        )
         log.info(export_model(model, Path(path), checkpoint.task, config, data).render())
         return Path(path)
 
