@@ -11,7 +11,6 @@ from tests.toys import losses, records, summary_of
 from unitrain import models
 from unitrain.train.checkpoints import Checkpoints
 
-
 BACKENDS = "mindspore", "paddle"
 
 
