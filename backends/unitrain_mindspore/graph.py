@@ -188,6 +188,12 @@ class Compiler(MindSporeRuntime, GraphRuntime):
         # Where a failed compilation leaves its dump, instead of the working folder.
         os.environ.setdefault("MS_OM_PATH", _source_folder().name)
 
+    def read(self, handle: Handle) -> Array:
+        array = super().read(handle)
+        # Graphs run in the background, so only now is this one known to have ended.
+        _restore_sigint()
+        return array
+
     def compile(self, graph: Graph, state: Mapping[str, Slot]) -> Program:
         cell = build_cell(graph, state, self._lowerings)
         # `fullgraph` is the strict syntax level, for this function alone. Under the default level,
@@ -196,7 +202,6 @@ class Compiler(MindSporeRuntime, GraphRuntime):
 
         def run(inputs: Mapping[str, Array]) -> Mapping[str, Handle]:
             results = compiled(cell, *(upload(inputs[name]) for name in graph.inputs))
-            _restore_sigint()
             results = results if len(graph.outputs) > 1 else [results] * len(graph.outputs)
             return dict(zip(graph.outputs, results, strict=True))
 

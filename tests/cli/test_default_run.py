@@ -53,8 +53,9 @@ def test_eval_gives_the_logged_result_at_any_batch_size(cli, run, backend_name, 
     assert val == {**logged, "loss": pytest.approx(logged["loss"], rel=1e-5)}
 
 
-def test_eval_refuses_another_image_size(cli, run):
-    assert "(1, 28, 28)" in cli("eval", f"run={run}", "data.size=32", code=2).err
+def test_eval_refuses_another_image_size(cli, run, backend_name):
+    words = f"run={run}", f"backend={backend_name}", "data.size=32"
+    assert "(1, 28, 28)" in cli("eval", *words, code=2).err
 
 
 def test_the_onnx_export_gives_the_logged_accuracy(cli, run):

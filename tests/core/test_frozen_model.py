@@ -25,7 +25,10 @@ X = np.arange(6.0).reshape(2, 3)
 def stored_and_restored(frozen):
     document, constants = frozen.graph.to_json()
     graph = Graph.from_json(json.loads(json.dumps(document, allow_nan=False)), constants)
-    assert graph.nodes == frozen.graph.nodes
+    assert graph.nodes == [
+        dataclasses.replace(node, source=node.source.rpartition("/")[2])
+        for node in frozen.graph.nodes
+    ]
     return FrozenModel.restore(graph, frozen.weights())
 
 
