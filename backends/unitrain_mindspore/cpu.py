@@ -57,17 +57,12 @@ def _pad_with_zeros(b: Builder, x: Handle, padding: Pair) -> Handle:
     return b(cached(ops.Pad, widths), x) if any(padding) else x
 
 
-def _pad_with_lowest(b: Builder, x: Handle, padding: Pair) -> Handle:
-    if not any(padding):
-        return x
-    inside = np.zeros(b.call.inputs[0].shape[2:], np.float32)
-    border = np.pad(inside, [(width, width) for width in padding], constant_values=-np.inf)
-    return b(cached(ops.Add), _pad_with_zeros(b, x, padding), b.constant(border))
-
-
 @lowering
 def max_pool2d(b: Builder, x: Handle, *, kernel: Pair, stride: Pair, padding: Pair) -> Handle:
-    x = _pad_with_lowest(b, x, padding)
+    if any(padding):
+        inside = np.zeros(b.call.inputs[0].shape[2:], np.float32)
+        border = np.pad(inside, [(width, width) for width in padding], constant_values=-np.inf)
+        x = b(cached(ops.Add), _pad_with_zeros(b, x, padding), b.constant(border))
     return plain.max_pool2d(b, x, kernel=kernel, stride=stride, padding=(0, 0))
 
 
@@ -125,6 +120,12 @@ def all_finite(b: Builder, *xs: Handle) -> Handle:
 
 @tuned
 def max_pool2d_(b: Builder, x: Handle, *, kernel: Pair, stride: Pair, padding: Pair) -> Handle:
+    shape = list(b.call.inputs[0].shape)
+    for axis, width in zip((2, 3), padding, strict=True):
+        if width:
+            # Joining borders on takes a quarter of the time of Pad.
+            border = b.constant(np.full([*shape[:axis], width, *shape[axis + 1 :]], -np.inf, "f4"))
+            x = plain.concat(b, border, x, border, axis=axis)
+            shape[axis] += 2 * width
     # MaxPool's backward pass pools again, in a reference kernel; this takes a third of the time.
-    pool = cached(ops.MaxPoolWithArgmax, kernel, stride, "valid")
-    return b(pool, _pad_with_lowest(b, x, padding), pick=0)
+    return b(cached(ops.MaxPoolWithArgmax, kernel, stride, "valid"), x, pick=0)
