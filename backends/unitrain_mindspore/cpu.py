@@ -1,4 +1,4 @@
-"""Lowerings for the CPU, in place of kernels that are faulty there."""
+"""Lowerings for the CPU, in place of kernels that are faulty or slow there."""
 
 import math
 
@@ -84,12 +84,21 @@ def momentum_update(
     nesterov: bool,
     weight_decay: float,
 ) -> None:
-    add, multiply, assign = cached(ops.Add), cached(ops.Mul), cached(ops.Assign)
-    gradient = plain.with_decay(b, gradient, parameter, weight_decay)
     if not nesterov:
-        b(cached(ops.ApplyMomentum), parameter, velocity, lr, gradient, b.scalar(momentum))
+        plain.momentum_update(
+            b,
+            parameter,
+            velocity,
+            gradient,
+            lr,
+            momentum=momentum,
+            nesterov=False,
+            weight_decay=weight_decay,
+        )
         return
     # The kernel ignores use_nesterov.
+    add, multiply, assign = cached(ops.Add), cached(ops.Mul), cached(ops.Assign)
+    gradient = plain.with_decay(b, gradient, parameter, weight_decay)
     moved = b(add, b(multiply, velocity, b.scalar(momentum)), gradient)
     direction = b(add, b(multiply, moved, b.scalar(momentum)), gradient)
     b(assign, velocity, moved)
