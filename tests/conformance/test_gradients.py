@@ -239,3 +239,13 @@ def test_max_pooling_keeps_its_gradient_in_bounds_when_no_element_wins(backend, 
     expected = np.zeros((4, 4))
     expected[1::2, 1::2] = 1
     np.testing.assert_equal(unitrain.compile(gradient, backend, mode)(x).numpy()[0, 0], expected)
+
+
+def test_one_bad_element_is_found_in_a_gradient_of_real_size(backend, mode):
+    """A backend may check large tensors in another way than small ones."""
+    all_finite = unitrain.compile(ops.all_finite, backend, mode)
+    small, large = np.ones(3, np.float32), np.full((64, 64, 3, 3), 3e38, np.float32)
+    assert all_finite(small, large).item() is True
+    for bad in (np.nan, np.inf, -np.inf):
+        large[37, 5, 2, 1] = bad
+        assert all_finite(small, large).item() is False
