@@ -53,6 +53,9 @@ def select_device(device: Device) -> None:
             ) from error
     if device.kind == "cpu":
         _avoid_avx512()
+        # Otherwise graphs run in the background, and waiting for them spins on a core that they
+        # need: a step takes twice as long on two cores, and up to ten times on one.
+        os.environ.setdefault("MS_DEV_JIT_PIPELINE", "0")
 
 
 def _avoid_avx512() -> None:

@@ -10,5 +10,5 @@ optimizer:
   lr: 0.2
   weight_decay: 0.0005
 train:
-  epochs: 10
+  epochs: 7
   log_every: 50

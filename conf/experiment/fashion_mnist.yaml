@@ -16,5 +16,6 @@ optimizer:
 schedule:
   warmup_epochs: 0.5
 train:
-  epochs: 12
+  epochs: 8
+  label_smoothing: 0.1
   log_every: 100
