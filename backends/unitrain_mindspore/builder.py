@@ -12,6 +12,7 @@ from unitrain.ops.interpreter import Call, Handle
 from unitrain.ops.spec import Array
 
 DTYPES = {"bool": ms.bool_, "int32": ms.int32, "int64": ms.int64, "float32": ms.float32}
+DTYPES |= {"float16": ms.float16, "bfloat16": ms.bfloat16}
 
 
 class Builder(ABC):

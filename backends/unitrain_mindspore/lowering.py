@@ -69,7 +69,7 @@ def copy(b: Builder, x: Handle) -> Handle:
 @lowering
 def cast(b: Builder, x: Handle, *, dtype: DType) -> Handle:
     # MindSpore would pass a gradient on through integers.
-    return b(cached(ops.Cast), x if dtype == "float32" else b(ops.stop_gradient, x), DTYPES[dtype])
+    return b(cached(ops.Cast), x if "float" in dtype else b(ops.stop_gradient, x), DTYPES[dtype])
 
 
 @lowering

@@ -48,7 +48,7 @@ lowering.table.update({name: _direct(function) for name, function in _DIRECT.ite
 @lowering
 def cast(call: Call, x: Handle, *, dtype: DType) -> Handle:
     y = paddle.cast(x, dtype)
-    if dtype != "float32":
+    if "float" not in dtype:
         y.stop_gradient = True
     return y
 

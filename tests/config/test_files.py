@@ -76,7 +76,7 @@ def test_a_primary_config_can_choose_a_group_in_any_usual_way(tmp_path, text):
 def test_an_experiment_applies_on_top_of_a_plain_primary_config(tmp_path):
     (tmp_path / "mine.yaml").write_text("seed: 5\ntrain:\n  epochs: 9\n")
     config = load(tmp_path, "experiment=cifar10_resnet20", name="mine")
-    assert (config.model.name, config.train.epochs, config.seed) == ("resnet20", 10, 5)
+    assert (config.model.name, config.train.epochs, config.seed) == ("resnet20", 7, 5)
 
 
 @pytest.mark.parametrize(

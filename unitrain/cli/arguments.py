@@ -21,6 +21,14 @@ class Arguments:
     multirun: bool
     help: bool
     version: bool
+    action: str | None = None
+
+    def argv(self) -> list[str]:
+        """Return a command line that does the same in another process."""
+        flags = ["--config-name", self.config_name]
+        flags += ["--config-dir", str(self.config_dir)] if self.config_dir else []
+        flags += ["--cfg", "job"] if self.show_config else []
+        return [self.command, *filter(None, [self.action]), *self.words, *flags]
 
 
 class _Parser(argparse.ArgumentParser):
@@ -52,6 +60,11 @@ def parse_arguments(argv: Sequence[str]) -> Arguments:
     command = words.pop(0) if is_command else "train"
     if command not in COMMANDS:
         raise unknown_choice("command", command, COMMANDS)
+    action = None
+    if actions := COMMANDS[command].actions:
+        action = words.pop(0) if words and "=" not in words[0] else actions[0]
+        if action not in actions:
+            raise unknown_choice(f"{command} action", action, actions)
     for word in words:
         if "=" not in word:
             raise ConfigError(
@@ -59,4 +72,4 @@ def parse_arguments(argv: Sequence[str]) -> Arguments:
                 "Put the command first, no spaces around =, and quotes around a path with spaces.",
             )
     switches = parsed.cfg is not None, parsed.multirun, parsed.help, parsed.version
-    return Arguments(command, words, parsed.config_dir, parsed.config_name, *switches)
+    return Arguments(command, words, parsed.config_dir, parsed.config_name, *switches, action)

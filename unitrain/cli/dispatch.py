@@ -4,6 +4,7 @@ import importlib
 
 from unitrain.cli import commands, sources
 from unitrain.cli.arguments import Arguments
+from unitrain.cli.launch import launch_if_needed
 from unitrain.config.loading import load_config, to_settings
 from unitrain.config.writing import to_yaml
 from unitrain.errors import ConfigError
@@ -28,5 +29,8 @@ def run_command(arguments: Arguments) -> int:
     if arguments.show_config:
         print(to_yaml(to_settings(loaded.config)), end="")
         return 0
-    code: int = importlib.import_module(f"{commands.__name__}.{command.module}").run(loaded)
+    if (launched := launch_if_needed(arguments, loaded.config)) is not None:
+        return launched
+    module = importlib.import_module(f"{commands.__name__}.{command.module}")
+    code: int = module.run(loaded, *filter(None, [arguments.action]))
     return code

@@ -14,12 +14,15 @@ from unitrain.config.checking import build_config
 from unitrain.config.fields import keys_of
 from unitrain.config.schema import GROUPS, VARIANTS, Config
 from unitrain.errors import ConfigError
+from unitrain.train import Callback
 
 
 class Loaded(NamedTuple):
     config: Config
     stated: dict[str, Any]
     """What the files and the command line said, without the schemas' defaults."""
+    callbacks: tuple[Callback, ...] = ()
+    """What the platform adds to a training, such as uploading its run folder."""
 
 
 def load_config(

@@ -5,12 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from unitrain import optim
+from unitrain.cloud.config import JobConfig, StorageConfig
 from unitrain.data import DataConfig
 from unitrain.export import ExportConfig
 from unitrain.graph.function import Mode
 from unitrain.inference import RuntimeConfig
 from unitrain.inference.predictor import TOP_K
 from unitrain.models import ModelConfig
+from unitrain.monitor.config import BoardConfig, MonitorConfig
+from unitrain.parity.config import CompareConfig
 from unitrain.train import CheckpointConfig, TrainConfig
 
 # Sections whose `name` picks the schema. The first of each is the default.
@@ -41,6 +44,14 @@ class Config:
     with both, mindspore."""
     device: str = "cpu"
     """cpu, gpu, ascend or xpu; xpu:1 names a card."""
+    devices: int | tuple[int, ...] = 1
+    """How many cards of each host to train on, or which, as [0,1,2,3]. On CPU, processes."""
+    nodes: int = 1
+    """How many hosts train together. Each runs the same command, but for node_rank."""
+    node_rank: int = 0
+    """Which host this is, from 0. Host 0 writes the run folder."""
+    master: str | None = None
+    """HOST:PORT of host 0, where the hosts meet."""
     mode: Mode = "graph"
     """graph compiles the step. eager runs op by op, for print, pdb and branching on values."""
     seed: int = 0
@@ -56,7 +67,11 @@ class Config:
     top_k: int = TOP_K
     """How many classes predict gives for each image."""
     output: Path | None = None
-    """The exported model, eval's JSON, predict's JSON Lines, or check-data's picture."""
+    """The exported model, check-data's picture, or the results of another command."""
+    a: str | None = None
+    """One side of compare: BACKEND[:DEVICE][:MODE][:PRECISION], an export or a recording."""
+    b: str | None = None
+    """The other side. Unset, the two sides are the two backends on CPU."""
     model: ModelConfig = field(default_factory=ModelConfig)
     data: DataConfig = field(default_factory=DataConfig)
     optimizer: optim.Optimizer
@@ -65,3 +80,8 @@ class Config:
     checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
     export: ExportConfig = field(default_factory=ExportConfig)
     runtime: RuntimeConfig = field(default_factory=RuntimeConfig)
+    compare: CompareConfig = field(default_factory=CompareConfig)
+    monitor: MonitorConfig = field(default_factory=MonitorConfig)
+    board: BoardConfig = field(default_factory=BoardConfig)
+    storage: StorageConfig = field(default_factory=StorageConfig)
+    job: JobConfig = field(default_factory=JobConfig)

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from unitrain.data import Batch, Dataset
 from unitrain.errors import ConfigError
 from unitrain.train.checkpoint import Progress
+
+if TYPE_CHECKING:
+    from unitrain.train.trainer import Trainer
 
 
 @dataclass
 class RunState:
-    """What a callback may know of the run. It may set `stop`, and should change nothing else."""
+    """What a callback may know of the run. It may set `stop` and `gradients_every` alone."""
 
     folder: Path
     backend: str
@@ -22,6 +26,24 @@ class RunState:
     steps_per_epoch: int
     epochs: int
     progress: Progress
+    trainer: Trainer
+    """Has the model, the task and the backend, and gives predictions, gradients and the graph."""
+    settings: Mapping[str, Any]
+    """The content of config.yaml."""
+    train_set: Dataset
+    val_set: Dataset | None
+    rank: int = 0
+    world: int = 1
+    """The number of processes that train together."""
+    batch: Batch = field(default_factory=dict)
+    """This process's rows of the latest step. Before the first step, those of step 1."""
+    loading_seconds: float = 0.0
+    """How long this process has waited for batches, in all its steps but the first."""
+    step_seconds: float = 0.0
+    """How long those steps took, that wait included."""
+    timed_steps: int = 0
+    gradients_every: int | None = None
+    """Set it in `on_start`, and `trainer.gradients()` has those of every so many steps."""
     stop: bool = False
     """Checkpoint and end after the current step."""
 
@@ -36,6 +58,9 @@ class RunState:
 
 class Callback:
     """Override any of these. A `record` is the line that was just added to metrics.jsonl."""
+
+    every_rank = False
+    """On several cards, whether it is called in each process. Otherwise only rank 0 calls it."""
 
     def __init_subclass__(cls) -> None:
         hooks = [name for name in vars(Callback) if name.startswith("on_")]
@@ -57,6 +82,12 @@ class Callback:
 
     def on_validation(self, run: RunState, record: Mapping[str, Any]) -> None:
         """Called after each validation."""
+
+    def on_save(self, run: RunState, checkpoint: Path) -> None:
+        """Called on rank 0 once a checkpoint is whole, and older ones have been dropped."""
+
+    def on_finish(self, run: RunState, summary: Mapping[str, Any]) -> None:
+        """Called once summary.json is written: at the end, or at a stop that can be resumed."""
 
     def on_end(self, run: RunState) -> None:
         """Called however the run ends, also on an error."""

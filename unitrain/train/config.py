@@ -32,6 +32,19 @@ class TrainConfig:
     deterministic: bool | None = None
     """Draw dropout masks from the seed, alike on all backends, and not on the device.
     Unset: true on CPU."""
+    amp: Literal["O0", "O1", "O2"] = "O0"
+    """O0 computes in float32. O1 runs convolutions and matrix products in train.dtype, and O2
+    also keeps what lies between them in it. Weights and the norms' statistics stay float32."""
+    dtype: Literal["float16", "bfloat16"] = "float16"
+    """The half precision of train.amp. With float16 the loss is scaled, dynamically."""
+    sync_bn: bool = False
+    """On several cards, give BatchNorm the statistics of the whole batch."""
+    detect_anomaly: bool = False
+    """Wait for each step, and name the first node that makes a NaN or an infinity."""
+    profile: bool = False
+    """Record a few steps with the framework's own profiler, in the run's profile/ folder."""
+    sanity: bool = False
+    """Before training, overfit one batch and check the usual reasons for not converging."""
 
     def __post_init__(self) -> None:
         _at_least(1, "train", epochs=self.epochs, stop_after=self.stop_after)

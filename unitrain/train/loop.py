@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, TypeVar
 
 from unitrain.data import Batch, Loader
@@ -39,11 +40,9 @@ class Loop:
     step: Callable[[Batch, int, float], Outcome]
     validate: Callable[[Iterable[tuple[Batch, int]]], dict[str, Any]]
     score: Callable[[Mapping[str, Any]], float]
-    save: Callable[[], None]
+    save: Callable[[], Path]
     # Outcomes stay on the device until a point where the host has to wait anyway.
     _unread: dict[int, Outcome] = field(default_factory=dict)
-    _timed_steps: int = 0
-    _timed_seconds: float = 0.0
 
     def __call__(self) -> None:
         resumed_at = self.run.progress.step
@@ -53,7 +52,7 @@ class Loop:
             # The weights are sound, so a bad file should not cost the steps since the last save.
             if self.run.progress.step > resumed_at:
                 self._read_outcomes()
-                self.save()
+                self._save()
             raise
 
     def _train(self) -> None:
@@ -62,11 +61,12 @@ class Loop:
         # A signal may have cut the previous process's validation short.
         if progress.step and self._validation_is_due():
             self._validate()
-            self.save()
+            self._save()
         if progress.step >= last or self._must_end():
             return
         first, started = progress.step + 1, time.perf_counter()
         for batch in self.train_loader.train_batches(progress.step, last):
+            self.run.batch, waited = batch, time.perf_counter() - started
             lr = self.learning_rate(progress.step)
             outcome = self.step(batch, progress.step, lr)
             progress.step += 1
@@ -78,7 +78,7 @@ class Loop:
                 self._read_outcomes()
             # The first step includes compiling and starting the workers, so it is not timed.
             if progress.step > first:
-                self._time_step(time.perf_counter() - started)
+                self._time_step(time.perf_counter() - started, waited)
             if logged:
                 self._log({"loss": outcome.loss.item(), "lr": lr}, "on_log")
             for callback in self.callbacks:
@@ -88,7 +88,7 @@ class Loop:
             ending = progress.step == last or self._must_end()
             if ending or self._save_is_due() or progress.best_step == progress.step:
                 self._read_outcomes()
-                self.save()
+                self._save()
             if ending:
                 return
             started = time.perf_counter()
@@ -115,11 +115,12 @@ class Loop:
         pending = self._at_epoch_end and progress.validated_step < progress.step
         return pending and self.val_loader is not None
 
-    def _time_step(self, seconds: float) -> None:
-        self._timed_steps += 1
-        self._timed_seconds += seconds
-        images = self._timed_steps * self.run.batch_size
-        self.run.progress.images_per_second = images / self._timed_seconds
+    def _time_step(self, seconds: float, waited: float) -> None:
+        run = self.run
+        run.timed_steps += 1
+        run.step_seconds += seconds
+        run.loading_seconds += waited
+        run.progress.images_per_second = run.timed_steps * run.batch_size / run.step_seconds
 
     def _read_outcomes(self) -> None:
         progress = self.run.progress
@@ -153,6 +154,11 @@ class Loop:
             progress.best_val, progress.best_step = val, progress.step
             progress.stale_validations = 0
         self._log({"val": val}, "on_validation")
+
+    def _save(self) -> None:
+        path = self.save()
+        for callback in self.callbacks:
+            callback.on_save(self.run, path)
 
     def _until_signalled(self, items: Iterable[T]) -> Iterator[T]:
         for item in items:

@@ -45,10 +45,27 @@ class TrainStep:
             raise ConfigError("The model has no trainable parameter.", "Freeze fewer of them.")
         self.average = copy.deepcopy(model) if config.ema else None
         """The model with the moving average of the weights."""
-        if config.accumulate == 1:
+        self.kept_gradients: dict[str, Buffer] = {}
+        self._keep_every: int | None = None
+        self._compile = compile
+        self._build()
+
+    def keep_gradients(self, every: int | None) -> None:
+        """From now on, copy the gradients of every so many steps to `kept_gradients`."""
+        self._keep_every = every
+        if every and not self.kept_gradients:
+            self.kept_gradients = self._like_parameters()
+            self._build()
+
+    def _like_parameters(self) -> dict[str, Buffer]:
+        return {name: Buffer(np.zeros(p.shape)) for name, p in self._parameters.items()}
+
+    def _build(self) -> None:
+        compile = self._compile
+        if self._config.accumulate == 1:
             self._whole = compile(self._whole_step)
         else:
-            self._sums = {name: Buffer(np.zeros(p.shape)) for name, p in self._parameters.items()}
+            self._sums = self._like_parameters()
             self._loss_sum, self._count = Buffer(0.0), Buffer(0.0)
             self._part, self._finish = compile(self._add_part), compile(self._apply_sums)
 
@@ -56,14 +73,15 @@ class TrainStep:
         """Take the step that follows `step` earlier ones."""
         # The average starts with a short memory, or the first weights would linger in it.
         decay = min(self._config.ema or 0.0, (step + 1) / (step + 10))
+        keep = self._keep_every is not None and (step + 1) % self._keep_every == 0
         parts = self._config.accumulate
         if parts == 1:
-            return Outcome(*_keyed(self._whole, step, 0)(lr, decay, **batch))
+            return Outcome(*_keyed(self._whole, step, 0)(lr, decay, keep, **batch))
         rows = len(next(iter(batch.values()))) // parts
         for start in range(0, rows * parts, rows):
             part = {name: array[start : start + rows] for name, array in batch.items()}
             _keyed(self._part, step, start)(**part)
-        return Outcome(*self._finish(lr, decay))
+        return Outcome(*self._finish(lr, decay, keep))
 
     def state(self) -> dict[str, Mapping[str, Variable]]:
         """Return all that a checkpoint must hold to go on from here."""
@@ -78,11 +96,11 @@ class TrainStep:
         total, count = self._task.loss(self._task.predict(self._model, inputs), batch)
         return total, ops.tensor(count, "float32")
 
-    def _whole_step(self, lr: Tensor, decay: Tensor, /, **batch: Tensor) -> Outcome:
+    def _whole_step(self, lr: Tensor, decay: Tensor, keep: Tensor, /, **batch: Tensor) -> Outcome:
         loss, gradients = ops.value_and_grad(
             lambda: ops.divide(*self._loss(batch)), self._parameters
         )
-        return Outcome(loss, self._update(gradients, lr, decay))
+        return Outcome(loss, self._update(gradients, lr, decay, keep))
 
     def _add_part(self, /, **batch: Tensor) -> None:
         (total, count), gradients = ops.value_and_grad(lambda: self._loss(batch), self._parameters)
@@ -91,19 +109,27 @@ class TrainStep:
         self._loss_sum.assign(self._loss_sum + total)
         self._count.assign(self._count + count)
 
-    def _apply_sums(self, lr: Tensor, decay: Tensor) -> Outcome:
+    def _apply_sums(self, lr: Tensor, decay: Tensor, keep: Tensor) -> Outcome:
         share = 1 / self._count
         gradients = {name: total * share for name, total in self._sums.items()}
-        outcome = Outcome(self._loss_sum * share, self._update(gradients, lr, decay))
+        outcome = Outcome(self._loss_sum * share, self._update(gradients, lr, decay, keep))
         for buffer in (*self._sums.values(), self._loss_sum, self._count):
             buffer.assign(0.0)
         return outcome
 
-    def _update(self, gradients: Mapping[str, Tensor], lr: Tensor, decay: Tensor) -> Tensor:
+    def _update(
+        self, gradients: Mapping[str, Tensor], lr: Tensor, decay: Tensor, keep: Tensor
+    ) -> Tensor:
         def update() -> None:
             self._optimizer.step(self._parameters, self._clipped(gradients), lr)
             self._move_average(1 - decay)
 
+        def keep_gradients() -> None:
+            for name, buffer in self.kept_gradients.items():
+                buffer.assign(gradients[name])
+
+        if self.kept_gradients:
+            ops.when(keep, keep_gradients)
         finite = ops.all_finite(*gradients.values())
         ops.when(finite, update)
         return finite

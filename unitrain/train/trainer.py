@@ -18,9 +18,10 @@ from unitrain.errors import CheckpointError, ConfigError, ModelError, require
 from unitrain.graph.frozen import FrozenModel
 from unitrain.graph.function import Function, Mode, compile
 from unitrain.graph.ir import Graph
+from unitrain.monitor.config import MonitorConfig
 from unitrain.nn import Module
 from unitrain.nn.module import load_variables
-from unitrain.ops.spec import Spec, as_array
+from unitrain.ops.spec import Array, Spec, as_array
 from unitrain.ops.tensors import Tensor
 from unitrain.optim import Constant, Optimizer, Schedule
 from unitrain.tasks import Classification, Task
@@ -41,7 +42,18 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_FREE_TO_CHANGE = ("stop_after", "log_every", "patience", "deterministic")
+_FREE_TO_CHANGE = (
+    "stop_after",
+    "log_every",
+    "patience",
+    "deterministic",
+    "amp",
+    "dtype",
+    "sync_bn",
+    "detect_anomaly",
+    "profile",
+    "sanity",
+)
 
 
 class Trainer:
@@ -69,9 +81,13 @@ class Trainer:
         out: str | os.PathLike[str] | None = None,
         train: TrainConfig | None = None,
         checkpoint: CheckpointConfig | None = None,
+        monitor: MonitorConfig | None = None,
         callbacks: Sequence[Callback] = (),
         quiet: bool = False,
     ) -> None:
+        # The monitor's callbacks build on this package.
+        from unitrain.monitor.standard import standard_callbacks
+
         self.model = model.init(seed)
         self.optimizer = optimizer
         self.config = train or TrainConfig()
@@ -87,12 +103,14 @@ class Trainer:
         self.mode = mode
         self.seed = seed
         self.out = None if out is None else Path(out)
-        self.callbacks = [*([] if quiet else [Display()]), *callbacks]
+        standard = standard_callbacks(monitor or MonitorConfig(), self.config)
+        self.callbacks = [*([] if quiet else [Display()]), *standard, *callbacks]
         self._step = TrainStep(model, self.task, optimizer, self.config, self._compile)
         self._evaluated = self._step.average or model
         self._predict = self._compile(self._outputs)
         self._train_set: Dataset = ()
         self._val_set: Dataset = ()
+        self._graph: Callable[[], Graph | None] = lambda: None
 
     def fit(
         self,
@@ -123,6 +141,7 @@ class Trainer:
         sizes = [len(part) for part in (train_set, val_set) if part is not None]
         origin = origin or {"data": {"sizes": sizes, "first batch": batch_digest(example)}}
         settings = self._settings(train)
+        config = config or settings
         recipe = flatten(origin) | self._recipe(settings, batch_size)
         if not dataclasses.is_dataclass(self.schedule):
             steps = probe.steps_per_epoch
@@ -132,15 +151,16 @@ class Trainer:
         with contextlib.ExitStack() as stack:
             stack.enter_context(folder.hold())
             progress = self._restore(folder.resume_point(recipe))
-            folder.begin(progress, recipe, config or settings)
+            folder.begin(progress, recipe, config)
             train_loader = stack.enter_context(self._loader(train_set, batch_size, workers))
             val_loader = None
             if val_set is not None:
                 val_loader = stack.enter_context(self._loader(val_set, batch_size, workers))
             place = self.backend.name, str(self.backend.device)
             length = batch_size, train_loader.steps_per_epoch, train.epochs
-            run = RunState(self.out, *place, *length, progress)
-            graph = functools.cache(lambda: self._evaluation_graph(example))
+            sources = config, train_set, val_set
+            run = RunState(self.out, *place, *length, progress, self, *sources, batch=example)
+            self._graph = functools.cache(lambda: self._evaluation_graph(example))
             loop = Loop(
                 run,
                 folder,
@@ -154,14 +174,17 @@ class Trainer:
                 step=self._train_on,
                 validate=self._validate,
                 score=self.task.score,
-                save=lambda: self._save(folder, progress, recipe, graph()),
+                save=lambda: self._save(folder, progress, recipe, self.graph()),
             )
             for callback in self.callbacks:
                 callback.on_start(run)
                 stack.callback(callback.on_end, run)
+            self._step.keep_gradients(run.gradients_every)
             loop()
             summary = self._summary(loop)
             folder.write_summary(summary)
+            for callback in self.callbacks:
+                callback.on_finish(run, summary)
         if loop.signals:
             name = signal.Signals(loop.signals[0]).name
             message = f"{name}: stopped after step {progress.step}. out={self.out} resumes the run."
@@ -181,6 +204,19 @@ class Trainer:
             break
         with self._loader(dataset, batch_size, workers) as loader:
             return self._validate(loader.eval_batches())
+
+    def predict(self, batch: Batch) -> dict[str, Array]:
+        """Return the outputs for one batch, from the weights that `evaluate` uses."""
+        self._evaluated.eval()
+        return predict_batch(self._predict, self.task, batch)
+
+    def gradients(self) -> dict[str, Array]:
+        """Return the latest gradients that `RunState.gradients_every` kept, before clipping."""
+        return {name: buffer.numpy() for name, buffer in self._step.kept_gradients.items()}
+
+    def graph(self) -> Graph | None:
+        """Return the graph that `fit` stores with checkpoints, if the model can be traced."""
+        return self._graph()
 
     def export(
         self,
@@ -285,7 +321,7 @@ class Trainer:
 
     def _save(
         self, folder: RunFolder, progress: Progress, recipe: dict[str, Any], graph: Graph | None
-    ) -> None:
+    ) -> Path:
         state = {
             group: {name: variable.numpy() for name, variable in variables.items()}
             for group, variables in self._step.state().items()
@@ -296,6 +332,7 @@ class Trainer:
                 raise diverged(f"{name} ({group}) is NaN after step {progress.step}.", folder)
         checkpoint = Checkpoint(progress, recipe, self.task.describe(), state, graph)
         folder.save(checkpoint, self.checkpointing.keep)
+        return folder.checkpoints.path(progress.step)
 
     def _summary(self, loop: Loop) -> dict[str, Any]:
         run, progress = loop.run, loop.run.progress

@@ -10,6 +10,8 @@ class Command(NamedTuple):
     """The top-level paths that it takes. Any other one is refused, as the sign of a mix-up."""
     inherits: tuple[str, ...] = ()
     """The settings that it takes over from the config.yaml of `run`."""
+    actions: tuple[str, ...] = ()
+    """The words that may follow it. Its `run` then takes the word as a second argument."""
 
 
 COMMANDS = {
@@ -33,7 +35,26 @@ COMMANDS = {
         ("run", "output"),
         inherits=("data", "seed"),
     ),
+    "compare": Command(
+        "compare",
+        "Run a model on two sides, a= and b=, and name the first node where they differ.",
+        ("run", "output"),
+    ),
     "check-data": Command(
         "check_data", "List every problem in the data, and draw an augmented batch.", ("output",)
+    ),
+    "doctor": Command(
+        "doctor",
+        "Check the installation. With device=, also run every op there and compare with CPU.",
+        ("output",),
+    ),
+    "board": Command(
+        "board", "Start or stop TensorBoard or MindInsight.", (), actions=("start", "stop")
+    ),
+    "job": Command(
+        "job",
+        "Submit a training to ModelArts, and follow it.",
+        ("out", "output"),
+        actions=("submit", "status", "logs", "stop", "download"),
     ),
 }

@@ -36,6 +36,8 @@ def run(loaded: Loaded) -> int:
         out=config.out,
         train=config.train,
         checkpoint=config.checkpoint,
+        monitor=config.monitor,
+        callbacks=loaded.callbacks,
     )
     origin = {
         "model": {"name": config.model.name, "pretrained": weights and _digest(weights)},

@@ -1,0 +1,1 @@
+"""Object storage, and running as a ModelArts job."""
