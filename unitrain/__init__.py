@@ -9,8 +9,8 @@ from unitrain.graph.function import compile
 from unitrain.inference import Predictor
 from unitrain.nn import Module, Parameter
 from unitrain.ops.tensors import Tensor
-from unitrain.tasks import Classification, Task
-from unitrain.train import Callback, CheckpointConfig, TrainConfig, Trainer
+from unitrain.tasks import Classification, Supervised, Task
+from unitrain.train import Callback, CheckpointConfig, RunState, TrainConfig, Trainer
 
 __all__ = [
     "Backend",
@@ -23,6 +23,8 @@ __all__ = [
     "Module",
     "Parameter",
     "Predictor",
+    "RunState",
+    "Supervised",
     "Task",
     "Tensor",
     "TrainConfig",

@@ -40,8 +40,10 @@ def pretrained_weights(config: Config) -> Weights | None:
     if not checkpoints.folder.is_dir():
         return read_weights(source)
     checkpoint = checkpoints.load(config.checkpoint.load)
-    task = Classification.from_description(checkpoint.task)
     state = checkpoint.weights(config.checkpoint.ema)
+    if not Classification.describes(checkpoint.task):
+        return Weights(state, None, None, source)
+    task = Classification.from_description(checkpoint.task)
     return Weights(state, task.preprocessing, task.classes, source)
 
 
@@ -65,7 +67,8 @@ def from_run(loaded: Loaded) -> Trained:
         **settings_of(config.run).get("model", {}),
         "num_classes": len(checkpoint.task.get("classes", ())),
     }
-    for key in loaded.stated.get("model", {}).keys() & {"name", "num_classes", "pretrained"}:
+    keys = {"pretrained"} if "model" in config.replaced else {"name", "num_classes", "pretrained"}
+    for key in loaded.stated.get("model", {}).keys() & keys:
         if (asked := getattr(config.model, key)) not in (None, actual.get(key)):
             raise ConfigError(
                 f"model.{key} is {asked}, but the model of {config.run} has {actual.get(key)}.",
@@ -78,6 +81,11 @@ def from_run(loaded: Loaded) -> Trained:
 
 
 def required_weights(config: Config) -> Weights:
+    if config.replaced.keys() & {"model", "data"} or config.task:
+        raise ConfigError(
+            "With a _target_, the model is read from a run.",
+            "Give run=FOLDER. eval and predict also take artifact=.",
+        )
     weights = pretrained_weights(config)
     if weights is None:
         raise ConfigError(
@@ -154,7 +162,7 @@ def runnable(loaded: Loaded) -> tuple[LoadedModel, str]:
 
 def with_inherited(loaded: Loaded, settings: Mapping[str, Any]) -> Loaded:
     """Take `data` and `seed` from an export's card, as `eval` takes them from a run's config."""
-    if not settings:
+    if not settings or "data" in loaded.config.replaced:
         return loaded
     config, inherited = loaded.config, build_config(settings)
     if not names_data(loaded):
@@ -162,21 +170,29 @@ def with_inherited(loaded: Loaded, settings: Mapping[str, Any]) -> Loaded:
         config = dataclasses.replace(config, data=dataclasses.replace(inherited.data, **stated))
     if "seed" not in loaded.stated:
         config = dataclasses.replace(config, seed=inherited.seed)
-    return Loaded(config, {**loaded.stated, "data": dataclasses.asdict(config.data)})
+    stated = {**loaded.stated, "data": dataclasses.asdict(config.data)}
+    return loaded._replace(config=config, stated=stated)
 
 
 def names_data(loaded: Loaded) -> bool:
     """Whether the data was chosen, by the user or by a run, and is not just the default."""
-    return "name" in loaded.stated.get("data", {})
+    return "name" in loaded.stated.get("data", {}) or "data" in loaded.config.replaced
 
 
-def data_of_model(loaded: Loaded, description: Mapping[str, Any], origin: str) -> Splits:
+def data_of_model(loaded: Loaded, task: Classification, origin: str) -> Splits:
     """Load the data with a trained model's classes and preprocessing."""
-    config, task = loaded.config, Classification.from_description(description)
+    config = loaded.config
     if not names_data(loaded):
-        raise ConfigError(f"{origin} does not say what its data is.", "Give data= too.")
+        raise ConfigError(
+            f"{origin} does not say what its data is.",
+            "Give data= too. A data._target_ is never taken from a stored file, so name it again, "
+            "or name the config that the training had.",
+        )
     data = load_data(
-        config.data, seed=config.seed, preprocessing=task.preprocessing, classes=task.classes
+        config.data,
+        seed=config.seed,
+        preprocessing=task.preprocessing,
+        classes=task.classes or None,
     )
     shape = data.preprocessing.input_shape
     if task.preprocessing and task.preprocessing.input_shape != shape:

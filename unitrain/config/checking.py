@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from unitrain.config.fields import all_keys, alternatives, members
 from unitrain.config.schema import GROUPS, VARIANTS, Config
+from unitrain.config.targets import Target
 from unitrain.errors import ConfigError
 
 _NOUNS = {
@@ -20,6 +21,7 @@ _NOUNS = {
     float: "a number",
     str: "text",
     Path: "a path",
+    Target: "a mapping with a _target_",
 }
 
 
@@ -93,6 +95,11 @@ def _variant(section: str, values: dict[str, Any]) -> type[Any]:
 
 
 def _typed(hint: Any, value: Any, key: str) -> Any:
+    if hint == Target | None:
+        return None if value is None else Target.checked(value, key)
+    if hint == dict[str, Target | None] and isinstance(value, Mapping | list | None):
+        entries = value.items() if isinstance(value, Mapping) else enumerate(value or ())
+        return {str(name): _typed(Target | None, item, f"{key}.{name}") for name, item in entries}
     for alternative in alternatives(hint):
         with contextlib.suppress(TypeError):
             return _convert(alternative, value)

@@ -31,7 +31,8 @@ class Key(NamedTuple):
 
 def members(schema: type[Any]) -> dict[str, Key]:
     hints = typing.get_type_hints(schema)
-    return {f.name: Key(schema, f, hints[f.name]) for f in dataclasses.fields(schema)}
+    fields = (field for field in dataclasses.fields(schema) if not field.metadata.get("derived"))
+    return {field.name: Key(schema, field, hints[field.name]) for field in fields}
 
 
 def keys_of(schema: type[Any], prefix: str = "") -> dict[str, Key]:

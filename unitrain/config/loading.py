@@ -12,7 +12,8 @@ from omegaconf.errors import OmegaConfBaseException
 from unitrain.config import files, overrides
 from unitrain.config.checking import build_config
 from unitrain.config.fields import keys_of
-from unitrain.config.schema import GROUPS, VARIANTS, Config
+from unitrain.config.schema import GROUPS, NOT_ARGUMENTS, VARIANTS, Config
+from unitrain.config.targets import Target, is_target
 from unitrain.errors import ConfigError
 from unitrain.train import Callback
 
@@ -23,6 +24,7 @@ class Loaded(NamedTuple):
     """What the files and the command line said, without the schemas' defaults."""
     callbacks: tuple[Callback, ...] = ()
     """What the platform adds to a training, such as uploading its run folder."""
+    config_dir: Path | None = None
 
 
 def load_config(
@@ -31,17 +33,22 @@ def load_config(
     config_name: str = "config",
     inherited: Mapping[str, Any] | None = None,
 ) -> Loaded:
-    """`inherited` supplies the sections that neither a file nor a group chooses."""
+    """`inherited` supplies the sections that neither a file nor a group chooses.
+
+    It comes from a stored file, so it is never allowed to name code.
+    """
     values = dict(map(overrides.parse, words))
     experiment = values.pop("experiment", None)
     with files.config_files(config_dir):
         layers = files.compose_primary(config_name, experiment and str(experiment))
         stated = functools.reduce(_merged, layers)
         for key, value in (inherited or {}).items():
+            if key in GROUPS and (is_target(value) or not isinstance(value, Mapping)):
+                value = _without_arguments(key, value)
             # Keys that a file sets adjust an inherited section, but a name replaces it.
             own = stated.setdefault(key, value)
             if isinstance(own, Mapping) and "name" not in own:
-                stated[key] = _merged(value, own)
+                stated = _overlaid({**stated, key: value}, {key: own})
         for group in GROUPS:
             choice = values.pop(group, stated.get(group, {}))
             if not isinstance(choice, Mapping):
@@ -50,8 +57,8 @@ def load_config(
                 stated = _merged(stated, files.compose_choice(group, str(choice)))
             elif choice:
                 stated = _merged(stated, {group: choice})
-    stated = _merged(stated, _nested(values))
-    return Loaded(build_config(_resolved(stated)), stated)
+    stated = _overlaid(stated, _nested(values))
+    return Loaded(_built(stated), stated, config_dir=config_dir)
 
 
 def to_settings(config: Config) -> dict[str, Any]:
@@ -60,7 +67,39 @@ def to_settings(config: Config) -> dict[str, Any]:
     for section, variants in VARIANTS.items():
         name = next(n for n, cls in variants.items() if type(getattr(config, section)) is cls)
         settings[section] = {"name": name, **settings[section]}
+    for section, target in settings.pop("replaced").items():
+        settings[section] = {**target, **_without_arguments(section, settings[section])}
     return settings
+
+
+def _built(stated: Mapping[str, Any]) -> Config:
+    settings, replaced = _resolved(stated), {}
+    for section in GROUPS:
+        if is_target(stated.get(section)):
+            values, settings[section] = (
+                settings[section],
+                _without_arguments(section, settings[section]),
+            )
+            arguments = {
+                key: values[key] for key in stated[section] if key not in settings[section]
+            }
+            replaced[section] = Target.checked(arguments, section)
+    return dataclasses.replace(build_config(settings), replaced=replaced)
+
+
+def _without_arguments(section: str, values: object) -> dict[str, Any]:
+    given = values if isinstance(values, Mapping) else {}
+    return {key: given[key] for key in NOT_ARGUMENTS.get(section, ()) if key in given}
+
+
+def _overlaid(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
+    """Merge, but keep the keys of a shipped choice from becoming a `_target_`'s arguments."""
+    cleared = {
+        section: _without_arguments(section, base.get(section))
+        for section in GROUPS
+        if is_target(top.get(section)) and not is_target(base.get(section))
+    }
+    return _merged({**base, **cleared}, top)
 
 
 def _nested(values: Mapping[str, Any]) -> dict[str, Any]:

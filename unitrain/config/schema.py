@@ -6,6 +6,7 @@ from typing import Any
 
 from unitrain import optim
 from unitrain.cloud.config import JobConfig, StorageConfig
+from unitrain.config.targets import Target
 from unitrain.data import DataConfig
 from unitrain.export import ExportConfig
 from unitrain.graph.function import Mode
@@ -35,6 +36,15 @@ VARIANTS: dict[str, dict[str, type[Any]]] = {
 
 # The sections that `section=NAME` replaces with a file of conf/.
 GROUPS = ("model", "data", "optimizer", "schedule")
+
+# The keys that keep their meaning in a section with a `_target_`. All others are its arguments.
+NOT_ARGUMENTS = {
+    "model": ("num_classes", "pretrained", "freeze"),
+    "data": ("batch_size", "workers"),
+}
+
+# Keys below these cannot be checked before it is known whether they are a `_target_`'s arguments.
+OPEN_SECTIONS = (*GROUPS, "task", "callbacks")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +82,14 @@ class Config:
     """One side of compare: BACKEND[:DEVICE][:MODE][:PRECISION], an export or a recording."""
     b: str | None = None
     """The other side. Unset, the two sides are the two backends on CPU."""
+    task: Target | None = None
+    """The kind of problem, as task._target_=MODULE.NAME with its arguments as task.NAME=VALUE.
+    Unset: classification. model, data, optimizer and schedule take a _target_ too."""
+    callbacks: dict[str, Target | None] = field(default_factory=dict)
+    """Your own callbacks, each under a name of your choice: callbacks.NAME._target_=MODULE.CLASS,
+    with its arguments beside that. callbacks.NAME=null turns one off."""
+    replaced: dict[str, Target] = field(default_factory=dict, metadata={"derived": True})
+    """The sections that have a `_target_`. Their schemas then hold only `NOT_ARGUMENTS`."""
     model: ModelConfig = field(default_factory=ModelConfig)
     data: DataConfig = field(default_factory=DataConfig)
     optimizer: optim.Optimizer

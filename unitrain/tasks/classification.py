@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,7 +14,8 @@ from unitrain.errors import CheckpointError, DataError, ShapeError, require
 from unitrain.nn import Module
 from unitrain.ops.spec import Array
 from unitrain.ops.tensors import Operand, Tensor
-from unitrain.tasks.task import Task
+from unitrain.tasks.functions import Loss, Metric, Metrics, name_of, sum_and_count
+from unitrain.tasks.task import Tally, Task
 
 _NAME = "classification"
 
@@ -23,6 +25,9 @@ class Classification(Task):
 
     A label is a class's index, or a vector of probabilities. Without `classes`, there are as
     many as the model has outputs, named by their indices.
+
+    `loss(logits, labels)` takes the place of cross entropy, and `metrics` are reported besides the
+    accuracies. Both are as in `Supervised`.
     """
 
     inputs = ("image",)
@@ -32,8 +37,17 @@ class Classification(Task):
         classes: Sequence[str] = (),
         preprocessing: Preprocessing | None = None,
         label_smoothing: float = 0.0,
+        *,
+        loss: Loss | None = None,
+        metrics: Mapping[str, Metric] | None = None,
     ) -> None:
         require(0 <= label_smoothing < 1, "train.label_smoothing", label_smoothing, "0 to below 1")
+        if loss is not None:
+            require(callable(loss), "The task's loss", repr(loss), "a function of tensors")
+            expected = "0 with a loss of your own, which can smooth the labels itself"
+            require(not label_smoothing, "train.label_smoothing", label_smoothing, expected)
+        self._loss = loss
+        self._metrics = Metrics(metrics or {}, taken=("top1", "top5", "per_class"))
         self.classes = tuple(classes)
         self.preprocessing = preprocessing
         self.label_smoothing = label_smoothing
@@ -71,7 +85,7 @@ class Classification(Task):
         if not isinstance(logits, Tensor):
             raise ShapeError(
                 f"The model returns a {type(logits).__name__}, not a tensor of logits.",
-                "Return one tensor, or write a Task for several outputs.",
+                "Return one tensor, or use the task Supervised for several outputs.",
             )
         return {"logits": logits}
 
@@ -79,6 +93,8 @@ class Classification(Task):
         self, outputs: Mapping[str, Tensor], batch: Mapping[str, Tensor]
     ) -> tuple[Tensor, Operand]:
         logits = outputs["logits"]
+        if self._loss is not None:
+            return sum_and_count(self._loss(logits, batch["label"]), len(logits))
         return ops.cross_entropy(logits, batch["label"], self.label_smoothing, "sum"), len(logits)
 
     def prepare(self, outputs: Mapping[str, Array]) -> None:
@@ -90,20 +106,22 @@ class Classification(Task):
             )
         self.classes = self.classes or tuple(map(str, range(shape[1])))
 
-    def tally(self, outputs: Mapping[str, Array], batch: Batch) -> dict[str, Array]:
+    def tally(self, outputs: Mapping[str, Array], batch: Batch) -> dict[str, Tally]:
         logits, labels = outputs["logits"], batch["label"]
         labels = labels.argmax(1) if labels.ndim == 2 else labels
         # A stable sort gives a tie to the lower index, as argmax does.
         hits = np.argsort(-logits, axis=1, kind="stable")[:, :5] == labels[:, None]
         rows = {"seen": labels, "top1": labels[hits[:, 0]], "top5": labels[hits.any(1)]}
-        return {name: np.bincount(row, minlength=logits.shape[1]) for name, row in rows.items()}
+        counts = {name: np.bincount(row, minlength=logits.shape[1]) for name, row in rows.items()}
+        return {**counts, **self._metrics.tally(outputs, [batch["label"]])}
 
-    def metrics(self, tallies: Mapping[str, Array]) -> dict[str, Any]:
+    def metrics(self, tallies: Mapping[str, Any]) -> dict[str, Any]:
         seen, right = tallies["seen"], tallies["top1"]
         return {
             "top1": float(right.sum() / seen.sum()),
             "top5": float(tallies["top5"].sum() / seen.sum()),
             "per_class": [float(r / n) if n else None for r, n in zip(right, seen, strict=True)],
+            **self._metrics.measure(tallies, operator.itemgetter("logits")),
         }
 
     def score(self, metrics: Mapping[str, Any]) -> float:
@@ -115,14 +133,20 @@ class Classification(Task):
             "classes": list(self.classes),
             "preprocessing": self.preprocessing and self.preprocessing.to_json(),
             "label_smoothing": self.label_smoothing,
+            **({} if self._loss is None else {"loss": name_of(self._loss)}),
         }
+
+    @staticmethod
+    def describes(description: Mapping[str, Any]) -> bool:
+        return description.get("name") == _NAME
 
     @classmethod
     def from_description(cls, description: Mapping[str, Any]) -> Classification:
-        if description["name"] != _NAME:
+        if not cls.describes(description):
             raise CheckpointError(
-                f"The run's task is {description['name']}, which the command line does not know.",
-                "Use the Trainer of the script that defines it.",
+                f"The model's task is {description.get('name')}, and not classification.",
+                "eval and export take it as task._target_=, with its data._target_=; a stored "
+                "file never names code. predict only classifies images.",
             )
         preprocessing = description["preprocessing"]
         return cls(

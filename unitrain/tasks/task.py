@@ -9,6 +9,9 @@ from unitrain.nn import Module
 from unitrain.ops.spec import Array
 from unitrain.ops.tensors import Operand, Tensor
 
+Tally = Array | list[Array]
+"""Arrays are added up, and lists are joined."""
+
 
 class Task(ABC):
     """A batch is named arrays, each with one row for a sample; so are the model's outputs."""
@@ -32,11 +35,11 @@ class Task(ABC):
     def prepare(self, outputs: Mapping[str, Array]) -> None:  # noqa: B027
         """Look at the model's outputs for one batch, before training or evaluation starts."""
 
-    def tally(self, outputs: Mapping[str, Array], batch: Batch) -> dict[str, Array]:
+    def tally(self, outputs: Mapping[str, Array], batch: Batch) -> Mapping[str, Tally]:
         """Count what `metrics` needs. The tallies of all validation batches are added up."""
         return {}
 
-    def metrics(self, tallies: Mapping[str, Array]) -> dict[str, Any]:
+    def metrics(self, tallies: Mapping[str, Any]) -> dict[str, Any]:
         """Return what a validation reports besides `count` and `loss`."""
         return {}
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, cast, get_args
 
 from unitrain.cli import sources
+from unitrain.cli.assembly import task_and_data
 from unitrain.config.loading import Loaded
 from unitrain.config.schema import Config
 from unitrain.errors import ConfigError
@@ -67,12 +68,15 @@ def _data(loaded: Loaded, trained: sources.Trained) -> ExportData | None:
     if root and not root.exists() and str(root) == of_run.get("root"):
         log.warning("The run's data is not in %s. data= and data.root= name another place.", root)
         return None
-    data = sources.data_of_model(loaded, trained.task, trained.origin)
-    task = Classification.from_description(trained.task)
-    sources.require_own_preprocessing(config, task.preprocessing)
-    return ExportData(task, data.train, data.val, config.data.batch_size, config.data.workers)
+    task, data = task_and_data(loaded, trained.task, trained.origin)
+    if isinstance(task, Classification):
+        sources.require_own_preprocessing(config, task.preprocessing)
+    val = () if data.val is None else data.val
+    return ExportData(task, data.train, val, config.data.batch_size, config.data.workers)
 
 
 def _settings(config: Config) -> dict[str, Any]:
+    if "data" in config.replaced:
+        return {}
     data = {key: getattr(config.data, key) for key in _VALIDATION_KEYS}
     return {"data": data, "seed": config.seed}

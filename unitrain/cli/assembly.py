@@ -1,0 +1,185 @@
+"""From the settings to the objects of a training: shipped ones, or those that `_target_` names."""
+
+import hashlib
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from unitrain.cli.sources import data_for, data_of_model, pretrained_weights
+from unitrain.config.loading import Loaded
+from unitrain.config.targets import TARGET, Target
+from unitrain.data import Dataset, Preprocessing, Splits
+from unitrain.errors import ConfigError
+from unitrain.models import Weights, build_model, freeze
+from unitrain.nn import Module
+from unitrain.optim import Optimizer, Schedule
+from unitrain.tasks import Classification, Task
+from unitrain.train import Callback
+
+log = logging.getLogger(__name__)
+
+
+class Data(NamedTuple):
+    train: Dataset
+    val: Dataset | None
+    classes: Sequence[str]
+    """Empty if the data does not say."""
+    preprocessing: Preprocessing | None
+    origin: dict[str, Any]
+
+
+class Assembly(NamedTuple):
+    model: Module
+    """Variables that `model.pretrained` did not fill still wait for `init`."""
+    task: Task
+    train: Dataset
+    val: Dataset | None
+    optimizer: Optimizer
+    schedule: Schedule
+    origin: dict[str, Any]
+    """Where model and data come from, which a resume must match."""
+
+
+def assemble(loaded: Loaded) -> Assembly:
+    config = loaded.config
+    weights = pretrained_weights(config)
+    optimizer = _own(loaded, "optimizer", Optimizer) or config.optimizer
+    schedule = _schedule(loaded)
+    data = _own_data(loaded) or _shipped_data(loaded, weights)
+    smoothing = config.train.label_smoothing
+    task = _own_task(loaded, data.classes, data.preprocessing, smoothing)
+    task = task or Classification(data.classes, data.preprocessing, smoothing)
+    source = config.replaced.get("model", {"name": config.model.name})
+    origin = {"model": {**source, "pretrained": weights and _digest(weights)}, **data.origin}
+    model = _model(loaded, data, weights)
+    return Assembly(model, task, data.train, data.val, optimizer, schedule, origin)
+
+
+def callbacks_of(loaded: Loaded) -> list[Callback]:
+    """The user's come first, so that what they write is there when the platform's upload it."""
+    own = [
+        _build(loaded, f"callbacks.{name}", target, Callback)
+        for name, target in loaded.config.callbacks.items()
+        if target is not None
+    ]
+    return [*own, *loaded.callbacks]
+
+
+def task_and_data(loaded: Loaded, description: Mapping[str, Any], origin: str) -> tuple[Task, Data]:
+    """Return what scores a trained model, whose task described itself as `description`."""
+    stored = Classification()
+    if loaded.config.task is None or Classification.describes(description):
+        stored = Classification.from_description(description)
+    task = _own_task(loaded, stored.classes, stored.preprocessing, stored.label_smoothing)
+    if task is None and "loss" in description:
+        log.warning(
+            "Any loss here is cross entropy, but %s was trained on %s.", origin, description["loss"]
+        )
+    data = _own_data(loaded)
+    if data is None:
+        splits = data_of_model(loaded, stored, origin)
+        data = Data(splits.train, splits.val, splits.classes, splits.preprocessing, {})
+    return task or stored, data
+
+
+def _own_task(
+    loaded: Loaded, classes: Sequence[str], preprocessing: Preprocessing | None, smoothing: float
+) -> Task | None:
+    if loaded.config.task is None:
+        return None
+    known = {"classes": classes, "preprocessing": preprocessing, "label_smoothing": smoothing}
+    task: Task = _build(loaded, "task", loaded.config.task, Task, **known)
+    return task
+
+
+def _own_data(loaded: Loaded) -> Data | None:
+    target = loaded.config.replaced.get("data")
+    if target is None:
+        return None
+    made = target.build("data", loaded.config_dir, seed=loaded.config.seed)
+    origin = {"data source": {key: value for key, value in target.items() if key != "root"}}
+    if isinstance(made, Splits):
+        return Data(made.train, made.val, made.classes, made.preprocessing, origin)
+    train, val = made if isinstance(made, tuple) and len(made) == 2 else (made, None)
+    if isinstance(train, Mapping | str) or not hasattr(train, "__len__"):
+        raise _wrong_kind("data", target, train, "a dataset, or a tuple (train, val) of them")
+    classes = tuple(map(str, getattr(train, "classes", ())))
+    return Data(train, val, classes, None, origin)
+
+
+def _shipped_data(loaded: Loaded, weights: Weights | None) -> Data:
+    config = loaded.config
+    data = data_for(config, weights, num_classes=config.model.num_classes)
+    origin = {"data": {**config.data.content_settings(), "content": data.fingerprint}}
+    return Data(data.train, data.val, data.classes, data.preprocessing, origin)
+
+
+def _model(loaded: Loaded, data: Data, weights: Weights | None) -> Module:
+    config = loaded.config.model
+    count = config.num_classes or len(data.classes) or None
+    shape = data.preprocessing.input_shape if data.preprocessing else None
+    known = {"num_classes": count, "input_shape": shape, "in_channels": shape and shape[0]}
+    if (model := _own(loaded, "model", Module, **known)) is not None:
+        if weights is not None:
+            model.load_state(weights.state)
+        freeze(model, config.freeze)
+        return model  # type: ignore[no-any-return]
+    if count is None:
+        raise ConfigError(
+            f"model={config.name} needs the number of classes, and the data does not say it.",
+            "Set model.num_classes, or give the training set an attribute `classes`.",
+        )
+    return build_model(
+        config,
+        num_classes=count,
+        input_shape=shape or _image_shape(data.train),
+        weights=weights,
+        classes=data.classes,
+    )
+
+
+def _image_shape(dataset: Dataset) -> tuple[int, int, int]:
+    shape = Classification().collate([dataset[0]])["image"].shape[1:]
+    if len(shape) != 3:
+        raise ConfigError(
+            f"The shipped models take images of (channels, height, width), not of {shape}.",
+            f"Reshape the samples, or name a model of your own with model.{TARGET}=.",
+        )
+    return shape[0], shape[1], shape[2]
+
+
+def _schedule(loaded: Loaded) -> Schedule:
+    target = loaded.config.replaced.get("schedule")
+    if target is None:
+        return loaded.config.schedule
+    schedule: Schedule = target.build("schedule", loaded.config_dir)
+    if not callable(schedule):
+        expected = "a function of (steps_done, steps_per_epoch, total_steps)"
+        raise _wrong_kind("schedule", target, schedule, expected)
+    return schedule
+
+
+def _own(loaded: Loaded, section: str, kind: type, **offered: Any) -> Any:
+    target = loaded.config.replaced.get(section)
+    return None if target is None else _build(loaded, section, target, kind, **offered)
+
+
+def _build(loaded: Loaded, key: str, target: Target, kind: type, **offered: Any) -> Any:
+    made = target.build(key, loaded.config_dir, **offered)
+    if not isinstance(made, kind):
+        raise _wrong_kind(key, target, made, f"a unitrain {kind.__name__}")
+    return made
+
+
+def _wrong_kind(key: str, target: Target, made: object, expected: str) -> ConfigError:
+    return ConfigError(
+        f"{key}.{TARGET} is {target[TARGET]}, which gives a {type(made).__name__}.",
+        f"It must give {expected}.",
+    )
+
+
+def _digest(weights: Weights) -> str:
+    digest = hashlib.sha256()
+    for _, array in sorted(weights.state.items()):
+        digest.update(array.tobytes())
+    return f"weights {digest.hexdigest()[:16]}"
