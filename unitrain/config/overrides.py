@@ -11,7 +11,7 @@ from hydra.errors import HydraException
 
 from unitrain.config.checking import unknown_key
 from unitrain.config.fields import all_keys, alternatives, members
-from unitrain.config.schema import GROUPS, VARIANTS, Config
+from unitrain.config.schema import GROUPS, OPEN_SECTIONS, VARIANTS, Config
 from unitrain.config.writing import escape
 from unitrain.errors import ConfigError
 
@@ -47,7 +47,8 @@ def _split(word: str) -> tuple[str, str]:
     key, _, text = word.partition("=")
     # Hydra's habit of + for a key that no file has set is harmless here.
     key = key.lstrip("+")
-    if key not in all_keys() and key not in _CHOICES and key not in members(Config):
+    known = key in all_keys() or key in _CHOICES or key in members(Config)
+    if not known and key.partition(".")[0] not in OPEN_SECTIONS:
         raise unknown_key(key)
     return key, text
 
