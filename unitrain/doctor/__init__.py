@@ -1,1 +1,1 @@
-"""Checking an installation and a device."""
+"""Checking an installation, and a device against the CPU. Nothing here imports a framework."""

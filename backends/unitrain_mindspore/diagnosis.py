@@ -1,0 +1,150 @@
+"""What MindSpore needs of CANN and CUDA. It checks most of this itself, but only logs the result."""
+
+import importlib.util
+import os
+import shlex
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from unitrain.doctor.findings import Diagnosis, Finding, failure, ok, warning
+
+DEVICE_FILES, SYSTEM_ROOT = Path("/dev"), Path("/usr/local/Ascend")
+# From run_check/_check_version.py of MindSpore 2.10.
+CANN_VERSIONS = ("8.2", "8.3", "8.5", "9.0", "9.1")
+_CANN_ENTRIES = {
+    "PYTHONPATH": "opp/built-in/op_impl/ai_core/tbe",
+    "LD_LIBRARY_PATH": "/lib64",
+    "ASCEND_OPP_PATH": "/opp",
+}
+_CUDA_REMEDY = "MindSpore needs an NVIDIA card, with CUDA 11.6 and cuDNN on LD_LIBRARY_PATH."
+
+
+class MindSporeDiagnosis(Diagnosis):
+    wheels = ("mindspore", "mindspore-dev", "mindspore-gpu", "mindspore-ascend")
+    variables = (
+        *("ASCEND_HOME_PATH", "ASCEND_OPP_PATH", "ASCEND_RT_VISIBLE_DEVICES", "ASCEND_DEVICE_ID"),
+        *("DEVICE_ID", "RANK_TABLE_FILE", "CUDA_VISIBLE_DEVICES", "ONEDNN_MAX_CPU_ISA", "GLOG_v"),
+    )
+
+    def has_driver(self, kind: str) -> bool:
+        if kind == "gpu":
+            return (DEVICE_FILES / "nvidiactl").exists()
+        return bool(_card_files() or _set_env_script() or os.environ.get("ASCEND_HOME_PATH"))
+
+    def check_toolkit(self, kind: str) -> Iterator[Finding]:
+        if kind == "ascend":
+            yield from _check_driver()
+            yield from check_cann()
+        elif not self.has_driver(kind):
+            yield warning("No NVIDIA driver was found in /dev.", _CUDA_REMEDY)
+
+    def check_cards(self, kind: str) -> Iterator[Finding]:
+        import mindspore as ms
+
+        count = getattr(ms.device_context, kind).device_count()
+        yield ok(f"Visible cards: {count}.")
+        if kind == "ascend":
+            yield from _check_te()
+
+
+def remedy_for_missing(kind: str) -> str:
+    """Say what most likely keeps MindSpore from finding such cards."""
+    if kind == "gpu":
+        return _CUDA_REMEDY
+    faults = (finding for finding in (*check_cann(), *_check_driver()) if finding.level == "FAILED")
+    fault = next(faults, None)
+    return f"{fault.text} {fault.remedy}" if fault else f"Check CANN and the driver. {_sourcing()}"
+
+
+def check_cann() -> Iterator[Finding]:
+    home = os.environ.get("ASCEND_HOME_PATH")
+    if not home or not Path(home).is_dir():
+        state = f"names {home}, which is no folder" if home else "is unset"
+        yield failure(f"CANN is not set up: ASCEND_HOME_PATH {state}.", _sourcing())
+        return
+    version = _version_in(Path(home, "compiler", "version.info"))
+    accepted = f"MindSpore 2.10 takes CANN {', '.join(CANN_VERSIONS)}."
+    if version is None:
+        yield warning(f"{home}/compiler/version.info does not give CANN's version.", accepted)
+    elif ".".join(version.split(".")[:2]) in CANN_VERSIONS:
+        yield ok(f"CANN {version} in {home}")
+    else:
+        yield failure(f"CANN is {version}. {accepted}", "Install one, and source its set_env.sh.")
+    for name, entry in _CANN_ENTRIES.items():
+        if entry not in os.environ.get(name, ""):
+            adding = (
+                f" Add to it only as {name}=FOLDER:${name}." if name != "ASCEND_OPP_PATH" else ""
+            )
+            yield failure(
+                f"{name} lacks CANN's entry ({entry}), as if it was overwritten.",
+                _sourcing() + adding,
+            )
+    for module in ("te", "hccl", "sympy"):
+        if importlib.util.find_spec(module) is None:
+            report = failure if module == "te" else warning
+            yield report(f"This Python has no module {module}, which CANN needs.", _pip(module))
+
+
+def _check_driver() -> Iterator[Finding]:
+    cards = _card_files()
+    if not cards:
+        yield failure(
+            "There is no Ascend card in /dev (davinci0 and so on).",
+            "Install the driver, so that npu-smi info lists the cards. A container needs "
+            "--device for each of them and for davinci_manager, devmm_svm and hisi_hdc.",
+        )
+    elif not any(os.access(card, os.R_OK | os.W_OK) for card in cards):
+        yield failure(
+            f"This user may not open {cards[0]}.",
+            "Join the group that owns it, usually HwHiAiUser, and log in again.",
+        )
+    else:
+        version = _version_in(SYSTEM_ROOT / "driver" / "version.info") or "of unknown version"
+        yield ok(f"Ascend driver {version}, with {', '.join(card.name for card in cards)}")
+
+
+def _check_te() -> Iterator[Finding]:
+    try:
+        version = importlib.import_module("te.version").version
+    except Exception as error:
+        missing = error.name if isinstance(error, ModuleNotFoundError) else None
+        yield failure(
+            f"CANN's te cannot be imported: {error}", _pip((missing or "te").split(".")[0])
+        )
+    else:
+        yield ok(f"te {version}")
+
+
+def _card_files() -> list[Path]:
+    return sorted(DEVICE_FILES.glob("davinci[0-9]*"))
+
+
+def _set_env_script() -> Path | None:
+    """Prefer the script of the CANN in use, then look where root and users install one."""
+    home = os.environ.get("ASCEND_HOME_PATH")
+    folders = [Path(home), Path(home).parent] if home else []
+    for root in (SYSTEM_ROOT, Path.home() / "Ascend"):
+        folders += [root / edition for edition in ("cann", "ascend-toolkit", "nnae")]
+    scripts = (folder / "set_env.sh" for folder in folders)
+    return next((script for script in scripts if os.access(script, os.R_OK)), None)
+
+
+def _sourcing() -> str:
+    if script := _set_env_script():
+        return f"Run source {shlex.quote(str(script))} before Python starts."
+    return f"Install CANN, and source its set_env.sh (under {SYSTEM_ROOT}) before Python starts."
+
+
+def _pip(module: str) -> str:
+    # The packages of these names on PyPI are not CANN's.
+    own = f"$ASCEND_HOME_PATH/lib64/{module}-*.whl" if module in ("te", "hccl") else module
+    return f"Run {shlex.quote(sys.executable)} -m pip install {own}"
+
+
+def _version_in(file: Path) -> str | None:
+    try:
+        lines = file.read_text(encoding="utf-8-sig", errors="replace").splitlines()
+    except OSError:
+        return None
+    return next((line[8:].strip() for line in lines if line.startswith("Version=")), None)

@@ -1,0 +1,60 @@
+"""`doctor`: check the installation, and with `device=` that device against the CPU."""
+
+import os
+from pathlib import Path
+
+from unitrain.backend import Device, choose_backend, providers
+from unitrain.config.loading import Loaded
+from unitrain.config.schema import Config
+from unitrain.doctor import frameworks, host, operators
+from unitrain.doctor.report import Report
+from unitrain.doctor.training import check_training
+from unitrain.doctor.versions import check_unitrain
+
+REPORT = Path("unitrain-doctor.txt")
+
+
+def run(loaded: Loaded) -> int:
+    config = loaded.config
+    device = Device.parse(config.device) if "device" in loaded.stated else None
+    backends = _backends(config.backend, device or Device())
+    path = config.output or (REPORT if device else None)
+    report = Report(path)
+    report.section("Host", host.check_host())
+    report.section("Packages", check_unitrain(list(providers())))
+    needed = not any(map(frameworks.is_installed, backends))
+    for backend in backends:
+        report.section(f"Backend {backend}", frameworks.check_framework(backend, needed))
+        if device is None:
+            report.add(frameworks.check_other_cards(backend))
+        elif needed or frameworks.is_installed(backend):
+            _check_device(report, backend, device, config)
+    shown = [*host.VARIABLES, *(v for b in backends for v in frameworks.diagnosis_of(b).variables)]
+    report.attach(["", "Variables"])
+    report.attach(
+        f"  {name}={os.environ[name]}" for name in dict.fromkeys(shown) if name in os.environ
+    )
+    report.say(f"\nFailures: {report.count('FAILED')}. Warnings: {report.count('warning')}.")
+    if path is not None:
+        print(f"The report is in {path}.")
+    return 1 if report.count("FAILED") else 0
+
+
+def _backends(name: str | None, device: Device) -> list[str]:
+    fitting = [other for other, provider in providers().items() if device.kind in provider.devices]
+    chosen = [other for other in fitting if name in (None, other)]
+    # With none left, this raises the usual error for the backend or the device.
+    return chosen or [choose_backend(name, device)]
+
+
+def _check_device(report: Report, backend: str, device: Device, config: Config) -> None:
+    if device.kind != "cpu":
+        report.add(frameworks.check_device(backend, device))
+    if not frameworks.starts(backend, device):
+        report.say(f"  No op and no training was run on {device}.")
+        return
+    report.section(f"Ops of {backend} on {device}")
+    outcomes = operators.run_probes(backend, device)
+    report.add(operators.judge(outcomes, device))
+    report.attach(["", *(f"  {row}" for row in operators.table(outcomes))])
+    report.section(f"Training with {backend} on {device}", check_training(backend, config))

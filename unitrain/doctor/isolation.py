@@ -1,0 +1,70 @@
+"""Running a check where a crash or a hang costs only that check."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import signal
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+from unitrain.errors import ExportError, UnitrainError
+from unitrain.export.processes import FreshProcess
+
+_Result = TypeVar("_Result")
+
+# A first kernel on a card may take minutes to compile.
+PATIENCE_SECONDS = 600
+_MESSAGE_LINES, _LINE_LENGTH = 8, 300
+
+
+class Fault(NamedTuple):
+    cause: str
+    remedy: str = ""
+    """Set only if unitrain itself refused."""
+
+
+class Isolated:
+    """A child process, which is replaced when it has died."""
+
+    def __init__(self) -> None:
+        self._stack = contextlib.ExitStack()
+        self._process: FreshProcess | None = None
+
+    def __enter__(self) -> Isolated:
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._process = None
+        self._stack.__exit__(*error)
+
+    def call(self, function: Callable[..., _Result], *args: object) -> _Result | Fault:
+        if self._process is None:
+            self._process = self._stack.enter_context(FreshProcess("The process", PATIENCE_SECONDS))
+        try:
+            return self._process.call(_guarded, function, *args)
+        except ExportError as death:
+            self.discard()
+            return Fault(re.sub(r"failed \(exit code -(\d+)\)", _ended_by, death.cause, count=1))
+
+    def discard(self) -> None:
+        """Kill the process, since a framework in a bad state may never exit."""
+        self.__exit__(ExportError, None, None)
+
+
+def _ended_by(match: re.Match[str]) -> str:
+    name = signal.Signals(int(match[1])).name
+    hang = f", for lack of memory or after {PATIENCE_SECONDS} s" if name == "SIGKILL" else ""
+    return f"was ended by {name}{hang}"
+
+
+def _guarded(function: Callable[..., _Result], *args: object) -> _Result | Fault:
+    try:
+        return function(*args)
+    except UnitrainError as error:
+        return Fault(error.cause, error.remedy)
+    except Exception as error:
+        lines = [line.strip()[:_LINE_LENGTH] for line in str(error).splitlines()]
+        # MindSpore frames its messages with rules of dashes.
+        kept = [line for line in lines if line.strip("-")][:_MESSAGE_LINES]
+        return Fault(f"{type(error).__name__}: " + "\n  ".join(kept))

@@ -1,0 +1,136 @@
+"""Running every probe on a device, and judging the results."""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import Literal, NamedTuple, get_args
+
+import numpy as np
+from tqdm import tqdm
+
+from unitrain import ops
+from unitrain.backend import Device, load_backend
+from unitrain.doctor.findings import Finding, failure, ok, warning
+from unitrain.doctor.isolation import Fault, Isolated
+from unitrain.doctor.probes import PROBES, inputs_of
+from unitrain.doctor.reference import answer_to, as_tuple
+from unitrain.graph.function import Mode, compile
+from unitrain.ops.spec import Array
+from unitrain.ops.tensors import Tensor
+
+Part = Literal["value", "gradient"]
+
+# Of the largest expected magnitude, or of 1 if that is more.
+TOLERANCE = 1e-4
+# Cards may by default round the factors of a product to about ten bits, as TF32 does.
+_PRODUCTS, PRODUCT_TOLERANCE = ("conv2d", "matmul", "linear"), 5e-3
+_SIMPLEST = "add"
+_REMEDY = "Keep this op out of models on this device, and attach the report to a bug."
+
+
+class Check(NamedTuple):
+    probe: str
+    mode: Mode
+    part: Part
+
+    def __str__(self) -> str:
+        return f"{self.probe}: {self.part} in {self.mode} mode"
+
+
+Outcome = float | Fault
+"""The error of a result, or why there is none to measure."""
+
+
+def run_probes(
+    backend: str, device: Device, names: Collection[str] = PROBES
+) -> dict[Check, Outcome]:
+    outcomes: dict[Check, Outcome] = {}
+    with Isolated() as process:
+
+        def attempt(check: Check) -> Outcome:
+            answer = answer_to(check.probe)
+            expected = answer.values if check.part == "value" else [*answer.gradients.values()]
+            watched = [] if check.part == "value" else list(answer.gradients)
+            actual = process.call(_compute, backend, device, check, watched, answer.upstream)
+            return actual if isinstance(actual, Fault) else _error(actual, expected)
+
+        for mode in get_args(Mode):
+            simplest = Check(_SIMPLEST, mode, "value")
+            if isinstance(outcome := attempt(simplest), Fault):
+                cause = f"{outcome.cause}\nSo no other op was tried in this mode."
+                outcomes[simplest] = outcome._replace(cause=cause)
+                process.discard()
+                continue
+            for name in tqdm(names, f"{mode} mode", leave=False, disable=None):
+                for part in get_args(Part)[: 2 if answer_to(name).gradients else 1]:
+                    check = Check(name, mode, part)
+                    outcomes[check] = outcome = attempt(check)
+                    # A failed kernel can leave a framework failing in whatever comes next.
+                    if isinstance(outcome, Fault) and isinstance(attempt(simplest), Fault):
+                        process.discard()
+    return outcomes
+
+
+def judge(outcomes: dict[Check, Outcome], device: Device) -> Iterator[Finding]:
+    errors = []
+    for check, outcome in outcomes.items():
+        may_round = device.kind != "cpu" and check.probe.startswith(_PRODUCTS)
+        if isinstance(outcome, Fault):
+            yield failure(f"{check}. {outcome.cause}", _REMEDY)
+        elif outcome <= TOLERANCE:
+            errors.append(outcome)
+        elif may_round and outcome <= PRODUCT_TOLERANCE:
+            yield warning(
+                f"{check} is off by {outcome:.1e}, as a product in reduced precision is.",
+                "Training bears that. For closer results, see the vendor's precision settings.",
+            )
+        else:
+            yield failure(f"{check} is off by {outcome:.1e}; the limit is {TOLERANCE}.", _REMEDY)
+    if errors:
+        yield ok(
+            f"{len(errors)} of {len(outcomes)} values and gradients agree with NumPy's in float64, "
+            f"to {max(errors):.1e} at worst."
+        )
+
+
+def table(outcomes: dict[Check, Outcome]) -> list[str]:
+    """Return a row of errors for each probe."""
+    columns = [(mode, part) for mode in get_args(Mode) for part in get_args(Part)]
+    rows = [["probe", *(f"{mode} {part}" for mode, part in columns)]]
+    for name in dict.fromkeys(check.probe for check in outcomes):
+        cells = (outcomes.get(Check(name, *column)) for column in columns)
+        rows.append([name, *map(_cell, cells)])
+    return [f"{name:<28}" + "".join(f"{cell:>16}" for cell in cells) for name, *cells in rows]
+
+
+def _cell(outcome: Outcome | None) -> str:
+    return "-" if outcome is None else "FAILED" if isinstance(outcome, Fault) else f"{outcome:.1e}"
+
+
+def _error(actual: Sequence[Array], expected: Sequence[Array]) -> Outcome:
+    errors = []
+    for got, wanted in zip(actual, expected, strict=True):
+        dtype = np.dtype(np.float32) if wanted.dtype.kind == "f" else wanted.dtype
+        if (got.shape, got.dtype) != (wanted.shape, dtype):
+            return Fault(f"It gives {got.dtype}{got.shape} in place of {dtype}{wanted.shape}.")
+        got, wanted = got.astype(np.float64), wanted.astype(np.float64)
+        errors.append(np.abs(got - wanted).max() / max(np.abs(wanted).max(), 1))
+    return float(np.max(errors))
+
+
+def _compute(
+    backend: str, device: Device, check: Check, watched: Sequence[int], upstream: Array
+) -> list[Array]:
+    function = PROBES[check.probe].function
+
+    def gradients(*inputs: Tensor) -> tuple[Tensor, ...]:
+        def loss() -> Tensor:
+            return ops.sum(as_tuple(function(*inputs))[0] * upstream)
+
+        return tuple(ops.value_and_grad(loss, {str(p): inputs[p] for p in watched})[1].values())
+
+    compiled = compile(
+        gradients if watched else function,
+        load_backend(backend, device),
+        check.mode,
+        deterministic=False,
+    )
+    return [tensor.numpy() for tensor in as_tuple(compiled(*inputs_of(check.probe)))]

@@ -1,0 +1,210 @@
+"""A small computation for each primitive op. A probe's name starts with that op's."""
+
+import zlib
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from unitrain import ops
+from unitrain.ops.effects import adam_update, momentum_update
+from unitrain.ops.spec import Array
+from unitrain.ops.tensors import Tensor
+from unitrain.ops.variables import Buffer
+
+Draw = Callable[[np.random.Generator], Any]
+
+
+class Probe(NamedTuple):
+    function: Callable[..., Any]
+    """Returns a tensor, or a tuple of them whose first is the one to differentiate."""
+    draws: tuple[Draw, ...]
+    reference: Callable[..., Any] | None = None
+    """The same in other ops, where NumPy's executor cannot stand for the function."""
+    differentiable: bool = True
+
+
+def inputs_of(name: str) -> list[Array]:
+    rng = np.random.default_rng(zlib.crc32(name.encode()))
+    return [np.array(draw(rng)) for draw in PROBES[name].draws]
+
+
+def _probe(function: Callable[..., Any], *draws: Draw, **options: Any) -> Probe:
+    return Probe(function, draws, **options)
+
+
+def _floats(*shape: int, low: float = -2, high: float = 2) -> Draw:
+    return lambda rng: rng.uniform(low, high, shape).astype(np.float32)
+
+
+def _integers(*shape: int, low: int = 0, high: int = 3, dtype: str = "int64") -> Draw:
+    return lambda rng: rng.integers(low, high, shape).astype(dtype)
+
+
+def _variable(value: Tensor) -> Buffer:
+    variable = Buffer(np.zeros(value.shape))
+    variable.assign(value)
+    return variable
+
+
+def _assigned_if(x: Tensor) -> tuple[Tensor, ...]:
+    taken, skipped = _variable(x), _variable(x)
+    ops.when(x.max() > 0, lambda: taken.assign(x * 2))
+    ops.when(x.max() < 0, lambda: skipped.assign(x * 2))
+    return taken, skipped
+
+
+def _looks_uniform() -> Tensor:
+    """Each bound is more than six standard errors from the true mean or variance."""
+    x = ops.uniform((64, 64))
+    moments = (ops.abs(x.mean() - 1 / 2) < 0.03) & (ops.abs(ops.var(x) - 1 / 12) < 0.01)
+    return moments & (ops.min(x) >= 0) & (x.max() < 1)
+
+
+def _train_norm(x: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, ...]:
+    mean, variance = Buffer(np.zeros(3)), Buffer(np.ones(3))
+    return ops.batch_norm(x, mean, variance, weight, bias, training=True), mean, variance
+
+
+def _train_norm_spelt_out(x: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, ...]:
+    mean, variance, count = x.mean((0, 2, 3)), ops.var(x, (0, 2, 3)), x.size // 3
+    y = ops.batch_norm(x, mean, variance, weight, bias)
+    return y, 0.1 * mean, 0.9 + 0.1 * variance * count / (count - 1)
+
+
+def _momentum(p: Tensor, v: Tensor, g: Tensor, nesterov: bool) -> tuple[Tensor, ...]:
+    state = _variable(p), _variable(v)
+    settings = {"momentum": 0.9, "nesterov": nesterov, "weight_decay": 0.1}
+    momentum_update.run(*state, g, ops.tensor(0.5), **settings)
+    return state
+
+
+def _momentum_spelt_out(p: Tensor, v: Tensor, g: Tensor, nesterov: bool) -> tuple[Tensor, ...]:
+    g = g + 0.1 * p
+    v = 0.9 * v + g
+    return p - 0.5 * (g + 0.9 * v if nesterov else v), v
+
+
+def _adam(p: Tensor, m: Tensor, v: Tensor, g: Tensor) -> tuple[Tensor, ...]:
+    state, powers = (_variable(p), _variable(m), _variable(v)), (Buffer(0.81), Buffer(0.64))
+    settings = {"beta1": 0.9, "beta2": 0.8, "eps": 0.01, "weight_decay": 0.1}
+    adam_update.run(*state, g, ops.tensor(0.5), *powers, **settings)
+    return state
+
+
+def _adam_spelt_out(p: Tensor, m: Tensor, v: Tensor, g: Tensor) -> tuple[Tensor, ...]:
+    m, v = 0.9 * m + 0.1 * g, 0.8 * v + 0.2 * g * g
+    return p * (1 - 0.5 * 0.1) - 0.5 * (m / (1 - 0.81)) / (ops.sqrt(v / (1 - 0.64)) + 0.01), m, v
+
+
+def _labels(a: Tensor, b: Tensor) -> tuple[Tensor, ...]:
+    """Labels and positions go through these ops, and cards have fewer kernels for integers."""
+    arithmetic = a + b, a - b, a * b, -a, ops.abs(a), ops.maximum(a, b), ops.minimum(a, b)
+    return *arithmetic, a == b, a < b, a <= b, ops.where(a < b, a, b), a.sum(0), a.max(0)
+
+
+_X, _ROW, _WIDE = _floats(3, 4), _floats(4), _floats(4, 6, low=-8, high=8)
+_POSITIVE, _CUBE = _floats(3, 4, low=0.5), _floats(2, 3, 4)
+_FLAGS, _IMAGES = _integers(3, 4, high=2, dtype="bool"), _floats(2, 2, 5, 6)
+_CHANNELS, _EACH, _POINT = _floats(2, 3, 2, 3), _floats(3), np.float32([-1, 0.5, 2])
+_LEVELS = _integers(3, 4, dtype="float32")
+
+PROBES: dict[str, Probe] = {
+    **{
+        name: _probe(getattr(ops, name), _X)
+        for name in (
+            *("negative", "abs", "exp", "sin", "cos", "erf", "floor", "tanh", "sigmoid"),
+            *("silu", "gelu", "copy", "ones_like"),
+        )
+    },
+    **{
+        name: _probe(getattr(ops, name), _WIDE)
+        for name in ("relu", "relu6", "leaky_relu", "hardsigmoid", "hardswish")
+    },
+    **{
+        name: _probe(getattr(ops, name), _X, _ROW)
+        for name in ("add", "subtract", "multiply", "maximum", "minimum")
+    },
+    **{
+        name: _probe(getattr(ops, name), _LEVELS, _LEVELS)
+        for name in ("equal", "less", "less_equal")
+    },
+    **{
+        f"add and others, {dtype}": _probe(_labels, *[_integers(3, 4, low=-3, dtype=dtype)] * 2)
+        for dtype in ("int32", "int64")
+    },
+    "log": _probe(ops.log, _POSITIVE),
+    "sqrt": _probe(ops.sqrt, _POSITIVE),
+    "divide": _probe(ops.divide, _ROW, _POSITIVE),
+    "power": _probe(ops.power, _POSITIVE, _ROW),
+    "floor_divide": _probe(lambda x: x // 3, _integers(3, 4, low=-9, high=9)),
+    "logical_and": _probe(ops.logical_and, _FLAGS, _FLAGS),
+    "logical_or": _probe(ops.logical_or, _FLAGS, _FLAGS),
+    "logical_not": _probe(ops.logical_not, _FLAGS),
+    "where": _probe(ops.where, _FLAGS, _X, _ROW),
+    "all_finite": _probe(
+        lambda x: tuple(ops.all_finite(x, x * scale) for scale in (1.0, np.inf, np.nan)), _X
+    ),
+    "cast": _probe(
+        lambda x, n: (x.astype("int32"), x.astype("int64"), n.astype("float32"), n.astype("bool")),
+        _WIDE,
+        _integers(3, 4),
+    ),
+    "detach": _probe(lambda x: x * x.detach(), lambda _: _POINT, reference=lambda x: x * _POINT),
+    "softmax": _probe(lambda x: ops.softmax(x, 1), _CUBE),
+    "log_softmax": _probe(ops.log_softmax, _WIDE),
+    "reshape": _probe(lambda x: x.reshape(4, 6), _CUBE),
+    "permute": _probe(lambda x: ops.permute(x, (2, 0, 1)), _CUBE),
+    "broadcast_to": _probe(lambda x: ops.broadcast_to(x, (2, 3, 4)), _floats(3, 1)),
+    "concat": _probe(lambda a, b: ops.concat([a, b], 1), _X, _floats(3, 2)),
+    "slice": _probe(lambda x: x[:, 1:3], _CUBE),
+    "slice with a step": _probe(lambda x: x[..., 1::2], _CUBE),
+    "take": _probe(lambda x, n: ops.take(x, n, 1), _CUBE, _integers(5)),
+    "take_along_axis": _probe(lambda x, n: ops.take_along_axis(x, n, 1), _X, _integers(3, 5)),
+    "sum": _probe(lambda x: x.sum((0, 2)), _CUBE),
+    "mean": _probe(lambda x: x.mean((0, 2), keepdims=True), _CUBE),
+    "max": _probe(lambda x: x.max(1), _CUBE),
+    "argmax": _probe(lambda x: ops.argmax(x, 1), _CUBE),
+    "matmul": _probe(ops.matmul, _X, _floats(4, 2)),
+    "matmul in batches": _probe(ops.matmul, _CUBE, _floats(2, 4, 2)),
+    "linear": _probe(ops.linear, _X, _floats(2, 4), _floats(2)),
+    "conv2d": _probe(partial(ops.conv2d, padding=1), _IMAGES, _floats(3, 2, 3, 3), _EACH),
+    "conv2d with a stride": _probe(partial(ops.conv2d, stride=2), _IMAGES, _floats(3, 2, 3, 2)),
+    "conv2d dilated": _probe(partial(ops.conv2d, dilation=2), _IMAGES, _floats(3, 2, 2, 2)),
+    "conv2d depthwise": _probe(partial(ops.conv2d, groups=2), _IMAGES, _floats(2, 1, 3, 3)),
+    "conv2d grouped": _probe(
+        partial(ops.conv2d, groups=2), _floats(2, 4, 3, 3), _floats(6, 2, 2, 2)
+    ),
+    "max_pool2d": _probe(lambda x: ops.max_pool2d(x, 2), _IMAGES),
+    "max_pool2d padded": _probe(lambda x: ops.max_pool2d(x, 3, 2, 1), _IMAGES),
+    "avg_pool2d": _probe(lambda x: ops.avg_pool2d(x, 2), _IMAGES),
+    "avg_pool2d padded": _probe(lambda x: ops.avg_pool2d(x, 3, 2, 1), _IMAGES),
+    "resize nearest": _probe(lambda x: ops.resize(x, (4, 6)), _CHANNELS),
+    "resize bilinear": _probe(lambda x: ops.resize(x, (5, 4), "bilinear"), _CHANNELS),
+    "layer_norm": _probe(ops.layer_norm, _X, _ROW, _ROW),
+    "batch_norm": _probe(
+        lambda x, weight, bias: ops.batch_norm(x, Buffer(_POINT), Buffer(_POINT**2), weight, bias),
+        *(_CHANNELS, _EACH, _EACH),
+    ),
+    "batch_norm_train": _probe(
+        _train_norm, _CHANNELS, _EACH, _EACH, reference=_train_norm_spelt_out
+    ),
+    "all_reduce": _probe(ops.all_reduce, _X, reference=lambda x: x),
+    "random_uniform": _probe(_looks_uniform, reference=lambda: ops.tensor(True)),
+}
+PROBES |= {
+    name: probe._replace(differentiable=False)
+    for name, probe in {
+        "assign under a condition": _probe(_assigned_if, _X),
+        "adam_update": _probe(_adam, _X, _X, _POSITIVE, _X, reference=_adam_spelt_out),
+        **{
+            name: _probe(
+                partial(_momentum, nesterov=nesterov),
+                *(_X, _X, _X),
+                reference=partial(_momentum_spelt_out, nesterov=nesterov),
+            )
+            for name, nesterov in (("momentum_update", False), ("momentum_update Nesterov", True))
+        },
+    }.items()
+}
