@@ -1,4 +1,4 @@
-"""What MindSpore needs of CANN and CUDA. It checks most of this itself, but only logs the result."""
+"""What MindSpore needs of CANN and CUDA. It checks most of this too, but only logs the result."""
 
 import importlib.util
 import os
