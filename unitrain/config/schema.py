@@ -82,6 +82,9 @@ class Config:
     """One side of compare: BACKEND[:DEVICE][:MODE][:PRECISION], an export or a recording."""
     b: str | None = None
     """The other side. Unset, the two sides are the two backends on CPU."""
+    objective: tuple[str, ...] = ()
+    """The validation metric that Optuna optimises in a sweep, or several. Unset: the task's score,
+    such as top1; with hydra.sweeper.direction=minimize, the loss."""
     task: Target | None = None
     """The kind of problem, as task._target_=MODULE.NAME with its arguments as task.NAME=VALUE.
     Unset: classification. model, data, optimizer and schedule take a _target_ too."""

@@ -30,7 +30,8 @@ _LAST_LINES = 6
 class FreshProcess:
     """`action` names the work in errors, such as "Converting to onnx"."""
 
-    def __init__(self, action: str) -> None:
+    def __init__(self, action: str, patience: float | None = None) -> None:
+        self._patience = patience or PATIENCE_SECONDS
         self._action = action
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed on exit)
         self._process = subprocess.Popen(
@@ -60,7 +61,7 @@ class FreshProcess:
         requests, replies = self._process.stdin, self._process.stdout
         assert requests is not None
         assert replies is not None
-        watchdog = threading.Timer(PATIENCE_SECONDS, self._process.kill)
+        watchdog = threading.Timer(self._patience, self._process.kill)
         watchdog.start()
         try:
             pickle.dump((function, args, kwargs), requests)
