@@ -1,0 +1,111 @@
+"""The part that each node of a stored graph plays, and the words that name it."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from unitrain.graph import ir
+from unitrain.graph.ir import Graph, Node, Value
+from unitrain.ops.primitive import PRIMITIVES
+from unitrain.parity.probe import Setting
+from unitrain.parity.readings import Phase, Place, Stage
+
+
+class Part(NamedTuple):
+    depth: int
+    node: Node
+    phase: Phase
+    setting: Setting
+    keys: tuple[str, ...]
+    """Where the recording holds each operand, as it is when this node runs."""
+    results: dict[int | None, str]
+    """Where it holds the output (under None), and each variable that the node has written."""
+    conditions: tuple[str, ...]
+    """The keys of the booleans that must be true for the node to run."""
+
+
+class Layout:
+    """`number` sets this graph's values apart from another's in the recording."""
+
+    def __init__(self, graph: Graph, number: int) -> None:
+        self.graph = graph
+        self.names = {value: name for name, value in graph.state.items()}
+        self._prefix = f"values {number}"
+        self._first_use: dict[str, tuple[int, Node]] = {}
+        self._concerns: dict[Value, str] = {}
+        self.parts = list(self._parts())
+
+    def key(self, value: Value) -> str:
+        return f"state/{self.names[value]}" if value in self.names else f"{self._prefix}/{value.id}"
+
+    def place(self, part: Part, phase: Phase, tensor: str) -> Place:
+        """An update runs outside all modules, so it takes the place of its parameter's layer."""
+        node = origin = part.node
+        if part.phase == "update" and (name := self._parameter_of(node)) in self._first_use:
+            origin = self._first_use[name][1]
+        source = node.source or origin.source
+        return Place("nodes", phase, part.depth, tensor, origin.module, node.op, source)
+
+    def place_of_variable(self, stage: Stage, phase: Phase, name: str) -> Place:
+        """Return the place of the first node that uses the variable, or else its parameter."""
+        used = self._concerns.get(self.graph.state[name], name)
+        depth, node = self._first_use.get(used, (len(self.graph.nodes), Node("")))
+        return Place(stage, phase, depth, name, node.module, node.op, node.source)
+
+    def operand_name(self, part: Part, position: int) -> str:
+        value = part.node.inputs[position]
+        alone = len(part.node.inputs) == 1 or (position == 0 and part.setting.variables)
+        return self.names.get(value, "input" if alone else f"input {position + 1}")
+
+    def _parameter_of(self, node: Node) -> str:
+        if node.op == "all_finite":
+            return ""
+        return next((self._concerns[x] for x in node.inputs if x in self._concerns), "")
+
+    def _parts(self) -> Iterator[Part]:
+        training = any(node.op == ir.WATCH for node in self.graph.nodes)
+        phase: Phase = "forward" if training else "evaluation"
+        rewritten: dict[Value, str] = {}
+        active: set[Value] = set()
+        conditions: list[str] = []
+        trained: list[str] = []
+        for depth, node in enumerate(self.graph.nodes):
+            keys = tuple(rewritten.get(value) or self.key(value) for value in node.inputs)
+            if node.op == ir.WATCH:
+                trained = [self.names[value] for value in node.inputs]
+                self.names.update(zip(node.outputs, trained, strict=True))
+                self._concerns.update(zip(node.inputs, trained, strict=True))
+                active = set(node.outputs)
+            elif node.op == ir.GRADIENT:
+                self._concerns.update(zip(node.outputs, trained, strict=True))
+                phase, active = "update", set()
+            elif node.op == ir.WHEN:
+                conditions.append(keys[0])
+            elif node.op == ir.END_WHEN:
+                conditions.pop()
+            else:
+                self._note_uses(depth, node, phase)
+                writes = PRIMITIVES[node.op].writes
+                results: dict[int | None, str] = {None: self.key(x) for x in node.outputs}
+                results |= {n: f"{self._prefix}/written {depth}.{n}" for n in writes}
+                rewritten |= {node.inputs[n]: results[n] for n in writes}
+                setting = self._setting(node, active)
+                if setting.watched and node.op != "detach":
+                    active.update(node.outputs)
+                yield Part(depth, node, phase, setting, keys, results, tuple(conditions))
+
+    def _setting(self, node: Node, active: set[Value]) -> Setting:
+        operands = list(enumerate(node.inputs))
+        has_gradient = any(value.spec.dtype == "float32" for value in node.outputs)
+        return Setting(
+            node.call,
+            tuple(position for position, value in operands if value in self.names),
+            tuple(position for position, value in operands if has_gradient and value in active),
+        )
+
+    def _note_uses(self, depth: int, node: Node, phase: Phase) -> None:
+        if phase != "update":
+            for value in filter(self.names.__contains__, node.inputs):
+                self._first_use.setdefault(self.names[value], (depth, node))
+        elif parameter := self._parameter_of(node):
+            written = [node.inputs[position] for position in PRIMITIVES[node.op].writes]
+            self._concerns |= dict.fromkeys([*node.outputs, *written], parameter)

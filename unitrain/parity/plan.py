@@ -1,0 +1,186 @@
+"""All that a side needs, as graphs and arrays. So no side runs, or needs, the user's code."""
+
+from __future__ import annotations
+
+import copy
+import hashlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from unitrain import ops
+from unitrain.data import Batch, Dataset, Loader
+from unitrain.errors import ConfigError, ModelError
+from unitrain.graph import ir
+from unitrain.graph.draws import Draws
+from unitrain.graph.executor import on_host
+from unitrain.graph.ir import Graph
+from unitrain.graph.tracer import Tracer
+from unitrain.nn import Module, Parameter
+from unitrain.ops.primitive import PRIMITIVES
+from unitrain.ops.spec import Array, Spec, as_array
+from unitrain.ops.tensors import Tensor
+from unitrain.ops.variables import Variable
+from unitrain.optim import Optimizer
+from unitrain.parity.config import CompareConfig
+from unitrain.parity.recording import Recording
+from unitrain.tasks import Task
+from unitrain.train.evaluation import predict_batch
+
+RATE = "rate:0"
+"""The input that carries the learning rate."""
+
+_MARKERS = (ir.WATCH, ir.GRADIENT, ir.WHEN, ir.END_WHEN)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The arrays stay in the recording: `start/VARIABLE` and `batch STEP/NAME`."""
+
+    about: dict[str, Any]
+    """The model's class, the seed and the like, for the report."""
+    task: dict[str, Any]
+    seed: int
+    lr: float
+    graphs: list[Graph]
+    """The evaluation graph, and then a training graph for each shape of batch."""
+    draws: list[dict[str, tuple[str, int]]]
+    steps: list[int]
+    """The graph of each step."""
+    parameters: list[str]
+    optimizer_state: list[str]
+    digest: str
+    """Plans with the same digest can share compiled programs."""
+
+    def inputs(self, recording: Recording, graph: int, step: int, lr: float = 0.0) -> Batch:
+        def value(name: str, spec: Spec) -> Array:
+            if key := self.draws[graph].get(name):
+                return Draws(self.seed, step).uniform(spec.shape, key)
+            return as_array(lr) if name == RATE else recording[f"batch {step}/{name}"]
+
+        return {name: value(name, x.spec) for name, x in self.graphs[graph].inputs.items()}
+
+    @classmethod
+    def read(cls, recording: Recording) -> Plan:
+        document = recording.document("plan")
+        with recording.reading():
+            graphs = [
+                Graph.from_json(graph, {key: recording[f"graph {number}/{key}"] for key in keys})
+                for number, (graph, keys) in enumerate(document["graphs"])
+            ]
+            plan = cls(**{**document, "graphs": graphs})
+        for graph in graphs:
+            _require_own_ops(graph)
+        return plan
+
+
+def _require_own_ops(graph: Graph) -> None:
+    for node in graph.nodes:
+        primitive = PRIMITIVES.get(node.op)
+        built_in = primitive and primitive.rule.__module__.startswith("unitrain.ops.")
+        if not built_in and node.op not in _MARKERS:
+            where = ", in ".join(filter(None, [node.source, node.module])) or "The model"
+            raise ModelError(
+                f"{where}: {node.op} is none of unitrain's own ops, so a side cannot run it.",
+                "compare gives each side the graph and no code. Write that part with unitrain.ops, "
+                "or compare the model without it.",
+            )
+
+
+class _PlanTracer(Tracer):
+    def read(self, handle: object) -> Array:
+        try:
+            return super().read(handle)
+        except ModelError as error:
+            remedy = "compare needs one graph, in eager mode too. Choose with ops.where."
+            raise ModelError(error.cause, remedy) from None
+
+
+def write_plan(
+    recording: Recording,
+    model: Module,
+    optimizer: Optimizer,
+    task: Task,
+    dataset: Dataset,
+    seed: int,
+    config: CompareConfig,
+) -> None:
+    # The caller's own objects stay as they are, unset weights included.
+    model, optimizer, task = copy.deepcopy((model, optimizer, task))
+    trained = model.init(seed).trainable_parameters()
+    if not trained:
+        raise ConfigError("The model has no trainable parameter.", "Freeze fewer of them.")
+    slots = {f"optimizer.{name}": slot for name, slot in optimizer.variables(trained).items()}
+    variables: dict[str, Variable] = {**model.variables(), **slots}
+    tracers: list[Tracer] = []
+
+    def trace(function: Callable[..., Mapping[str, Tensor]], batch: Batch) -> int:
+        tracers.append(tracer := _PlanTracer(variables, host_draws=True))
+        _require_own_ops(tracer.trace(function, {k: Spec.of(x) for k, x in batch.items()}))
+        # A task may bring variables too, such as a teacher's.
+        variables.update(tracer.variables)
+        return len(tracers) - 1
+
+    def predict(**inputs: Tensor) -> dict[str, Tensor]:
+        return task.predict(model, inputs)
+
+    def step(**batch: Tensor) -> dict[str, Tensor]:
+        def mean_loss() -> Tensor:
+            total, count = task.loss(predict(**{name: batch[name] for name in task.inputs}), batch)
+            return total / ops.tensor(count, "float32")
+
+        rate = batch.pop(RATE)
+        loss, gradients = ops.value_and_grad(mean_loss, trained)
+        finite = ops.all_finite(*gradients.values())
+        ops.when(finite, lambda: optimizer.step(trained, gradients, rate))
+        return {"": loss, **gradients}
+
+    size = max(1, min(config.batch_size, len(dataset)))
+    loader = Loader(dataset, size, collate=task.collate, seed=seed)
+    steps, graph_of_shapes = [], {}
+    for number, loaded in enumerate(loader.train_batches(0, config.steps)):
+        batch = {name: as_array(array) for name, array in loaded.items()}
+        if number == 0:
+            model.eval()
+            trace(predict, {name: batch[name] for name in task.inputs})
+            on_numpy = on_host(predict)
+            on_numpy.draws = Draws(seed)
+            task.prepare(predict_batch(on_numpy, task, batch))
+            model.train()
+        shapes = tuple((name, Spec.of(array)) for name, array in batch.items())
+        if shapes not in graph_of_shapes:
+            graph_of_shapes[shapes] = trace(step, {**batch, RATE: as_array(0.0)})
+        steps.append(graph_of_shapes[shapes])
+        for name, array in batch.items():
+            recording[f"batch {number}/{name}"] = array
+    used = {name: variable for tracer in tracers for name, variable in tracer.variables.items()}
+    for name, variable in used.items():
+        recording[f"start/{name}"] = variable.numpy()
+    graphs, digest = _write_graphs(recording, [tracer.graph for tracer in tracers])
+    shown = {name: list(tracers[0].graph.inputs[name].spec.shape) for name in task.inputs}
+    about = {"model": type(model).__name__, "optimizer": type(optimizer).__name__}
+    plan = Plan(
+        about | {"inputs": shown, "seed": seed},
+        task.describe(),
+        seed,
+        float(optimizer.lr),
+        [],
+        [tracer.draw_keys for tracer in tracers],
+        steps,
+        [name for name, variable in used.items() if isinstance(variable, Parameter)],
+        list(slots),
+        digest,
+    )
+    recording.put_document("plan", {**vars(plan), "graphs": graphs})
+
+
+def _write_graphs(recording: Recording, graphs: list[Graph]) -> tuple[list[Any], str]:
+    documents, digest = [], hashlib.sha256()
+    for number, graph in enumerate(graphs):
+        document, constants = graph.to_json()
+        documents.append([document, list(constants)])
+        digest.update(repr(document).encode())
+        for key, array in constants.items():
+            recording[f"graph {number}/{key}"] = array
+            digest.update(array.tobytes())
+    return documents, digest.hexdigest()
