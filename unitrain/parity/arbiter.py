@@ -103,7 +103,7 @@ def arbitrate(
 def _gradient_distances(
     part: Part, operands: list[Any], position: int, a: Sketch, b: Sketch
 ) -> list[float]:
-    """Each number of a gradient's sketch is a slope in a known direction, which differences give."""
+    """Each number of a gradient's sketch is a slope in a known direction: measure it."""
     x, cotangent = operands[position], cotangent_of(part)
     step = _STEP * (float(np.sqrt(np.mean(x * x))) or 1.0)
 

@@ -40,10 +40,10 @@ def compare(
     seed: int = 0,
     config: CompareConfig | None = None,
 ) -> Report:
-    """Train a copy of `model` for a few steps on two sides, and examine every node.
+    """Take a few steps from `model`'s weights on two sides, and examine every node.
 
     Args:
-        model: Its copy's variables that have no value yet are filled from `seed`.
+        model: Its variables that have no value yet are filled from `seed`; the rest stay.
         task: By default, classification.
         a: `BACKEND[:DEVICE][:MODE][:PRECISION]`, or the path of an export of these very weights.
         b: Likewise. A side that is left out is another backend than the other's, on CPU.
@@ -126,7 +126,7 @@ def report_on(path: Path, a: Observation, b: Observation) -> Report:
         plan = Plan.read(recording)
         trained = any(finding.stage == "curve" for finding in findings)
         about = plan.about | ({"lr": recording.document("rate")} if trained else {})
-        arbiter = first and arbitrate(plan, recording, first, a, b)
+        arbiter = arbitrate(plan, recording, first, a, b) if first else None
     return Report.of(a, b, about, findings, arbiter)
 
 

@@ -5,12 +5,20 @@ from dataclasses import dataclass
 
 from unitrain.errors import CheckpointError, ModelError
 from unitrain.parity.readings import Observation, Phase, Place, Reading, Stage
+from unitrain.parity.sides import ROUNDING
 
 MARGIN = 10.0
 """An error counts once it is this many times the noise."""
 # One side's kernel may round more than the other's. But a side that returns other numbers on
 # every call is broken, and its own noise must not excuse it.
 _MOST_LOPSIDED = 1000.0
+# Vendors compute these with polynomials and tables. Those are off by a few more bits, and by the
+# same amount on every run, so that no perturbation shows it.
+_APPROXIMATED = (
+    *("exp", "log", "power", "sin", "cos", "erf", "tanh", "sigmoid", "silu", "gelu"),
+    *("softmax", "log_softmax"),
+)
+_APPROXIMATION = 16 * ROUNDING["float32"]
 
 _PHASES = {"forward": 0, "buffer": 0, "loss": 1, "gradient": 2, "update": 3, "evaluation": 4}
 _STAGES = {"nodes": 0, "step 1": 1, "evaluation": 2, "step 2": 3}
@@ -53,7 +61,7 @@ def judge(a: Observation, b: Observation) -> list[Finding]:
     findings, drift = [], 0.0
     for place in sorted(a.readings, key=_order):
         one, other = a.readings[place], b.readings[place]
-        noise = _noise(one, other, a.rounding, b.rounding)
+        noise = _noise(place, one, other, a.rounding, b.rounding)
         if place.stage == "curve":
             # One number may be quiet by luck, but runs that have drifted apart stay apart.
             noise = drift = max(drift, noise)
@@ -66,8 +74,11 @@ def judge(a: Observation, b: Observation) -> list[Finding]:
     return findings
 
 
-def _noise(one: Reading, other: Reading, rounding: float, other_rounding: float) -> float:
-    floor = max(rounding, other_rounding) * max(one.magnitude, other.magnitude)
+def _noise(
+    place: Place, one: Reading, other: Reading, rounding: float, other_rounding: float
+) -> float:
+    finest = _APPROXIMATION if place.op in _APPROXIMATED else 0.0
+    floor = max(rounding, other_rounding, finest) * max(one.magnitude, other.magnitude)
     quiet, loud = sorted((max(one.noise, floor), max(other.noise, floor)))
     return min(loud, _MOST_LOPSIDED * quiet) if rounding == other_rounding else loud
 

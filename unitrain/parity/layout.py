@@ -85,7 +85,9 @@ class Layout:
             else:
                 self._note_uses(depth, node, phase)
                 writes = PRIMITIVES[node.op].writes
-                results: dict[int | None, str] = {None: self.key(x) for x in node.outputs}
+                results: dict[int | None, str] = (
+                    {None: self.key(*node.outputs)} if node.outputs else {}
+                )
                 results |= {n: f"{self._prefix}/written {depth}.{n}" for n in writes}
                 rewritten |= {node.inputs[n]: results[n] for n in writes}
                 setting = self._setting(node, active)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import copy
+import contextlib
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -96,6 +96,17 @@ class _PlanTracer(Tracer):
             raise ModelError(error.cause, remedy) from None
 
 
+@contextlib.contextmanager
+def _set_to(model: Module, training: bool) -> Iterator[None]:
+    flags = {module: module.training for module in model.named_modules().values()}
+    model.train(training)
+    try:
+        yield
+    finally:
+        for module, flag in flags.items():
+            module.training = flag
+
+
 def write_plan(
     recording: Recording,
     model: Module,
@@ -105,8 +116,6 @@ def write_plan(
     seed: int,
     config: CompareConfig,
 ) -> None:
-    # The caller's own objects stay as they are, unset weights included.
-    model, optimizer, task = copy.deepcopy((model, optimizer, task))
     trained = model.init(seed).trainable_parameters()
     if not trained:
         raise ConfigError("The model has no trainable parameter.", "Freeze fewer of them.")
@@ -141,15 +150,15 @@ def write_plan(
     for number, loaded in enumerate(loader.train_batches(0, config.steps)):
         batch = {name: as_array(array) for name, array in loaded.items()}
         if number == 0:
-            model.eval()
-            trace(predict, {name: batch[name] for name in task.inputs})
-            on_numpy = on_host(predict)
-            on_numpy.draws = Draws(seed)
-            task.prepare(predict_batch(on_numpy, task, batch))
-            model.train()
+            with _set_to(model, training=False):
+                trace(predict, {name: batch[name] for name in task.inputs})
+                on_numpy = on_host(predict)
+                on_numpy.draws = Draws(seed)
+                task.prepare(predict_batch(on_numpy, task, batch))
         shapes = tuple((name, Spec.of(array)) for name, array in batch.items())
         if shapes not in graph_of_shapes:
-            graph_of_shapes[shapes] = trace(step, {**batch, RATE: as_array(0.0)})
+            with _set_to(model, training=True):
+                graph_of_shapes[shapes] = trace(step, {**batch, RATE: as_array(0.0)})
         steps.append(graph_of_shapes[shapes])
         for name, array in batch.items():
             recording[f"batch {number}/{name}"] = array

@@ -22,6 +22,8 @@ from unitrain.parity.readings import Observation, Place, Reading
 from unitrain.parity.sketch import Sketch
 
 FORMAT = 1
+# Unlike np.load and np.save, it streams. It has no type annotations.
+_npy: Any = np.lib.format
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError)
 
 
@@ -47,11 +49,11 @@ class Recording:
 
     def __getitem__(self, name: str) -> Array:
         with self.reading(), self._zip.open(f"{name}.npy") as file:
-            return np.lib.format.read_array(file, allow_pickle=False)
+            return np.asarray(_npy.read_array(file, allow_pickle=False))
 
     def __setitem__(self, name: str, array: Array) -> None:
         with writing(self.path), self._zip.open(f"{name}.npy", "w", force_zip64=True) as file:
-            np.lib.format.write_array(file, array, allow_pickle=False)
+            _npy.write_array(file, array, allow_pickle=False)
 
     def document(self, name: str) -> Any:
         with self.reading():

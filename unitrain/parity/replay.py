@@ -16,7 +16,8 @@ _FLOAT16_LOSS_SCALE = 128.0
 
 def bracketed(nodes: Iterator[Node]) -> tuple[list[Node], Node]:
     """Take the nodes that follow an opening marker, and the marker that closes them."""
-    body, depth = [], 0
+    body: list[Node] = []
+    depth = 0
     for node in nodes:
         depth += (node.op in (ir.WATCH, ir.WHEN)) - (node.op in (ir.GRADIENT, ir.END_WHEN))
         if depth < 0:

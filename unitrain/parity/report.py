@@ -114,11 +114,8 @@ class Report:
     def __repr__(self) -> str:
         rows = [CHECK_COLUMNS, *check_rows(self)]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        aligners = [str.ljust, *[str.rjust] * (len(widths) - 2), str.ljust]
-        table = [
-            "  ".join(f(*cell) for f, *cell in zip(aligners, row, widths, strict=True)).rstrip()
-            for row in rows
-        ]
+        cells = [f"{{:<{widths[0]}}}", *(f"{{:>{width}}}" for width in widths[1:-1]), "{}"]
+        table = ["  ".join(map(str.format, cells, row)).rstrip() for row in rows]
         lines = [f"a: {self.a}    b: {self.b}", subject(self), "", *table, "", headline(self)]
         lines += [f"  {label:<8}{value}" for label, value in facts(self)]
         for sentence in remarks(self):

@@ -1,0 +1,109 @@
+"""`compare`: show that two sides agree, or name the first node where they do not."""
+
+import dataclasses
+import os
+from pathlib import Path
+
+from unitrain.backend import Device, choose_backend
+from unitrain.cli.assembly import Assembly, assemble
+from unitrain.config.loading import Loaded
+from unitrain.config.schema import Config
+from unitrain.errors import ConfigError
+from unitrain.parity import Report, compare, compare_recording, record
+from unitrain.parity.comparison import choose_sides
+from unitrain.parity.sides import Export, Recorded
+
+# What a recording settles by itself.
+_RECORDED = ("run", "model", "data", "task", "optimizer", "seed", "compare")
+
+
+def run(loaded: Loaded) -> int:
+    config = loaded.config
+    a, settings = _side_a(config), config.compare
+    outputs = _outputs(config, a)
+    if settings.record and config.b is None:
+        if outputs:
+            raise ConfigError("With no b=, nothing is compared.", "Give b=, or leave output= out.")
+        parts = _parts(loaded)
+        record(
+            *(settings.record, parts.model, parts.optimizer, parts.train),
+            task=parts.task,
+            side=a,
+            mode=config.mode,
+            seed=config.seed,
+            config=settings,
+        )
+        print(f"Wrote {settings.record}. On the other machine, run compare with a= that file.")
+        return 0
+    report = _report(loaded, a, config.b)
+    print(report)
+    for path in outputs:
+        report.save(path)
+    if outputs:
+        print(f"Wrote {' and '.join(map(str, outputs))}.")
+    return 0 if report.agree else 1
+
+
+def _side_a(config: Config) -> str | None:
+    """backend= and device= choose side a, as they choose where every other command runs."""
+    if config.backend is None and config.device == "cpu":
+        return config.a
+    if config.a is not None:
+        raise ConfigError("a= names a side, and so do backend= and device=.", "Give only a=.")
+    return f"{choose_backend(config.backend, Device.parse(config.device))}:{config.device}"
+
+
+def _outputs(config: Config, a: str | None) -> list[Path]:
+    if config.output is None:
+        return []
+    output = config.output
+    if output.is_dir() or not output.name:
+        raise ConfigError(f"output={output} is a folder.", "Name a file, such as report.json.")
+    is_page = output.suffix.lower() in (".html", ".htm")
+    paths = (
+        [output.with_suffix(".json"), output] if is_page else [output, output.with_suffix(".html")]
+    )
+    for side in map(str, filter(None, (a, config.b, config.compare.record))):
+        if os.path.realpath(side) in map(os.path.realpath, paths):
+            raise ConfigError(f"The report would overwrite {side}.", "Choose another output=.")
+    return paths
+
+
+def _report(loaded: Loaded, a: str | None, b: str | None) -> Report:
+    config = loaded.config
+    sides = choose_sides(a, b, config.mode)
+    for side, other in zip(sides, (b, a), strict=True):
+        if isinstance(side, Recorded):
+            if stated := [key for key in _RECORDED if loaded.stated.get(key) not in (None, {})]:
+                raise ConfigError(
+                    f"{side} is a recording, which brings its own model, data and settings.",
+                    f"Leave out those of: {', '.join(stated)}.",
+                )
+            return compare_recording(side.path, other, mode=config.mode)
+    exports = [side for side in sides if isinstance(side, Export)]
+    if exports and not (config.run or config.model.pretrained):
+        raise ConfigError(
+            f"{exports[0]} is taken for an export, but nothing says which weights it should have.",
+            "Give the run= or the model.pretrained= that it was made from.",
+        )
+    parts = _parts(loaded)
+    return compare(
+        *(parts.model, parts.optimizer, parts.train),
+        task=parts.task,
+        a=a,
+        b=b,
+        mode=config.mode,
+        seed=config.seed,
+        config=config.compare,
+    )
+
+
+def _parts(loaded: Loaded) -> Assembly:
+    """With run=, the model starts from that run's checkpoint."""
+    config = loaded.config
+    if config.run is None:
+        return assemble(loaded)
+    if not (config.run / "checkpoints").is_dir():
+        raise ConfigError(f"run={config.run} is no run folder.", "Give the out= of a training.")
+    model = dataclasses.replace(config.model, pretrained=str(config.run))
+    return assemble(loaded._replace(config=dataclasses.replace(config, model=model)))
