@@ -45,6 +45,12 @@ class DivergenceError(UnitrainError):
     exit_code = 1
 
 
+class LaunchError(UnitrainError):
+    """One of a training's processes or hosts has failed, or was lost."""
+
+    exit_code = 1
+
+
 class ExportError(UnitrainError):
     """A model could not be converted, or the converted model gives other results."""
 

@@ -4,6 +4,8 @@ import sys
 
 from unitrain.backend import Backend, Device, Provider
 from unitrain.errors import BackendError
+from unitrain_mindspore.diagnosis import MindSporeDiagnosis
+from unitrain_mindspore.launcher import launcher
 
 
 def _open(device: Device) -> Backend:
@@ -26,6 +28,8 @@ provider = Provider(
     framework="mindspore",
     devices=("cpu", "gpu", "ascend"),
     install_hint='For MindSpore, run pip install "unitrain[mindspore]".',
+    launcher=launcher,
+    diagnosis=MindSporeDiagnosis(),
     export_format="mindir",
     export_suffix=".mindir",
     priority=1,

@@ -1,18 +1,18 @@
 """MindSpore on one device, and its export format, MindIR."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from unitrain.backend import Backend, Device, Exported
 from unitrain.graph.ir import Graph
 from unitrain.ops.spec import Array
-from unitrain_mindspore import cpu
+from unitrain_mindspore import collectives, cpu
 from unitrain_mindspore.eager import Eager
 from unitrain_mindspore.export import write_mindir
 from unitrain_mindspore.export_runtime import load_mindir
 from unitrain_mindspore.graph import Compiler
 from unitrain_mindspore.lowering import lowering
-from unitrain_mindspore.startup import select_device
+from unitrain_mindspore.startup import TARGETS, select_device
 
 
 class MindSporeBackend(Backend):
@@ -24,7 +24,11 @@ class MindSporeBackend(Backend):
         self._lowerings = cpu.lowering if device.kind == "cpu" else lowering
         training = cpu.tuned if device.kind == "cpu" else lowering
         self.eager = Eager(training, blocking=device.kind == "cpu")
-        self.graph = Compiler(training)
+        self.graph = Compiler(training, None if device.kind == "cpu" else TARGETS[device.kind])
+        self.half_precisions = ("float16", "bfloat16") if device.kind == "ascend" else ("float16",)
+
+    def join(self) -> Callable[[Array], Array]:
+        return collectives.join(self.device)
 
     def export(self, graph: Graph, weights: Mapping[str, Array], path: Path, card: str) -> None:
         write_mindir(graph, weights, self._lowerings, path, card)

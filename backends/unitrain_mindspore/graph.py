@@ -13,19 +13,21 @@ import signal
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import mindspore as ms
 
 from unitrain.backend import GraphRuntime, Lowerings, Program, Slot
+from unitrain.backend.transfers import one_ahead
 from unitrain.graph import ir
 from unitrain.graph.ir import Graph, Node, Value
 from unitrain.ops.interpreter import Handle
 from unitrain.ops.spec import Array
 from unitrain_mindspore.builder import Builder
 from unitrain_mindspore.state import MindSporeRuntime, upload
+from unitrain_mindspore.transfers import CardTransfers
 
 _cell_numbers = itertools.count()
 
@@ -183,8 +185,11 @@ def _restore_sigint() -> None:
 
 
 class Compiler(MindSporeRuntime, GraphRuntime):
-    def __init__(self, lowerings: Lowerings) -> None:
+    def __init__(self, lowerings: Lowerings, card: str | None) -> None:
         self._lowerings = lowerings
+        self._card = card
+        self._jit_level = "O0"
+        self._arrived: dict[int, Handle] = {}
         # Where a failed compilation leaves its dump, instead of the working folder.
         os.environ.setdefault("MS_OM_PATH", _source_folder().name)
 
@@ -194,14 +199,25 @@ class Compiler(MindSporeRuntime, GraphRuntime):
         _restore_sigint()
         return array
 
+    def prefetch(self, batches: Iterable[dict[str, Array]]) -> Iterator[dict[str, Array]]:
+        if self._card is None:
+            return super().prefetch(batches)
+        return one_ahead(batches, CardTransfers(self._card), self._arrived)
+
+    def set_jit_level(self, level: str) -> None:
+        self._jit_level = level
+
     def compile(self, graph: Graph, state: Mapping[str, Slot]) -> Program:
         cell = build_cell(graph, state, self._lowerings)
         # `fullgraph` is the strict syntax level, for this function alone. Under the default level,
         # what the compiler cannot follow gets zero gradients and a warning that we have hidden.
-        compiled = ms.jit(type(cell).construct, fullgraph=True)
+        compiled = ms.jit(type(cell).construct, fullgraph=True, jit_level=self._jit_level)
 
         def run(inputs: Mapping[str, Array]) -> Mapping[str, Handle]:
-            results = compiled(cell, *(upload(inputs[name]) for name in graph.inputs))
+            arrays, arrived = (inputs[name] for name in graph.inputs), self._arrived
+            results = compiled(
+                cell, *(arrived[id(x)] if id(x) in arrived else upload(x) for x in arrays)
+            )
             results = results if len(graph.outputs) > 1 else [results] * len(graph.outputs)
             return dict(zip(graph.outputs, results, strict=True))
 

@@ -6,15 +6,13 @@ import os
 import platform
 
 from unitrain.backend import Device
+from unitrain.distributed.placement import Placement
 from unitrain.errors import BackendError
+from unitrain_mindspore.diagnosis import check_cann, remedy_for_missing
 
 log = logging.getLogger("unitrain.backend")
 
-_TARGETS = {"cpu": "CPU", "gpu": "GPU", "ascend": "Ascend"}
-_REMEDIES = {
-    "gpu": "MindSpore needs an NVIDIA card, with CUDA 11.6 and cuDNN on LD_LIBRARY_PATH.",
-    "ascend": "Install CANN, and source its set_env.sh (under /usr/local/Ascend) first.",
-}
+TARGETS = {"cpu": "CPU", "gpu": "GPU", "ascend": "Ascend"}
 # Values of dnnl_cpu_isa_t in oneDNN's C API.
 _ISA_AVX2, _AVX512_BIT = 0x7, 0x20
 
@@ -39,14 +37,22 @@ def select_device(device: Device) -> None:
 
     if device.kind != "cpu" and not getattr(ms.device_context, device.kind).is_available():
         raise BackendError(
-            f"MindSpore finds no {_TARGETS[device.kind]} device.",
-            f"{_REMEDIES[device.kind]} To train without one, use device=cpu.",
+            f"MindSpore finds no {TARGETS[device.kind]} device.",
+            f"{remedy_for_missing(device.kind)} To train without one, use device=cpu.",
         )
+    # MindSpore's own warnings about CANN are among those that we hide.
+    for finding in check_cann() if device.kind == "ascend" else ():
+        if finding.level == "FAILED":
+            log.warning("%s %s", finding.text, finding.remedy)
+    index, placement = device.index, Placement.from_environment()
+    # msrun hands out the cards itself. Under a rank table, every process would take card 0.
+    if index is None and device.kind == "ascend" and "MS_ROLE" not in os.environ:
+        index = placement.local_rank or None
     try:
-        ms.set_device(_TARGETS[device.kind], device.index)
+        ms.set_device(TARGETS[device.kind], index)
     except RuntimeError as error:
         # Once the caller's own code has run an op, even the device in use cannot be set.
-        if device.index is not None or "has been initialized" not in str(error):
+        if index is not None or "has been initialized" not in str(error):
             raise BackendError(
                 f"MindSpore cannot use {device}: {str(error).strip().splitlines()[0]}",
                 "Check the card's number, and call load_backend before other MindSpore code.",

@@ -1,6 +1,8 @@
 """The PaddlePaddle backend. Importing this package does not import Paddle."""
 
 from unitrain.backend import Backend, Device, Provider
+from unitrain_paddle.diagnosis import PaddleDiagnosis
+from unitrain_paddle.launcher import launcher
 
 
 def _open(device: Device) -> Backend:
@@ -15,9 +17,11 @@ def _open(device: Device) -> Backend:
 provider = Provider(
     _open,
     framework="paddle",
-    devices=("cpu", "gpu", "xpu"),
+    devices=("cpu", "gpu", "xpu", "custom"),
     install_hint='For Paddle, run pip install "unitrain[paddle]"; '
     'on Kunlun cards, install the paddlepaddle-xpu wheel and "unitrain[xpu]".',
+    launcher=launcher,
+    diagnosis=PaddleDiagnosis(),
     export_format="paddle",
     onnx_converter="paddle2onnx",
 )

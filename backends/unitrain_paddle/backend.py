@@ -1,19 +1,19 @@
 """Paddle on one device, and its export format, the inference model."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from unitrain.backend import Backend, Device, Exported
 from unitrain.graph.ir import Graph
 from unitrain.inference.sidecar import write_sidecar
 from unitrain.ops.spec import Array
-from unitrain_paddle import cpu
+from unitrain_paddle import collectives, cpu
 from unitrain_paddle.eager import Eager
 from unitrain_paddle.export import write_inference_model, write_onnx
 from unitrain_paddle.export_runtime import load_inference_model
 from unitrain_paddle.graph import Compiler
 from unitrain_paddle.lowering import lowering
-from unitrain_paddle.startup import select_device
+from unitrain_paddle.startup import half_precisions, select_device
 
 
 class PaddleBackend(Backend):
@@ -25,6 +25,10 @@ class PaddleBackend(Backend):
         self.device = device
         self.eager = Eager(cpu.eager if on_cpu else lowering)
         self.graph = Compiler(cpu.onednn if on_cpu else lowering, place, onednn=on_cpu)
+        self.half_precisions = () if on_cpu else half_precisions()
+
+    def join(self) -> Callable[[Array], Array]:
+        return collectives.join(self.device)
 
     def export(self, graph: Graph, weights: Mapping[str, Array], path: Path, card: str) -> None:
         write_sidecar(path, card, write_inference_model(graph, weights, path))

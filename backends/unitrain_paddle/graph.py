@@ -3,19 +3,21 @@
 import contextlib
 import itertools
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import paddle
 
 from unitrain.backend import GraphRuntime, Lowerings, Program, Slot
+from unitrain.backend.transfers import one_ahead
 from unitrain.graph.ir import Graph
 from unitrain.ops.interpreter import Handle
 from unitrain.ops.spec import Array
 from unitrain_paddle.builder import Builder
 from unitrain_paddle.cpu import replace_scalar_sums
 from unitrain_paddle.state import ScopeSlot
+from unitrain_paddle.transfers import CardTransfers
 
 
 class Compiler(GraphRuntime):
@@ -29,12 +31,18 @@ class Compiler(GraphRuntime):
             self._flags["FLAGS_pir_apply_inplace_pass"] = False
         self._scope = paddle.static.Scope()
         self._numbers = itertools.count()
+        self._arrived: dict[int, Handle] = {}
 
     def allocate(self, array: Array) -> Slot:
         return ScopeSlot(self._scope, self._place, self._fresh_name(), array)
 
     def read(self, handle: Handle) -> Array:
         return np.array(handle)
+
+    def prefetch(self, batches: Iterable[dict[str, Array]]) -> Iterator[dict[str, Array]]:
+        if isinstance(self._place, paddle.CPUPlace):
+            return super().prefetch(batches)
+        return one_ahead(batches, CardTransfers(self._place), self._arrived)
 
     def compile(self, graph: Graph, state: Mapping[str, Slot]) -> Program:
         program = paddle.static.Program()
@@ -56,7 +64,7 @@ class Compiler(GraphRuntime):
         executor = paddle.static.Executor(self._place)
 
         def run(inputs: Mapping[str, Array], _alive: object = slots) -> Mapping[str, Handle]:
-            feed = {feeds[name]: array for name, array in inputs.items()}
+            feed = {feeds[name]: self._arrived.get(id(x), x) for name, x in inputs.items()}
             with self._static_mode():
                 results = executor.run(program, feed, fetches, scope=self._scope)
             return dict(zip(graph.outputs, results or [], strict=True))

@@ -65,6 +65,8 @@ def select_device(device: Device) -> Any:
         paddle.base.core.set_num_threads(cpu_threads())
         keep_freed_memory()
         return paddle.set_device("cpu")
+    if device.kind == "custom":
+        return _select_custom_device(device)
     built = (
         paddle.is_compiled_with_xpu() if device.kind == "xpu" else paddle.is_compiled_with_cuda()
     )
@@ -80,3 +82,27 @@ def select_device(device: Device) -> Any:
             f"Paddle cannot use {device}: {str(error).strip().splitlines()[0]}",
             "Check the driver and which cards are visible, or use device=cpu.",
         ) from error
+
+
+def _select_custom_device(device: Device) -> Any:
+    """Other vendors' cards come as plug-ins, of which Paddle can train on one at a time."""
+    import paddle
+
+    kinds = paddle.device.get_all_custom_device_type()
+    if not kinds:
+        raise BackendError(
+            "Paddle finds no plug-in for a custom device.",
+            "Install the vendor's plug-in, or name its folder in CUSTOM_DEVICE_ROOT.",
+        )
+    return paddle.set_device(str(Device(kinds[0], device.index)))
+
+
+def half_precisions() -> tuple[str, ...]:
+    """Ask for the selected card: second-generation Kunlun ones have no bfloat16."""
+    import paddle
+
+    checks = {
+        "float16": paddle.amp.is_float16_supported,
+        "bfloat16": paddle.amp.is_bfloat16_supported,
+    }
+    return tuple(name for name, is_supported in checks.items() if is_supported())

@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX2"
+os.environ.update(ONEDNN_MAX_CPU_ISA="AVX2", MS_DEV_JIT_PIPELINE="0")
 
 import mindspore as ms
 from mindspore import nn, ops

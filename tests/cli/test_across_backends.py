@@ -22,7 +22,7 @@ def on_each_backend(script):
 def test_backends_and_modes_give_the_same_first_five_losses(process):
     sweep = "--multirun", "backend=mindspore,paddle", "mode=graph,eager"
     process(*sweep, "train.stop_after=5", "train.log_every=1", "out=sweep")
-    runs = sorted(Path("sweep").iterdir())
+    runs = sorted(Path("sweep").glob("[0-9]"))
     assert [summary_of(run)["backend"] for run in runs] == ["mindspore"] * 2 + ["paddle"] * 2
     curves = np.array([losses(run) for run in runs])
     assert curves.shape == (4, 5)

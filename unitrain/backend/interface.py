@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from unitrain.backend.device import Device
+from unitrain.backend.launch import Launcher
+from unitrain.doctor.findings import Diagnosis
+from unitrain.errors import ConfigError
 from unitrain.graph.ir import Graph
 from unitrain.ops.interpreter import Call, Handle, Origin
 from unitrain.ops.spec import Array
@@ -39,6 +42,17 @@ class Runtime(Origin):
 class GraphRuntime(Runtime):
     @abstractmethod
     def compile(self, graph: Graph, state: Mapping[str, Slot]) -> Program: ...
+
+    def prefetch(self, batches: Iterable[dict[str, Array]]) -> Iterator[dict[str, Array]]:
+        """Yield the batches. A card has each in its memory by then, for programs to find there."""
+        return iter(batches)
+
+    def set_jit_level(self, level: str) -> None:
+        """Say how hard the vendor's compiler works on the graphs that follow."""
+        if level != "O0":
+            raise ConfigError(
+                f"This backend has no jit level {level}.", "Leave train.jit_level out."
+            )
 
 
 class EagerRuntime(Runtime):
@@ -76,6 +90,12 @@ class Backend(ABC):
     device: Device
     eager: EagerRuntime
     graph: GraphRuntime
+    half_precisions: tuple[str, ...] = ()
+    """Which of float16 and bfloat16 the device can compute in."""
+
+    def join(self) -> Callable[[Array], Array]:
+        """Meet the launcher's other processes. Return a function that sums float32 over all."""
+        raise NotImplementedError(f"{self.name} runs in one process only.")
 
     def export(self, graph: Graph, weights: Mapping[str, Array], path: Path, card: str) -> None:
         """Write the provider's `export_format`, and keep the JSON object `card` with it."""
@@ -106,5 +126,8 @@ class Provider:
     """None for a format that is a folder."""
     onnx_converter: str | None = None
     """The package, and the value of `export.via`, of the framework's own route to ONNX."""
+    launcher: Launcher | None = None
+    diagnosis: Diagnosis | None = None
+    """What `doctor` checks of the vendor's own software."""
     priority: int = 0
     """Of several installed backends that fit the device, the highest is the default."""

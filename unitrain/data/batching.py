@@ -1,5 +1,6 @@
 """From sample indices to one batch. The same code runs in the main process and in workers."""
 
+import functools
 from dataclasses import dataclass
 
 from unitrain.data.dataset import (
@@ -18,8 +19,24 @@ _MAX_STAND_INS = 100
 
 
 @dataclass(frozen=True)
+class Shard:
+    """One process's share of each batch."""
+
+    rank: int = 0
+    world: int = 1
+    parts: int = 1
+    """Each part of an accumulated batch is shared out, so that it has the rows that it would have
+    in one process."""
+
+    def rows(self, batch_size: int) -> list[int]:
+        each = batch_size // (self.world * self.parts)
+        return [row for row in range(batch_size) if row // each % self.world == self.rank]
+
+
+@dataclass(frozen=True)
 class Request:
     indices: list[int]
+    """The samples of the whole batch."""
     epoch: int | None
     """None asks for an evaluation batch."""
 
@@ -44,9 +61,9 @@ def nothing_readable(skipped: dict[str, str]) -> DataError:
 class BatchMaker:
     """Answers requests. An answer depends on nothing but its request and the seed."""
 
-    def __init__(self, dataset: Dataset, batch_size: int, collate: Collate, seed: int) -> None:
+    def __init__(self, dataset: Dataset, rows: list[int], collate: Collate, seed: int) -> None:
         self._dataset = dataset
-        self._batch_size = batch_size
+        self._rows = rows
         self._collate = collate
         self._seed = seed
         # Looked up once: checking a protocol takes longer than loading a small image.
@@ -60,33 +77,39 @@ class BatchMaker:
 
     def _evaluation_batch(self, indices: list[int]) -> Loaded:
         samples, skipped = [], {}
-        for index in indices:
+        for index in (indices[row] for row in self._rows if row < len(indices)):
             try:
                 samples.append(self._dataset[index])
             except SkippableError as error:
                 skipped[error.file] = error.reason
         if not samples:
             return Loaded({}, 0, skipped)
-        padding = samples[-1:] * (self._batch_size - len(samples))
+        padding = samples[-1:] * (len(self._rows) - len(samples))
         return Loaded(self._collate(samples + padding), len(samples), skipped)
 
     def _training_batch(self, indices: list[int], epoch: int) -> Loaded:
         skipped: dict[str, str] = {}
-        samples = []
-        for index in indices:
+
+        @functools.cache
+        def sample_in(row: int) -> Sample:
             try:
-                samples.append(self._training_sample(index, epoch))
+                return self._training_sample(indices[row], epoch)
             except SkippableError as error:
-                stand_in, unreadable = self._stand_in(index, epoch)
-                samples.append(stand_in)
-                skipped |= {error.file: error.reason, **unreadable}
+                stand_in, unreadable = self._stand_in(indices[row], epoch)
+                skipped.update({error.file: error.reason, **unreadable})
+                return stand_in
+
+        samples = [sample_in(row) for row in self._rows]
         if self._mixed:
             # The batch is shuffled, so the next row is a random partner. It also means that
             # a slice of the batch can be mixed by loading one row more than the slice.
-            partners = samples[1:] + samples[:1]
             samples = [
-                self._mixed(sample, partner, generator(self._seed, "mix", epoch, index))
-                for index, sample, partner in zip(indices, samples, partners, strict=True)
+                self._mixed(
+                    sample_in(row),
+                    sample_in((row + 1) % len(indices)),
+                    generator(self._seed, "mix", epoch, indices[row]),
+                )
+                for row in self._rows
             ]
         return Loaded(self._collate(samples), len(samples), skipped)
 

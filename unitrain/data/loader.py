@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable, Iterator
 
-from unitrain.data.batching import BatchMaker, Loaded, Request, nothing_readable
+from unitrain.data.batching import BatchMaker, Loaded, Request, Shard, nothing_readable
 from unitrain.data.dataset import Batch, Collate, Dataset
 from unitrain.data.workers import WorkerPool
 from unitrain.errors import ConfigError, DataError
@@ -15,6 +15,7 @@ logger = logging.getLogger(__name__)
 class Loader:
     """Batches that depend on the seed and the step number, and not on the number of workers.
 
+    With a `shard`, they hold only that share of the `batch_size` rows.
     Workers start with the first batch and stay until `close()`.
     """
 
@@ -26,6 +27,7 @@ class Loader:
         collate: Collate,
         seed: int = 0,
         workers: int = 0,
+        shard: Shard | None = None,
     ) -> None:
         if batch_size < 1:
             raise ConfigError(f"The batch size is {batch_size}.", "Set it to 1 or more.")
@@ -37,7 +39,8 @@ class Loader:
         """The reason for each file that has been left out so far."""
         self._seed = seed
         self._workers = workers
-        self._make_batch = BatchMaker(dataset, batch_size, collate, seed)
+        self._shard = shard or Shard()
+        self._make_batch = BatchMaker(dataset, self._shard.rows(batch_size), collate, seed)
         self._pool: WorkerPool[Request, Loaded] | None = None
 
     @property
@@ -68,7 +71,8 @@ class Loader:
             total += loaded.count
             if loaded.count:
                 yield loaded.batch, loaded.count
-        if indices and not total:
+        # Another shard may have the only samples.
+        if indices and not total and self._shard.world == 1:
             raise nothing_readable(self.skipped)
 
     def close(self) -> None:

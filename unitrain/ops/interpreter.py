@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from pathlib import Path
 from types import FrameType
@@ -17,12 +18,15 @@ from unitrain.ops.spec import Array, Shape, Spec
 
 if TYPE_CHECKING:
     from unitrain.nn.module import Module
+    from unitrain.ops.primitive import Primitive
     from unitrain.ops.tensors import Tensor
     from unitrain.ops.variables import Variable
 
 # A framework's own tensor in eager mode, and a `Value` of the graph while tracing.
 Handle = Any
 T = TypeVar("T")
+# Stands in for a primitive op. The ops that it calls go to the passes that were entered before it.
+Pass = Callable[["Primitive", Sequence["Tensor"], Mapping[str, Any]], "list[Tensor]"]
 
 _LIBRARY_PREFIX = f"{Path(__file__).parent.parent}{os.sep}"
 _MODELS_PREFIX = f"{_LIBRARY_PREFIX}models{os.sep}"
@@ -56,6 +60,9 @@ class Interpreter(Origin):
         self.differentiating = False
         # Tensors under `value_and_grad`, by id, and the handles that stand for them there.
         self.watched: dict[int, Handle] = {}
+        self.written: dict[int, Variable] = {}
+        """The variables that have been changed so far, by id."""
+        self.passes: list[Pass] = []
         self._paths: dict[Module, dict[Module, str]] = {}
         self._draws: Counter[str] = Counter()
 
@@ -93,6 +100,14 @@ class Interpreter(Origin):
             return function()
         finally:
             _active.reset(token)
+
+    @contextlib.contextmanager
+    def rewriting(self, rewrite: Pass) -> Iterator[None]:
+        self.passes.append(rewrite)
+        try:
+            yield
+        finally:
+            self.passes.pop()
 
     def module_path(self) -> str:
         """Return the attribute path from the outermost running module to the innermost."""

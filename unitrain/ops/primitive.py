@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,10 +42,20 @@ class Primitive:
                     f"{self.name} got a {type(operand).__name__} where it takes a tensor.",
                     "Convert it with ops.tensor(...).",
                 )
-        call = _resolve(self, tuple(operand.spec for operand in operands), tuple(attrs.items()))
+        if interpreter.passes:
+            rewrite = interpreter.passes.pop()
+            try:
+                return rewrite(self, operands, attrs)
+            finally:
+                interpreter.passes.append(rewrite)
+        call = self.resolve(operands, attrs)
         handles = [self._handle(interpreter, *entry) for entry in enumerate(operands)]
         results = interpreter.apply(call, handles)
         return [Tensor(*result, interpreter) for result in zip(call.outputs, results, strict=True)]
+
+    def resolve(self, operands: Sequence[Tensor], attrs: Mapping[str, Any]) -> Call:
+        """Check the operands, and work out the result's spec."""
+        return _resolve(self, tuple(operand.spec for operand in operands), tuple(attrs.items()))
 
     def _handle(self, interpreter: Interpreter, position: int, operand: Tensor) -> Handle:
         if position in self.writes:
@@ -54,6 +64,8 @@ class Primitive:
                     "a parameter is changed inside value_and_grad.",
                     "Change it afterwards, or make it an nn.Buffer.",
                 )
+            assert isinstance(operand, Variable)
+            interpreter.written[id(operand)] = operand
         elif isinstance(operand, Variable) and self is not COPY:
             # Variables change in place. That must reach neither a view taken earlier, nor the
             # operand that a framework has kept for its backward pass.

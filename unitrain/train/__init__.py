@@ -3,6 +3,16 @@
 from unitrain.train.callbacks import Callback, RunState
 from unitrain.train.config import CheckpointConfig, TrainConfig
 from unitrain.train.signals import Interrupted
+from unitrain.train.step import Outcome, TrainStep
 from unitrain.train.trainer import Trainer
 
-__all__ = ["Callback", "CheckpointConfig", "Interrupted", "RunState", "TrainConfig", "Trainer"]
+__all__ = [
+    "Callback",
+    "CheckpointConfig",
+    "Interrupted",
+    "Outcome",
+    "RunState",
+    "TrainConfig",
+    "TrainStep",
+    "Trainer",
+]

@@ -37,6 +37,8 @@ class TrainConfig:
     also keeps what lies between them in it. Weights and the norms' statistics stay float32."""
     dtype: Literal["float16", "bfloat16"] = "float16"
     """The half precision of train.amp. With float16 the loss is scaled, dynamically."""
+    jit_level: Literal["O0", "O1"] = "O0"
+    """MindSpore's level of optimisation in graph mode. O1 fuses ops, and compiles for longer."""
     sync_bn: bool = False
     """On several cards, give BatchNorm the statistics of the whole batch."""
     detect_anomaly: bool = False

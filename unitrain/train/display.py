@@ -33,7 +33,8 @@ class Display(Callback):
         step = run.progress.step
         say(
             f"{f'Resuming after step {step}' if step else 'Training'} in {run.folder}: "
-            f"{run.backend} on {run.device}, {run.epochs} x {run.steps_per_epoch} steps"
+            f"{run.backend} on {run.device}{f' x {run.world}' if run.world > 1 else ''}, "
+            f"{run.epochs} x {run.steps_per_epoch} steps"
         )
         self._loss: float | None = None
         self._bar = tqdm(
@@ -71,5 +72,6 @@ class Display(Callback):
             parts.append(f"loss {self._loss:.4f}")
         if speed:
             left = tqdm.format_interval((run.total_steps - step) * run.batch_size / speed)
-            parts += [f"{speed:.{0 if speed >= 100 else 1}f} images/s", f"{left} left"]
+            unit = "images" if run.trainer.task.inputs == ("image",) else "samples"
+            parts += [f"{speed:.{0 if speed >= 100 else 1}f} {unit}/s", f"{left} left"]
         return "  ".join(parts)

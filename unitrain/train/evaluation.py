@@ -1,9 +1,13 @@
 """Validation, in which every sample counts exactly once."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from unitrain.data import Batch
+from unitrain.distributed.group import Group
 from unitrain.errors import DataError
 from unitrain.graph.executor import on_host
 from unitrain.ops.spec import Array
@@ -13,25 +17,70 @@ from unitrain.tasks import Task
 Predict = Callable[..., Mapping[str, Tensor]]
 
 
+@dataclass
+class Totals:
+    """Sums over some of the samples. Those of batches, and of ranks, simply add up."""
+
+    samples: int = 0
+    loss_sum: float = 0.0
+    loss_count: float = 0.0
+    tallies: dict[str, Any] = field(default_factory=dict)
+
+    def add(self, samples: int, total: float, count: float, tallies: Mapping[str, Any]) -> None:
+        self.samples += samples
+        self.loss_sum += total
+        self.loss_count += count
+        for name, tally in tallies.items():
+            self.tallies[name] = self.tallies[name] + tally if name in self.tallies else tally
+
+    def over_ranks(self, group: Group) -> Totals:
+        if group.world == 1:
+            return self
+        arrays: dict[str, Array] = {}
+
+        def stored(tally: Any) -> Any:
+            if isinstance(tally, list):
+                return [stored(part) for part in tally]
+            arrays[key := str(len(arrays))] = tally
+            return key
+
+        layout = {name: stored(tally) for name, tally in self.tallies.items()}
+        messages = group.gather([self.samples, self.loss_sum, self.loss_count, layout])
+        merged = Totals()
+        for (samples, total, count, keys), found in zip(
+            messages, group.gather_arrays(arrays), strict=True
+        ):
+            tallies = {
+                name: [found[part] for part in key] if isinstance(key, list) else found[key]
+                for name, key in keys.items()
+            }
+            merged.add(samples, total, count, tallies)
+        return merged
+
+    def metrics(self, task: Task) -> dict[str, Any]:
+        if not self.samples:
+            raise DataError("The validation set is empty.", "Give it at least one sample.")
+        loss = self.loss_sum / (self.loss_count or 1)
+        return {"count": self.samples, "loss": loss, **task.metrics(self.tallies)}
+
+
 def predict_batch(predict: Predict, task: Task, batch: Batch) -> dict[str, Array]:
     outputs = predict(**{name: batch[name] for name in task.inputs})
     return {name: output.numpy() for name, output in outputs.items()}
 
 
-def evaluate(predict: Predict, task: Task, batches: Iterable[tuple[Batch, int]]) -> dict[str, Any]:
+def tally(predict: Predict, task: Task, batches: Iterable[tuple[Batch, int]]) -> Totals:
     """The device sees padded batches of one shape; the host scores only their real rows."""
-    samples, loss_sum, loss_count = 0, 0.0, 0.0
-    tallies: dict[str, Array] = {}
+    totals = Totals()
     for padded, rows in batches:
         outputs = {name: x[:rows] for name, x in predict_batch(predict, task, padded).items()}
         batch = {name: array[:rows] for name, array in padded.items()}
-        total, count = _loss(task, outputs, batch)
-        samples, loss_sum, loss_count = samples + rows, loss_sum + total, loss_count + count
-        for name, tally in task.tally(outputs, batch).items():
-            tallies[name] = tallies[name] + tally if name in tallies else tally
-    if not samples:
-        raise DataError("The validation set is empty.", "Give it at least one sample.")
-    return {"count": samples, "loss": loss_sum / loss_count, **task.metrics(tallies)}
+        totals.add(rows, *_loss(task, outputs, batch), task.tally(outputs, batch))
+    return totals
+
+
+def evaluate(predict: Predict, task: Task, batches: Iterable[tuple[Batch, int]]) -> dict[str, Any]:
+    return tally(predict, task, batches).metrics(task)
 
 
 def _loss(task: Task, outputs: Mapping[str, Array], batch: Batch) -> tuple[float, float]:

@@ -1,29 +1,29 @@
 """The one training loop. It sees a step, a validation and a save, and nothing of the task."""
 
+import itertools
 import logging
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from unitrain.data import Batch, Loader
 from unitrain.errors import DataError, DivergenceError
 from unitrain.train.callbacks import Callback, RunState
 from unitrain.train.config import CheckpointConfig, TrainConfig
+from unitrain.train.evaluation import Totals
+from unitrain.train.precision import LossScale
 from unitrain.train.run_folder import RunFolder
 from unitrain.train.step import Outcome
+from unitrain.train.stopping import StopVote
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
-
 MAX_SKIPPED_IN_A_ROW = 10
-
-
-class _ValidationAbortedError(Exception):
-    pass
+# A loss scale may take 16 more to come down to 1.
+MAX_SKIPPED_WITH_LOSS_SCALE = 30
 
 
 @dataclass
@@ -33,12 +33,15 @@ class Loop:
     config: TrainConfig
     checkpointing: CheckpointConfig
     callbacks: Sequence[Callback]
-    signals: Sequence[int]
+    vote: StopVote
     train_loader: Loader
     val_loader: Loader | None
     learning_rate: Callable[[int], float]
     step: Callable[[Batch, int, float], Outcome]
-    validate: Callable[[Iterable[tuple[Batch, int]]], dict[str, Any]]
+    loss_scale: LossScale | None
+    prefetch: Callable[[Iterable[Batch]], Iterator[Batch]]
+    tally: Callable[[Iterable[tuple[Batch, int]]], Totals]
+    metrics: Callable[[Totals], dict[str, Any]]
     score: Callable[[Mapping[str, Any]], float]
     save: Callable[[], Path]
     # Outcomes stay on the device until a point where the host has to wait anyway.
@@ -62,10 +65,10 @@ class Loop:
         if progress.step and self._validation_is_due():
             self._validate()
             self._save()
-        if progress.step >= last or self._must_end():
+        if progress.step >= last or self._must_end(vote=True):
             return
         first, started = progress.step + 1, time.perf_counter()
-        for batch in self.train_loader.train_batches(progress.step, last):
+        for batch in self.prefetch(self.train_loader.train_batches(progress.step, last)):
             self.run.batch, waited = batch, time.perf_counter() - started
             lr = self.learning_rate(progress.step)
             outcome = self.step(batch, progress.step, lr)
@@ -80,12 +83,13 @@ class Loop:
             if progress.step > first:
                 self._time_step(time.perf_counter() - started, waited)
             if logged:
-                self._log({"loss": outcome.loss.item(), "lr": lr}, "on_log")
+                scale = {"loss_scale": self.loss_scale.scale.item()} if self.loss_scale else {}
+                self._log({"loss": outcome.loss.item(), "lr": lr, **scale}, "on_log")
             for callback in self.callbacks:
                 callback.on_step(self.run)
             if self._validation_is_due():
                 self._validate()
-            ending = progress.step == last or self._must_end()
+            ending = progress.step == last or self._must_end(vote=logged or pausing)
             if ending or self._save_is_due() or progress.best_step == progress.step:
                 self._read_outcomes()
                 self._save()
@@ -102,8 +106,10 @@ class Loop:
     def _at_epoch_end(self) -> bool:
         return self.run.progress.step % self.run.steps_per_epoch == 0
 
-    def _must_end(self) -> bool:
-        return bool(self.signals) or self.run.stop or self.out_of_patience
+    def _must_end(self, vote: bool) -> bool:
+        step = self.run.progress.step
+        vote = vote or self.vote.is_due(step)
+        return self.out_of_patience or (vote and any(self.vote.hold(step, self.run.stop)))
 
     def _save_is_due(self) -> bool:
         epochs = self.checkpointing.every_epochs * self.run.steps_per_epoch
@@ -124,27 +130,32 @@ class Loop:
 
     def _read_outcomes(self) -> None:
         progress = self.run.progress
+        limit = MAX_SKIPPED_WITH_LOSS_SCALE if self.loss_scale else MAX_SKIPPED_IN_A_ROW
         for step, outcome in self._unread.items():
             if not math.isfinite(loss := outcome.loss.item()):
                 raise diverged(f"The loss is {loss} at step {step}.", self.folder)
             if outcome.updated:
                 progress.skipped_in_a_row = 0
                 continue
-            log.warning("Step %d changed no weights: a gradient is not finite.", step)
+            # A loss scale finds its level by overflowing now and then.
+            if not self.loss_scale:
+                log.warning("Step %d changed no weights: a gradient is not finite.", step)
             progress.skipped_updates += 1
             progress.skipped_in_a_row += 1
-            if progress.skipped_in_a_row >= MAX_SKIPPED_IN_A_ROW:
-                cause = f"No gradient was finite in the {MAX_SKIPPED_IN_A_ROW} steps up to {step}."
+            if progress.skipped_in_a_row >= limit:
+                cause = f"No gradient was finite in the {limit} steps up to {step}."
                 raise diverged(cause, self.folder)
         self._unread.clear()
 
     def _validate(self) -> None:
         assert self.val_loader is not None
         progress = self.run.progress
-        try:
-            val = self.validate(self._until_signalled(self.val_loader.eval_batches()))
-        except _ValidationAbortedError:
+        batches = self.val_loader.eval_batches()
+        totals = self.tally(itertools.takewhile(lambda _: not self.vote.signals, batches))
+        signalled, _ = self.vote.hold(progress.step, False)
+        if signalled:
             return
+        val = self.metrics(totals)
         if not math.isfinite(val["loss"]):
             cause = f"The validation loss is {val['loss']} after step {progress.step}."
             raise diverged(cause, self.folder)
@@ -156,20 +167,17 @@ class Loop:
         self._log({"val": val}, "on_validation")
 
     def _save(self) -> None:
+        if self.run.rank:
+            return
         path = self.save()
         for callback in self.callbacks:
             callback.on_save(self.run, path)
 
-    def _until_signalled(self, items: Iterable[T]) -> Iterator[T]:
-        for item in items:
-            if self.signals:
-                raise _ValidationAbortedError
-            yield item
-
     def _log(self, values: Mapping[str, Any], hook: str) -> None:
         step = self.run.progress.step
         record = {"step": step, "epoch": self.run.epoch_of(step), **values}
-        self.folder.log(record, self.run.progress)
+        if self.run.rank == 0:
+            self.folder.log(record, self.run.progress)
         for callback in self.callbacks:
             getattr(callback, hook)(self.run, record)
 
@@ -180,5 +188,5 @@ def diverged(cause: str, folder: RunFolder) -> DivergenceError:
     return DivergenceError(
         f"{cause} {kept}",
         "Check the data for values that are not finite. Then start a new run: lower optimizer.lr, "
-        "or add schedule.warmup_epochs or train.clip_norm.",
+        "or add schedule.warmup_epochs or train.clip_norm. With train.amp, try bfloat16 or O0.",
     )

@@ -7,11 +7,32 @@ from pathlib import Path
 from typing import Any
 
 from unitrain.data import Batch
-from unitrain.errors import CheckpointError
+from unitrain.distributed.group import Group
+from unitrain.errors import CheckpointError, ConfigError
 from unitrain.nn import Module
 from unitrain.optim import Schedule
+from unitrain.tasks import Task
 
 _SHOWN = 6
+_FREE_TO_CHANGE = {
+    *("stop_after", "log_every", "patience", "detect_anomaly", "profile", "sanity"),
+    # These suit a run to its hardware, which may change.
+    *("deterministic", "amp", "dtype", "jit_level", "sync_bn"),
+}
+
+
+def recipe_of(
+    settings: Mapping[str, Any], model: Module, task: Task, batch_size: int
+) -> dict[str, Any]:
+    return flatten(
+        {
+            "model": {"structure": model_digest(model)},
+            "data": {"batch_size": batch_size},
+            **{key: settings[key] for key in ("seed", "optimizer", "schedule")},
+            "train": {k: v for k, v in settings["train"].items() if k not in _FREE_TO_CHANGE},
+            "task": task.describe(),
+        }
+    )
 
 
 def settings_of(part: object) -> dict[str, Any]:
@@ -54,18 +75,31 @@ def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def require_same_recipe(run: Path, old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
-    changes = [
-        f"  {key}: {_brief(old.get(key))} there, {_brief(new.get(key))} now"
-        for key in {**old, **new}
-        if old.get(key) != new.get(key)
-    ]
-    if changes:
-        more = [f"  and {len(changes) - _SHOWN} more"] if len(changes) > _SHOWN else []
+    if changes := _changes(old, new, "now"):
         raise CheckpointError(
-            "\n".join([f"{run} holds a run with other settings:", *changes[:_SHOWN], *more]),
+            f"{run} holds a run with other settings:\n{changes}",
             "Restore them to resume it, or choose another out=. "
             f"To start from its weights, add model.pretrained={run}.",
         )
+
+
+def require_same_on_all_ranks(settings: Mapping[str, Any], group: Group) -> None:
+    """Ranks that differ would wait for each other in vain, or quietly train on other data."""
+    if changes := _changes(group.broadcast(settings), settings, f"on rank {group.rank}"):
+        raise ConfigError(
+            f"Rank 0 has other settings:\n{changes}",
+            "Give every host the same command and the same data.",
+        )
+
+
+def _changes(old: Mapping[str, Any], new: Mapping[str, Any], where: str) -> str:
+    changes = [
+        f"  {key}: {_brief(old.get(key))} there, {_brief(new.get(key))} {where}"
+        for key in {**old, **new}
+        if old.get(key) != new.get(key)
+    ]
+    more = [f"  and {len(changes) - _SHOWN} more"] if len(changes) > _SHOWN else []
+    return "\n".join([*changes[:_SHOWN], *more])
 
 
 def _brief(value: object) -> str:

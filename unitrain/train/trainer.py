@@ -10,50 +10,44 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from unitrain.backend import Backend, Device, load_backend
 from unitrain.data import Batch, DataConfig, Dataset, Loader
-from unitrain.errors import CheckpointError, ConfigError, ModelError, require
-from unitrain.graph.frozen import FrozenModel
-from unitrain.graph.function import Function, Mode, compile
+from unitrain.data.batching import Shard
+from unitrain.distributed.group import Group
+from unitrain.errors import CheckpointError, ConfigError, require
+from unitrain.graph.function import Mode, compile
 from unitrain.graph.ir import Graph
 from unitrain.monitor.config import MonitorConfig
 from unitrain.nn import Module
-from unitrain.nn.module import load_variables
-from unitrain.ops.spec import Array, Spec, as_array
+from unitrain.ops.spec import Array
 from unitrain.ops.tensors import Tensor
 from unitrain.optim import Constant, Optimizer, Schedule
 from unitrain.tasks import Classification, Task
+from unitrain.train import snapshots
 from unitrain.train.callbacks import Callback, RunState
-from unitrain.train.checkpoint import Checkpoint, Progress
+from unitrain.train.checkpoint import Progress
 from unitrain.train.checkpoints import Checkpoints
 from unitrain.train.config import CheckpointConfig, TrainConfig
 from unitrain.train.display import Display
-from unitrain.train.evaluation import evaluate, predict_batch
-from unitrain.train.loop import Loop, diverged
-from unitrain.train.recipe import batch_digest, flatten, model_digest, schedule_samples, settings_of
+from unitrain.train.evaluation import Totals, predict_batch, tally
+from unitrain.train.loop import Loop
+from unitrain.train.recipe import (
+    batch_digest,
+    flatten,
+    recipe_of,
+    require_same_on_all_ranks,
+    schedule_samples,
+    settings_of,
+)
 from unitrain.train.run_folder import RunFolder, fresh_folder
 from unitrain.train.signals import Interrupted, deferred_signals
-from unitrain.train.step import Outcome, TrainStep
+from unitrain.train.step import TrainStep
+from unitrain.train.stopping import StopVote
 
 if TYPE_CHECKING:
     from unitrain.export import ExportConfig
 
 log = logging.getLogger(__name__)
-
-_FREE_TO_CHANGE = (
-    "stop_after",
-    "log_every",
-    "patience",
-    "deterministic",
-    "amp",
-    "dtype",
-    "sync_bn",
-    "detect_anomaly",
-    "profile",
-    "sanity",
-)
 
 
 class Trainer:
@@ -104,10 +98,25 @@ class Trainer:
         self.seed = seed
         self.out = None if out is None else Path(out)
         standard = standard_callbacks(monitor or MonitorConfig(), self.config)
-        self.callbacks = [*([] if quiet else [Display()]), *standard, *callbacks]
-        self._step = TrainStep(model, self.task, optimizer, self.config, self._compile)
+        self._group = group = Group.join(self.backend)
+        everyone = [*([] if quiet else [Display()]), *standard, *callbacks]
+        self.callbacks = [each for each in everyone if group.rank == 0 or each.every_rank]
+        if mode == "graph":
+            self.backend.graph.set_jit_level(self.config.jit_level)
+        self._step = TrainStep(
+            model,
+            self.task,
+            optimizer,
+            self.backend,
+            mode=mode,
+            seed=seed,
+            config=self.config,
+            group=group,
+        )
         self._evaluated = self._step.average or model
-        self._predict = self._compile(self._outputs)
+        self._predict = compile(
+            self._outputs, self.backend, mode, seed=seed, deterministic=self.config.deterministic
+        )
         self._train_set: Dataset = ()
         self._val_set: Dataset = ()
         self._graph: Callable[[], Graph | None] = lambda: None
@@ -132,63 +141,92 @@ class Trainer:
             config: What config.yaml records, in place of this trainer's own settings.
         """
         train = self.config if epochs is None else dataclasses.replace(self.config, epochs=epochs)
-        parts = train.accumulate
+        group, parts = self._group, train.accumulate
         require(batch_size % parts == 0, "train.accumulate", parts, f"a divisor of {batch_size}")
-        probe = self._loader(train_set, batch_size, 0)
-        example = next(probe.train_batches(0, 1))
+        probe = Loader(train_set, batch_size, collate=self.task.collate, seed=self.seed)
+        first = next(probe.train_batches(0, 1))
+        example = {name: x[self._shard(batch_size).rows(batch_size)] for name, x in first.items()}
         self._prepare(example)
         self._train_set, self._val_set = train_set, () if val_set is None else val_set
         sizes = [len(part) for part in (train_set, val_set) if part is not None]
-        origin = origin or {"data": {"sizes": sizes, "first batch": batch_digest(example)}}
+        origin = {"data": {"sizes": sizes, "first batch": batch_digest(first)}, **(origin or {})}
         settings = self._settings(train)
         config = config or settings
-        recipe = flatten(origin) | self._recipe(settings, batch_size)
+        recipe = flatten(origin) | recipe_of(settings, self.model, self.task, batch_size)
         if not dataclasses.is_dataclass(self.schedule):
             steps = probe.steps_per_epoch
             recipe["schedule.values"] = schedule_samples(self.schedule, steps, steps * train.epochs)
-        self.out = self.out or fresh_folder()
+        cadence = flatten({key: settings[key] for key in ("mode", "train", "checkpoint")})
+        require_same_on_all_ranks(recipe | cadence, group)
+        self.out = Path(group.broadcast(None if group.rank else str(self.out or fresh_folder())))
         folder = RunFolder(self.out)
         with contextlib.ExitStack() as stack:
-            stack.enter_context(folder.hold())
-            progress = self._restore(folder.resume_point(recipe))
-            folder.begin(progress, recipe, config)
+            progress = Progress()
+            if group.rank == 0:
+                stack.enter_context(folder.hold())
+                progress = snapshots.restore(self._step.state(), folder.resume_point(recipe))
+                folder.begin(progress, recipe, config)
+            progress = snapshots.follow_rank_0(self._step.state(), progress, group)
             train_loader = stack.enter_context(self._loader(train_set, batch_size, workers))
             val_loader = None
             if val_set is not None:
                 val_loader = stack.enter_context(self._loader(val_set, batch_size, workers))
-            place = self.backend.name, str(self.backend.device)
-            length = batch_size, train_loader.steps_per_epoch, train.epochs
-            sources = config, train_set, val_set
-            run = RunState(self.out, *place, *length, progress, self, *sources, batch=example)
-            self._graph = functools.cache(lambda: self._evaluation_graph(example))
+            run = RunState(
+                self.out,
+                self.backend.name,
+                str(self.backend.device),
+                batch_size,
+                train_loader.steps_per_epoch,
+                train.epochs,
+                progress,
+                trainer=self,
+                settings=config,
+                train_set=train_set,
+                val_set=val_set,
+                rank=group.rank,
+                world=group.world,
+                batch=example,
+            )
+            inputs = {name: example[name] for name in self.task.inputs}
+            self._graph = functools.cache(
+                lambda: snapshots.evaluation_graph(self._outputs, self._evaluated, inputs)
+            )
+            signals = stack.enter_context(deferred_signals())
+            # An accumulated batch reaches the card in parts, each when it is needed.
+            prefetches = self.mode == "graph" and parts == 1
             loop = Loop(
                 run,
                 folder,
                 train,
                 self.checkpointing,
                 self.callbacks,
-                stack.enter_context(deferred_signals()),
+                StopVote(group, signals),
                 train_loader,
                 val_loader,
                 learning_rate=functools.partial(self._learning_rate, run),
-                step=self._train_on,
-                validate=self._validate,
+                step=self._step,
+                loss_scale=self._step.loss_scale,
+                prefetch=self.backend.graph.prefetch if prefetches else iter,
+                tally=self._tally,
+                metrics=self._metrics,
                 score=self.task.score,
-                save=lambda: self._save(folder, progress, recipe, self.graph()),
+                save=functools.partial(self._save, folder, progress, recipe),
             )
             for callback in self.callbacks:
                 callback.on_start(run)
                 stack.callback(callback.on_end, run)
-            self._step.keep_gradients(run.gradients_every)
+            # Every rank must compile the same step.
+            self._step.keep_gradients(group.broadcast(run.gradients_every))
             loop()
             summary = self._summary(loop)
-            folder.write_summary(summary)
+            if group.rank == 0:
+                folder.write_summary(summary)
             for callback in self.callbacks:
                 callback.on_finish(run, summary)
-        if loop.signals:
-            name = signal.Signals(loop.signals[0]).name
+        if signals:
+            name = signal.Signals(signals[0]).name
             message = f"{name}: stopped after step {progress.step}. out={self.out} resumes the run."
-            raise Interrupted(message, loop.signals[0])
+            raise Interrupted(message, signals[0])
         return summary
 
     def evaluate(
@@ -203,7 +241,7 @@ class Trainer:
             self._prepare(batch)
             break
         with self._loader(dataset, batch_size, workers) as loader:
-            return self._validate(loader.eval_batches())
+            return self._metrics(self._tally(loader.eval_batches()))
 
     def predict(self, batch: Batch) -> dict[str, Array]:
         """Return the outputs for one batch, from the weights that `evaluate` uses."""
@@ -232,6 +270,8 @@ class Trainer:
 
         if self.out is None:
             raise CheckpointError("There is no run to export.", "Call fit first.")
+        if self._group.rank:
+            return Path(path)
         checkpoint = Checkpoints(self.out).load(self.checkpointing.load)
         model = checkpoint.frozen_model(self.checkpointing.ema)
         data = ExportData(
@@ -242,33 +282,34 @@ class Trainer:
         log.info(export_model(model, Path(path), checkpoint.task, config, data).render())
         return Path(path)
 
-    def _compile(self, function: Callable[..., object]) -> Function:
-        deterministic = self.config.deterministic
-        return compile(
-            function, self.backend, self.mode, seed=self.seed, deterministic=deterministic
-        )
+    def _shard(self, batch_size: int) -> Shard:
+        shard = Shard(self._group.rank, self._group.world, self.config.accumulate)
+        if shard.world == 1:
+            return Shard()
+        shares = shard.world * shard.parts
+        require(batch_size % shares == 0, "data.batch_size", batch_size, f"a multiple of {shares}")
+        return shard
 
     def _loader(self, dataset: Dataset, batch_size: int, workers: int) -> Loader:
-        collate = self.task.collate
-        return Loader(dataset, batch_size, collate=collate, seed=self.seed, workers=workers)
+        collate, shard = self.task.collate, self._shard(batch_size)
+        return Loader(
+            dataset, batch_size, collate=collate, seed=self.seed, workers=workers, shard=shard
+        )
 
     def _outputs(self, /, **inputs: Tensor) -> dict[str, Tensor]:
         return self.task.predict(self._evaluated, inputs)
 
     def _prepare(self, example: Batch) -> None:
-        self._evaluated.eval()
-        self.task.prepare(predict_batch(self._predict, self.task, example))
+        self.task.prepare(self.predict(example))
 
-    def _train_on(self, batch: Batch, step: int, lr: float) -> Outcome:
-        if not self.model.training:
-            self.model.train()
-        return self._step(batch, step, lr)
-
-    def _validate(self, batches: Iterable[tuple[Batch, int]]) -> dict[str, Any]:
+    def _tally(self, batches: Iterable[tuple[Batch, int]]) -> Totals:
         self._evaluated.eval()
         if self._predict.draws is not None:
             self._predict.draws = dataclasses.replace(self._predict.draws, step=0)
-        return evaluate(self._predict, self.task, batches)
+        return tally(self._predict, self.task, batches)
+
+    def _metrics(self, totals: Totals) -> dict[str, Any]:
+        return totals.over_ranks(self._group).metrics(self.task)
 
     def _learning_rate(self, run: RunState, step: int) -> float:
         factor = self.schedule(step, run.steps_per_epoch, run.total_steps)
@@ -287,66 +328,30 @@ class Trainer:
             "checkpoint": dataclasses.asdict(self.checkpointing),
         }
 
-    def _recipe(self, settings: Mapping[str, Any], batch_size: int) -> dict[str, Any]:
-        return flatten(
-            {
-                "model": {"structure": model_digest(self.model)},
-                "data": {"batch_size": batch_size},
-                **{key: settings[key] for key in ("seed", "optimizer", "schedule")},
-                "train": {k: v for k, v in settings["train"].items() if k not in _FREE_TO_CHANGE},
-                "task": self.task.describe(),
-            }
-        )
-
-    def _restore(self, checkpoint: Checkpoint | None) -> Progress:
-        if checkpoint is None:
-            return Progress()
-        for group, variables in self._step.state().items():
-            load_variables(variables, checkpoint.state[group])
-        return checkpoint.progress
-
-    def _evaluation_graph(self, example: Batch) -> Graph | None:
-        specs = {name: Spec.of(as_array(example[name])) for name in self.task.inputs}
-        try:
-            frozen = FrozenModel.trace(self._outputs, specs, self._evaluated.eval().variables())
-        except ModelError as error:
-            log.warning("%s\nSo the checkpoints will hold no graph to export.", error.cause)
-            return None
-        if set(frozen.variables) - set(self._evaluated.variables()):
-            raise ModelError(
-                "The model uses a parameter or a buffer that is none of its attributes.",
-                "Create it in __init__ and keep it on self, so that it is trained and saved.",
-            )
-        return frozen.graph
-
-    def _save(
-        self, folder: RunFolder, progress: Progress, recipe: dict[str, Any], graph: Graph | None
-    ) -> Path:
-        state = {
-            group: {name: variable.numpy() for name, variable in variables.items()}
-            for group, variables in self._step.state().items()
-        }
-        for group, arrays in state.items():
-            # Only NaN is refused, because a buffer may be a mask that holds infinities.
-            if name := next((name for name, x in arrays.items() if np.isnan(x).any()), None):
-                raise diverged(f"{name} ({group}) is NaN after step {progress.step}.", folder)
-        checkpoint = Checkpoint(progress, recipe, self.task.describe(), state, graph)
-        folder.save(checkpoint, self.checkpointing.keep)
-        return folder.checkpoints.path(progress.step)
+    def _save(self, folder: RunFolder, progress: Progress, recipe: dict[str, Any]) -> Path:
+        content = recipe, self.task.describe(), self.graph()
+        keep = self.checkpointing.keep
+        return snapshots.save(self._step.state(), folder, progress, *content, keep)
 
     def _summary(self, loop: Loop) -> dict[str, Any]:
         run, progress = loop.run, loop.run.progress
         loaders = filter(None, (loop.train_loader, loop.val_loader))
+        own = {file: why for loader in loaders for file, why in loader.skipped.items()}
+        skipped = {file: why for each in self._group.gather(own) for file, why in each.items()}
+        for file in sorted(skipped.keys() - own.keys()):
+            log.warning("Skipped %s: %s.", file, skipped[file])
         return {
             "backend": run.backend,
             "device": run.device,
+            "processes": run.world,
             "steps": progress.step,
             "finished": progress.step == run.total_steps or loop.out_of_patience,
             "classes": self.task.describe().get("classes"),
             "images_per_second": progress.images_per_second,
             "best_step": progress.best_step,
             "val": progress.best_val,
+            "score": self.task.score(progress.best_val) if progress.best_val else None,
             "last_val": progress.val,
             "skipped_updates": progress.skipped_updates,
-            "skipped_files": {file: why for each in loaders for file, why in each.skipped.items()},
+            "skipped_files": skipped,
         }

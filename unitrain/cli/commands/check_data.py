@@ -10,6 +10,11 @@ from unitrain.errors import ConfigError
 
 def run(loaded: Loaded) -> int:
     config = loaded.config
+    if "data" in config.replaced:
+        raise ConfigError(
+            "check-data reads the shipped formats, not a data._target_.",
+            "Use data= with data.root=.",
+        )
     weights = sources.pretrained_weights(config)
     report = check_data(
         config.data,

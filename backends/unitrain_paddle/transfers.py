@@ -1,0 +1,37 @@
+"""Copies to a card beside its computation, through the double buffer of Paddle's DataLoader."""
+
+import queue
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import paddle
+
+from unitrain.backend.transfers import Transfers
+from unitrain.ops.interpreter import Handle
+from unitrain.ops.spec import Array
+
+
+class _Waiting(paddle.io.IterableDataset):  # type: ignore[misc]
+    def __init__(self) -> None:
+        self.batches: queue.SimpleQueue[list[Array] | None] = queue.SimpleQueue()
+
+    def __iter__(self) -> Iterator[list[Array]]:
+        while (arrays := self.batches.get()) is not None:
+            yield arrays
+
+
+class CardTransfers(Transfers):
+    def __init__(self, place: Any) -> None:
+        self._waiting = _Waiting()
+        self._arrivals = iter(paddle.io.DataLoader(self._waiting, places=place, batch_size=None))
+
+    def send(self, arrays: Sequence[Array]) -> None:
+        self._waiting.batches.put(list(arrays))
+
+    def receive(self) -> Sequence[Handle]:
+        return [tensor.get_tensor() for tensor in next(self._arrivals)]
+
+    def close(self) -> None:
+        self._waiting.batches.put(None)
+        for _ in self._arrivals:
+            pass

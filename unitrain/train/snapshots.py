@@ -1,0 +1,86 @@
+"""Between a training's variables on the devices, and its checkpoints in the run folder."""
+
+import dataclasses
+import logging
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from unitrain.data import Batch
+from unitrain.distributed.group import Group
+from unitrain.errors import ModelError
+from unitrain.graph.frozen import FrozenModel
+from unitrain.graph.ir import Graph
+from unitrain.nn.module import Module, load_variables
+from unitrain.ops.spec import Array, Spec, as_array
+from unitrain.ops.tensors import Tensor
+from unitrain.ops.variables import Variable
+from unitrain.train.checkpoint import Checkpoint, Progress
+from unitrain.train.loop import diverged
+from unitrain.train.run_folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+State = Mapping[str, Mapping[str, Variable]]
+
+
+def restore(state: State, checkpoint: Checkpoint | None) -> Progress:
+    if checkpoint is None:
+        return Progress()
+    for kind, variables in state.items():
+        # A run may take up mixed precision on the way, and then has no loss scale yet.
+        if kind in checkpoint.state:
+            load_variables(variables, checkpoint.state[kind])
+    return checkpoint.progress
+
+
+def follow_rank_0(state: State, progress: Progress, group: Group) -> Progress:
+    """Only rank 0 reads the run folder, so hosts need not share a disk."""
+    if group.world == 1:
+        return progress
+    for variables in state.values():
+        arrays = group.broadcast_arrays({} if group.rank else _arrays(variables))
+        if group.rank:
+            load_variables(variables, arrays)
+    return Progress(**group.broadcast(dataclasses.asdict(progress)))
+
+
+def save(
+    state: State,
+    folder: RunFolder,
+    progress: Progress,
+    recipe: dict[str, Any],
+    task: dict[str, Any],
+    graph: Graph | None,
+    keep: int,
+) -> Path:
+    groups = {kind: _arrays(variables) for kind, variables in state.items()}
+    for kind, arrays in groups.items():
+        # Only NaN is refused, because a buffer may be a mask that holds infinities.
+        if name := next((name for name, x in arrays.items() if np.isnan(x).any()), None):
+            raise diverged(f"{name} ({kind}) is NaN after step {progress.step}.", folder)
+    folder.save(Checkpoint(progress, recipe, task, groups, graph), keep)
+    return folder.checkpoints.path(progress.step)
+
+
+def evaluation_graph(
+    outputs: Callable[..., Mapping[str, Tensor]], model: Module, inputs: Batch
+) -> Graph | None:
+    specs = {name: Spec.of(as_array(array)) for name, array in inputs.items()}
+    try:
+        frozen = FrozenModel.trace(outputs, specs, model.eval().variables())
+    except ModelError as error:
+        log.warning("%s\nSo the checkpoints will hold no graph to export.", error.cause)
+        return None
+    if set(frozen.variables) - set(model.variables()):
+        raise ModelError(
+            "The model uses a parameter or a buffer that is none of its attributes.",
+            "Create it in __init__ and keep it on self, so that it is trained and saved.",
+        )
+    return frozen.graph
+
+
+def _arrays(variables: Mapping[str, Variable]) -> dict[str, Array]:
+    return {name: variable.numpy() for name, variable in variables.items()}
