@@ -155,14 +155,20 @@ def _serve(connection: Connection) -> None:
     """The life of a worker."""
     # Ctrl-C and schedulers signal the whole group, and the trainer still needs batches to
     # finish its step and save.
-    for stop_signal in _STOP_SIGNALS:
-        signal.signal(stop_signal, signal.SIG_IGN)
+    _ignore_stop_signals()
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     with suppress(EOFError, ConnectionError):
         function = receive(connection)
+        # A dataset's module may have imported Paddle, which takes SIGTERM for itself.
+        _ignore_stop_signals()
         while True:
             with closing(_answer(function, connection.recv())) as parcel:
                 parcel.send(connection)
+
+
+def _ignore_stop_signals() -> None:
+    for stop_signal in _STOP_SIGNALS:
+        signal.signal(stop_signal, signal.SIG_IGN)
 
 
 def _answer(function: Callable[[Any], object], question: object) -> Parcel:

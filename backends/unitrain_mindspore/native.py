@@ -1,0 +1,83 @@
+"""Running a user's own Cell."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import mindspore as ms
+
+from unitrain.backend import Slot
+from unitrain.interop.bridge import Native
+from unitrain.ops.interpreter import Handle, located
+from unitrain.ops.spec import Array
+from unitrain_mindspore.eager import Eager
+from unitrain_mindspore.state import ParameterSlot, upload
+
+
+class _SharedSlot(ParameterSlot):
+    def __init__(self, parameter: Handle) -> None:
+        self.handle = parameter
+
+
+class _Compiled(ms.nn.Cell):  # type: ignore[misc]
+    """Serves one value of `training`, which the compiler fixes."""
+
+    def __init__(self, cell: Any) -> None:
+        super().__init__(auto_prefix=False)
+        self.cell = cell
+
+    # Under the default syntax level, what the compiler cannot follow gets zero gradients.
+    @ms.jit(fullgraph=True)  # type: ignore[untyped-decorator]
+    def construct(self, *inputs: Handle) -> Any:
+        return self.cell(*inputs)
+
+
+def _item(result: Any, key: Any) -> Handle:
+    return result[key]
+
+
+class NativeCell(Native):
+    runtime = Eager
+    tensor = ms.Tensor
+
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        # MindSpore would fill a parameter on its first use, from the generator as it is by then.
+        model.init_parameters_data()
+        self._compiled: dict[bool, _Compiled] = {}
+
+    def slots(self) -> dict[str, tuple[Slot, bool]]:
+        state = [*self.model.parameters_and_names(), *self.model.named_buffers()]
+        return {
+            name: (_SharedSlot(x), isinstance(x, ms.Parameter) and x.requires_grad)
+            for name, x in state
+        }
+
+    def run(
+        self, inputs: Sequence[Handle], watched: Mapping[str, Handle], training: bool, jit: bool
+    ) -> Any:
+        # `watched` holds the parameters themselves: see `Eager.differentiate`.
+        if self.model.training != training:
+            self.model.set_train(training)
+        if not jit:
+            return self.model(*inputs)
+        if training in self._compiled:
+            return self._compiled[training](*inputs)
+        compiled = _Compiled(self.model)
+        try:
+            result = compiled(*inputs)
+        except Exception as error:
+            reason = (str(error).strip() or type(error).__name__).splitlines()[0]
+            raise located(
+                f"MindSpore cannot compile {type(self.model).__name__}: {reason}",
+                "Use mode=eager, which also shows the line at fault.",
+            ) from error
+        self._compiled[training] = compiled
+        return result
+
+    def evaluate(self, inputs: Sequence[Array]) -> Any:
+        return self.run([upload(x) for x in inputs], {}, training=False, jit=False)
+
+    def lower(self, context: Any, inputs: Sequence[Handle], keys: Sequence[Any] | None) -> Any:
+        self.model.set_train(False)
+        result = context(self.model, *inputs)
+        return result if keys is None else [context(_item, result, key) for key in keys]

@@ -1,0 +1,49 @@
+"""A neutral model as an ordinary Cell."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import mindspore as ms
+from mindspore import ops
+
+from unitrain.backend import Lowerings
+from unitrain.graph.ir import Graph
+from unitrain.ops.interpreter import Handle
+from unitrain.ops.variables import Parameter, Variable
+from unitrain_mindspore import cpu
+from unitrain_mindspore.builder import Builder, cached
+from unitrain_mindspore.graph import build_cell
+from unitrain_mindspore.lowering import lowering
+from unitrain_mindspore.state import ParameterSlot
+
+
+class PlainCell(ms.nn.Cell):  # type: ignore[misc]
+    """Two generated Cells, which share the parameters."""
+
+    def __init__(self, weights: list[Handle], training: Any, evaluation: Any) -> None:
+        super().__init__(auto_prefix=False)
+        # First, so that the Cell lists them under the neutral model's names.
+        for weight in weights:
+            self._params[weight.name] = weight
+        self.in_training, self.in_evaluation = training, evaluation
+
+    def construct(self, *inputs: Handle) -> Any:
+        if self.training:
+            return self.in_training(*inputs)
+        return self.in_evaluation(*inputs)
+
+
+def plain_cell(
+    training: Graph, evaluation: Graph, state: Mapping[str, Variable], on_cpu: bool
+) -> PlainCell:
+    lowerings = Lowerings("MindSpore", cpu.lowering if on_cpu else lowering)
+    lowerings(random_like)
+    slots = {name: ParameterSlot(variable.numpy(), name) for name, variable in state.items()}
+    for name, variable in state.items():
+        slots[name].handle.requires_grad = isinstance(variable, Parameter) and variable.trainable
+    cells = [build_cell(graph, slots, lowerings) for graph in (training, evaluation)]
+    return PlainCell([slot.handle for slot in slots.values()], *cells)
+
+
+def random_like(b: Builder, x: Handle) -> Handle:
+    return b(ops.stop_gradient, b(cached(ops.UniformReal), b(cached(ops.Shape), x)))

@@ -1,0 +1,58 @@
+"""Paddle's side of custom ops, native Layers and foreign datasets."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import paddle
+
+from unitrain.backend import Backend
+from unitrain.graph.ir import Graph
+from unitrain.inference.sidecar import write_sidecar
+from unitrain.interop.bridge import Bridge
+from unitrain.ops.interpreter import Handle
+from unitrain.ops.spec import Array
+from unitrain.ops.variables import Variable
+from unitrain_paddle.export import write_inference_model
+from unitrain_paddle.native import NativeLayer
+from unitrain_paddle.plain import plain_layer
+
+
+class PaddleBridge(Bridge):
+    model_class = paddle.nn.Layer
+    native = NativeLayer
+
+    def seed(self, seed: int) -> None:
+        paddle.seed(seed)
+
+    def lower_custom(
+        self, function: Callable[..., Any], context: Any, operands: Sequence[Handle]
+    ) -> Any:
+        flag = "FLAGS_use_onednn"
+        if paddle.in_dynamic_mode() or not paddle.get_flags(flag)[flag]:
+            return function(*operands)
+        # The user's code would meet the faults that cpu.py avoids, such as a gradient of the
+        # wrong sign. oneDNN has no kernels for float64.
+        result = function(*(_cast(x, paddle.float32, paddle.float64) for x in operands))
+        results = result if isinstance(result, tuple | list) else [result]
+        return [_cast(x, paddle.float64, paddle.float32) for x in results]
+
+    def plain_model(
+        self, backend: Backend, training: Graph, evaluation: Graph, state: Mapping[str, Variable]
+    ) -> Any:
+        return plain_layer(training, evaluation, state, on_cpu=backend.device.kind == "cpu")
+
+    def export(self, graph: Graph, weights: Mapping[str, Array], path: Path, card: str) -> None:
+        write_sidecar(path, card, write_inference_model(graph, weights, path))
+
+    def is_pipeline(self, dataset: object) -> bool:
+        return isinstance(dataset, paddle.io.IterableDataset)
+
+
+def _cast(x: Handle, old: Any, new: Any) -> Handle:
+    # `assign` leaves oneDNN's blocked layouts behind, in both directions.
+    is_old = getattr(x, "dtype", None) == old
+    return paddle.assign(paddle.cast(paddle.assign(x), new)) if is_old else x
+
+
+bridge = PaddleBridge()

@@ -1,0 +1,106 @@
+"""What a backend adds so that its framework's own objects can be used, and how it is found."""
+
+from __future__ import annotations
+
+import importlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+from unitrain.backend import Backend, EagerRuntime, Slot, providers
+from unitrain.errors import BackendError, DataError
+from unitrain.graph.ir import Graph
+from unitrain.ops.interpreter import Handle
+from unitrain.ops.spec import Array
+from unitrain.ops.variables import Variable
+
+
+class Native(ABC):
+    """One Cell or Layer. Its results are a tensor, or a tuple, a list or a dict of tensors."""
+
+    runtime: ClassVar[type[EagerRuntime]]
+    """The kind of runtime whose handles are this framework's tensors."""
+    tensor: ClassVar[type]
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+
+    @abstractmethod
+    def slots(self) -> dict[str, tuple[Slot, bool]]:
+        """Return the memory of each parameter and buffer, and whether it is trained."""
+
+    @abstractmethod
+    def run(
+        self, inputs: Sequence[Handle], watched: Mapping[str, Handle], training: bool, jit: bool
+    ) -> Any:
+        """Call the model. The gradients of its parameters go to their stand-ins in `watched`."""
+
+    @abstractmethod
+    def evaluate(self, inputs: Sequence[Array]) -> Any:
+        """Call the model in evaluation mode, outside any compiled function."""
+
+    @abstractmethod
+    def lower(self, context: Any, inputs: Sequence[Handle], keys: Sequence[Any] | None) -> Any:
+        """Add that call to a graph. Return the result, or its items at `keys`."""
+
+
+class Bridge(ABC):
+    model_class: ClassVar[type]
+    native: ClassVar[type[Native]]
+
+    @abstractmethod
+    def seed(self, seed: int) -> None:
+        """Seed the generators from which the framework's own layers draw."""
+
+    @abstractmethod
+    def lower_custom(
+        self, function: Callable[..., Any], context: Any, operands: Sequence[Handle]
+    ) -> Any:
+        """Call a user's lowering, whose attributes are already bound."""
+
+    @abstractmethod
+    def plain_model(
+        self, backend: Backend, training: Graph, evaluation: Graph, state: Mapping[str, Variable]
+    ) -> Any:
+        """Build a Cell or a Layer with a copy of `state`. The graphs may hold `random_like`."""
+
+    @abstractmethod
+    def export(self, graph: Graph, weights: Mapping[str, Array], path: Path, card: str) -> None:
+        """Do as `Backend.export`, on whatever device this process already uses."""
+
+    def is_pipeline(self, dataset: object) -> bool:
+        """Whether it is one of the framework's datasets that can only be read in order."""
+        return False
+
+    def pipeline_length(self, pipeline: Any) -> int:
+        raise _no_index(pipeline)
+
+    def pipeline_samples(self, pipeline: Any, seed: int) -> Iterator[Any]:
+        """Yield single samples. The order and the random transforms follow from `seed`."""
+        raise _no_index(pipeline)
+
+
+def _no_index(dataset: object) -> DataError:
+    return DataError(
+        f"The dataset, a {type(dataset).__name__}, has neither a length nor an index.",
+        "Give it __len__ and __getitem__, or pass list(dataset) if it fits in memory.",
+    )
+
+
+def bridge_of(backend: str) -> Bridge:
+    """This imports the backend's framework."""
+    module = providers()[backend].bridge
+    if module is None:
+        raise BackendError(
+            f"The {backend} backend takes neither custom ops nor its framework's own objects.",
+            "Use another backend.",
+        )
+    bridge: Bridge = importlib.import_module(module).bridge
+    return bridge
+
+
+def backend_of(thing: object) -> str | None:
+    """Name the backend whose framework defines the class of `thing`, or one of its bases."""
+    packages = {cls.__module__.partition(".")[0] for cls in type(thing).__mro__}
+    return next((name for name, p in providers().items() if p.framework in packages), None)

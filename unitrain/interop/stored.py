@@ -1,0 +1,134 @@
+"""Stored graphs that name what is outside the package. They only ever name it."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from unitrain.backend import providers
+from unitrain.errors import CheckpointError, ConfigError, ExportError, UnitrainError
+from unitrain.graph.frozen import FrozenModel
+from unitrain.graph.function import Mode
+from unitrain.graph.ir import Graph, Node
+from unitrain.interop.bridge import Native, bridge_of
+from unitrain.interop.custom_ops import CustomOp
+from unitrain.interop.native import NATIVE, NativeModule, keys_of, tensors_of
+from unitrain.interop.training import natives_in
+from unitrain.nn import Module
+from unitrain.ops.interpreter import Call, Handle
+from unitrain.ops.spec import Array
+
+if TYPE_CHECKING:
+    from unitrain.train.checkpoint import Checkpoint
+
+_SHOWN_LINES = 8
+
+
+def frozen_model(checkpoint: Checkpoint, ema: bool, model: Module | None) -> FrozenModel:
+    """Restore a checkpoint. Where its graph calls a native model, a copy of `model` serves."""
+    graph = checkpoint.graph
+    if graph is None or model is None or all(node.op != NATIVE for node in graph.nodes):
+        return checkpoint.frozen_model(ema)
+    model = copy.deepcopy(model)
+    model.load_state(checkpoint.weights(ema))
+    natives = natives_in(model)
+
+    def bound(node: Node) -> Node:
+        module = natives.get(node.attrs["path"]) if node.op == NATIVE else None
+        if module is None:
+            return node
+        return dataclasses.replace(node, op=_NativeOp.of(module, node).name, attrs={})
+
+    graph = dataclasses.replace(graph, nodes=[bound(node) for node in graph.nodes])
+    return dataclasses.replace(checkpoint, graph=graph).frozen_model(ema)
+
+
+def native_backend(graph: Graph) -> str | None:
+    """Name the backend of the native model that a restored graph calls, if it calls one."""
+    calls = (node.op.split(":") for node in graph.nodes)
+    return next((parts[1] for parts in calls if parts[0] == NATIVE and len(parts) > 1), None)
+
+
+def place(graph: Graph, backend: str | None, mode: Mode) -> tuple[str | None, Mode]:
+    """Return the backend and the mode in which a restored graph runs."""
+    own = native_backend(graph)
+    if own and backend not in (None, own):
+        raise foreign_target(own)
+    return (own, "eager") if own else (backend, mode)
+
+
+def export_native(
+    backend: str, graph: Graph, weights: Mapping[str, Array], path: Path, card: str
+) -> None:
+    """In this process, because the frameworks' converters read the model's source and globals."""
+    if (own := native_backend(graph)) != backend:
+        raise foreign_target(own or backend)
+    try:
+        bridge_of(backend).export(graph, weights, path, card)
+    except (UnitrainError, OSError):
+        raise
+    except Exception as error:
+        reason = [line.strip() for line in str(error).splitlines() if line.strip()][:_SHOWN_LINES]
+        raise ExportError(
+            "\n  ".join([f"{backend} cannot convert the model ({type(error).__name__}).", *reason]),
+            "No file was written. If the model computes with its batch size, try export.batch_size.",
+        ) from error
+
+
+def unknown_ops(names: Collection[str]) -> CheckpointError:
+    if NATIVE in names:
+        return CheckpointError(
+            "The run's model is a framework's own Cell or Layer, and a checkpoint holds no code.",
+            "Give model._target_= and its arguments again, or use the Trainer of its script.",
+        )
+    listed = ", ".join(sorted(names))
+    if all("." in name for name in names):
+        return CheckpointError(
+            f"The stored graph has custom ops that are not registered: {listed}.",
+            "Import the module that defines them; a checkpoint never does. "
+            "On the command line, give the run's model._target_= again.",
+        )
+    return CheckpointError(
+        f"The stored graph has ops that this unitrain lacks: {listed}.",
+        "Upgrade unitrain to the version that wrote it.",
+    )
+
+
+class _NativeOp(CustomOp):
+    """A native model with its weights, as one op. The next one at the same path replaces it."""
+
+    @classmethod
+    def of(cls, module: NativeModule, node: Node) -> _NativeOp:
+        name = f"{NATIVE}:{module.backend}:{node.attrs['path']}"
+        op = cls(name, lambda *inputs: module.probe(inputs)[1])
+        native = module._native
+        keys = keys_of(module.probe([value.spec for value in node.inputs])[0])
+        op.lowering("numpy")(lambda *inputs: _evaluate(native, inputs))
+        op.lowering(module.backend)(lambda context, *inputs: native.lower(context, inputs, keys))
+        return op
+
+    def _compute(self, target: str, context: object, call: Call, operands: Sequence[Handle]) -> Any:
+        if target == "numpy":
+            return self._lowerings[target](*operands)
+        if target not in self._lowerings:
+            raise foreign_target(self.name.split(":")[1])
+        return self._lowerings[target](context, *operands)
+
+
+def foreign_target(backend: str) -> ConfigError:
+    provider = providers()[backend]
+    converter = provider.onnx_converter
+    return ConfigError(
+        f"The model is {backend}'s own, so it has no neutral graph for another target.",
+        f"Run it with backend={backend}, and export it with export.format={provider.export_format}"
+        f"{f', or for ONNX export.via={converter}' if converter else ''}.",
+    )
+
+
+def _evaluate(native: Native, inputs: Sequence[Array]) -> list[Array]:
+    return [np.array(x.numpy()) for x in tensors_of(native, native.evaluate(inputs))]

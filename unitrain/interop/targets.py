@@ -1,0 +1,64 @@
+"""`model._target_`, when it may give a Cell or a Layer, or register ops as it is imported."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from typing import TYPE_CHECKING, Any
+
+from unitrain.backend import load_backend, providers
+from unitrain.config.targets import PARTIAL, TARGET, Target
+from unitrain.graph.frozen import FrozenModel
+from unitrain.interop.bridge import backend_of, bridge_of
+from unitrain.interop.native import NATIVE, NativeModule
+from unitrain.interop.stored import frozen_model
+
+if TYPE_CHECKING:
+    from unitrain.config.loading import Loaded
+    from unitrain.train.checkpoint import Checkpoint
+
+
+def implied_backend(target: Target | None) -> str | None:
+    """Name the backend for a target inside a framework, such as `paddle.vision.models.vgg11`."""
+    package = target and target[TARGET].replace(":", ".").partition(".")[0]
+    return next((name for name, p in providers().items() if p.framework == package), None)
+
+
+def own_model(loaded: Loaded, **offered: Any) -> Any:
+    """Build `model._target_`. A native one starts from the run's seed, and comes back wrapped."""
+    config, target = loaded.config, loaded.config.replaced["model"]
+    if implied := implied_backend(target):
+        # Before the target imports it, so that the framework starts quietly.
+        load_backend(implied, config.device)
+    parameters = inspect.signature(_imported(loaded)).parameters.values()
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
+    # paddle.vision's functions take it through **kwargs, and would make 1000 classes.
+    if takes_any and (implied or config.model.num_classes) and offered.get("num_classes"):
+        target = Target({"num_classes": offered["num_classes"], **target})
+    for name, provider in providers().items():
+        if provider.bridge and provider.framework in sys.modules:
+            if config.backend == name:
+                # The weights are allocated on the device that is set by then.
+                load_backend(name, config.device)
+            bridge_of(name).seed(config.seed)
+    model = target.build("model", loaded.config_dir, **offered)
+    return NativeModule(model) if backend_of(model) else model
+
+
+def stored_model(loaded: Loaded, checkpoint: Checkpoint) -> FrozenModel:
+    """Restore a run's model. Only a `_target_` that the user names now is ever imported."""
+    model, graph = None, checkpoint.graph
+    if "model" in loaded.config.replaced and graph is not None:
+        if any(node.op == NATIVE for node in graph.nodes):
+            shape = next(iter(graph.inputs.values())).spec.shape[1:]
+            count = len(checkpoint.task.get("classes") or ()) or loaded.config.model.num_classes
+            image = {"input_shape": shape, "in_channels": shape[0]} if len(shape) == 3 else {}
+            model = own_model(loaded, num_classes=count, **image)
+        elif any("." in node.op for node in graph.nodes):
+            _imported(loaded)
+    return frozen_model(checkpoint, loaded.config.checkpoint.ema, model)
+
+
+def _imported(loaded: Loaded) -> Any:
+    name = loaded.config.replaced["model"][TARGET]
+    return Target({TARGET: name, PARTIAL: True}).build("model", loaded.config_dir)
