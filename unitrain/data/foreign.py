@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 
 def to_array(value: Any) -> NDArray[Any]:
-    """Take a framework's tensor as it is, and a PIL image as (channels, height, width) in 0 to 1."""
+    """Take a tensor as it is, and a PIL image as (channels, height, width) from 0 to 1."""
     if not isinstance(value, Image.Image):
         return np.asarray(value)
     if value.mode not in ("L", "RGB"):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from unitrain.errors import DataError
 
-VAL_NAMES = ("val", "valid", "validation", "test")
+VAL_NAMES = ("val", "valid", "validation", "validation_preprocess", "test")
 """What a validation split may be called, in order of preference."""
 
 _SYSTEM_FILES = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}

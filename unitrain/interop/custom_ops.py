@@ -113,7 +113,7 @@ class CustomOp:
                 raise located(
                     f"the attribute {key} of {self.name} holds a {type(item).__name__}, "
                     "which a checkpoint cannot store.",
-                    "Use Python's numbers, strings or a flat tuple of them. Tensors go by position.",
+                    "Use Python's numbers, strings or a flat tuple. Tensors go by position.",
                 )
         return tuple(value) if several else value
 

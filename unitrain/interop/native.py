@@ -82,7 +82,7 @@ class NativeModule(Module):
         return f"the {self.backend} model {type(self.model).__name__}"
 
     def probe(self, inputs: Sequence[Spec]) -> tuple[Any, list[Spec]]:
-        """Evaluate zeros, and return the result and its specs. Two sizes tell which is the batch."""
+        """Evaluate zeros, and return the result and its specs. Two sizes show the batch axes."""
 
         def run(batch: int) -> tuple[Any, list[Spec]]:
             arrays = [
@@ -110,6 +110,11 @@ class NativeModule(Module):
         if self.training and getattr(interpreter, "draws", None) is not None:
             # So that dropout depends on the seed, the step and the rank, as our own does.
             bridge_of(self.backend).seed(int(ops.uniform((1,)).item() * 2**24))
+        if self.training:
+            # Which buffers the model moves is unknown. Running statistics are vectors, and the
+            # rest are mostly frozen weights, which are not worth averaging over ranks.
+            vectors = (v for v in variables.values() if isinstance(v, Buffer) and v.ndim < 2)
+            interpreter.written |= {id(vector): vector for vector in vectors}
         watched = {n: x for n, x in handles.items() if id(variables[n]) in interpreter.watched}
         return self._native.run(inputs, watched, self.training, self.jit)
 

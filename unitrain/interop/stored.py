@@ -76,7 +76,7 @@ def export_native(
         reason = [line.strip() for line in str(error).splitlines() if line.strip()][:_SHOWN_LINES]
         raise ExportError(
             "\n  ".join([f"{backend} cannot convert the model ({type(error).__name__}).", *reason]),
-            "No file was written. If the model computes with its batch size, try export.batch_size.",
+            "No file was written. If it computes with its batch size, try export.batch_size.",
         ) from error
 
 
