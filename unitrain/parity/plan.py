@@ -136,7 +136,8 @@ def write_plan(
     def step(**batch: Tensor) -> dict[str, Tensor]:
         def mean_loss() -> Tensor:
             total, count = task.loss(predict(**{name: batch[name] for name in task.inputs}), batch)
-            return total / ops.tensor(count, "float32")
+            count = ops.tensor(count, "float32")
+            return total / ops.where(count == 0, 1.0, count)
 
         rate = batch.pop(RATE)
         loss, gradients = ops.value_and_grad(mean_loss, trained)
