@@ -17,6 +17,7 @@ SCHEDULES = [
     (optim.Constant(warmup_epochs=10), np.arange(1, 21) / 40),
     (optim.Step(milestones=(1, 3), gamma=0.5), [1] * 4 + [0.5] * 8 + [0.25] * 8),
     (optim.Step(milestones=(2,), warmup_epochs=1), [0.25, 0.5, 0.75] + [1] * 5 + [0.1] * 12),
+    (optim.Linear(warmup_epochs=0.5, final=0.1), [0.5, 1, *np.linspace(1, 0.1, 19)[:-1]]),
     (optim.Cosine(), half_cosine(1, 0, np.arange(20) / 20)),
     (
         optim.Cosine(warmup_epochs=0.5, final=0.1),

@@ -29,6 +29,7 @@ VARIANTS: dict[str, dict[str, type[Any]]] = {
     "schedule": {
         "cosine": optim.Cosine,
         "constant": optim.Constant,
+        "linear": optim.Linear,
         "step": optim.Step,
         "one_cycle": optim.OneCycle,
     },

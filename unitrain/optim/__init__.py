@@ -1,7 +1,7 @@
 """Optimizers and learning-rate schedules."""
 
 from unitrain.optim.optimizers import SGD, Adam, AdamW, Momentum, Nesterov, Optimizer
-from unitrain.optim.schedules import Constant, Cosine, OneCycle, Schedule, Step
+from unitrain.optim.schedules import Constant, Cosine, Linear, OneCycle, Schedule, Step
 
 __all__ = [
     "SGD",
@@ -9,6 +9,7 @@ __all__ = [
     "AdamW",
     "Constant",
     "Cosine",
+    "Linear",
     "Momentum",
     "Nesterov",
     "OneCycle",

@@ -54,16 +54,25 @@ class Step(_WithWarmUp):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Cosine(_WithWarmUp):
+class _Falling(_WithWarmUp):
     final: float = 0.0
-    """The share of the rate that half a cosine wave leads down to."""
+    """The share of the rate that half a cosine wave, or a line, leads down to."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require(0 <= self.final <= 1, "schedule.final", self.final, "0 to 1")
 
+
+@dataclass(frozen=True, kw_only=True)
+class Cosine(_Falling):
     def _factor(self, epochs_done: int, progress: float) -> float:
         return _ease(1.0, self.final, progress)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Linear(_Falling):
+    def _factor(self, epochs_done: int, progress: float) -> float:
+        return 1 + (self.final - 1) * progress
 
 
 @dataclass(frozen=True, kw_only=True)
