@@ -8,11 +8,13 @@ from unitrain.export import ExportConfig
 from unitrain.graph.function import compile
 from unitrain.inference import Predictor
 from unitrain.nn import Module, Parameter
+from unitrain.ops.spec import Array
 from unitrain.ops.tensors import Tensor
 from unitrain.tasks import Classification, Supervised, Task
 from unitrain.train import Callback, CheckpointConfig, RunState, TrainConfig, Trainer
 
 __all__ = [
+    "Array",
     "Backend",
     "Callback",
     "CheckpointConfig",

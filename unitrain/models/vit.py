@@ -40,8 +40,8 @@ class Attention(nn.Module):
             part.reshape(batch, tokens, -1, HEAD_WIDTH).transpose(1, 2)
             for part in ops.split(self.qkv(x), width, axis=-1)
         )
-        attention = ops.softmax((query * HEAD_WIDTH**-0.5) @ key.transpose(2, 3))
-        return self.proj((attention @ value).transpose(1, 2).flatten(2))
+        mixed = ops.scaled_dot_product_attention(query, key, value)
+        return self.proj(mixed.transpose(1, 2).flatten(2))
 
 
 class FeedForward(nn.Module):

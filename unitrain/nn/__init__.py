@@ -1,8 +1,18 @@
 """Modules and layers."""
 
 from unitrain.nn import init
-from unitrain.nn.layers import BatchNorm, BatchNorm1d, BatchNorm2d, Conv2d, LayerNorm, Linear
+from unitrain.nn.convolutions import Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d
+from unitrain.nn.layers import (
+    BatchNorm,
+    BatchNorm1d,
+    BatchNorm2d,
+    GroupNorm,
+    LayerNorm,
+    Linear,
+    RMSNorm,
+)
 from unitrain.nn.module import Module
+from unitrain.nn.sequences import Embedding, MultiheadAttention
 from unitrain.nn.sequential import Sequential
 from unitrain.nn.stateless import (
     GELU,
@@ -15,12 +25,16 @@ from unitrain.nn.stateless import (
     Identity,
     LeakyReLU,
     MaxPool2d,
+    ReflectionPad2d,
     ReLU,
     ReLU6,
+    ReplicationPad2d,
     Sigmoid,
     SiLU,
     Softmax,
     Tanh,
+    Upsample,
+    ZeroPad2d,
 )
 from unitrain.ops.variables import Buffer, Parameter
 
@@ -32,9 +46,14 @@ __all__ = [
     "BatchNorm1d",
     "BatchNorm2d",
     "Buffer",
+    "Conv1d",
     "Conv2d",
+    "ConvTranspose1d",
+    "ConvTranspose2d",
     "Dropout",
+    "Embedding",
     "Flatten",
+    "GroupNorm",
     "Hardsigmoid",
     "Hardswish",
     "Identity",
@@ -43,13 +62,19 @@ __all__ = [
     "Linear",
     "MaxPool2d",
     "Module",
+    "MultiheadAttention",
     "Parameter",
+    "RMSNorm",
     "ReLU",
     "ReLU6",
+    "ReflectionPad2d",
+    "ReplicationPad2d",
     "Sequential",
     "SiLU",
     "Sigmoid",
     "Softmax",
     "Tanh",
+    "Upsample",
+    "ZeroPad2d",
     "init",
 ]

@@ -1,20 +1,20 @@
 """Layers with weights. Names, shapes and first values are PyTorch's, so its weights load."""
 
-import math
 from collections.abc import Sequence
+from numbers import Real
 
 from unitrain import ops
 from unitrain.nn import init
 from unitrain.nn.module import Module
+from unitrain.ops.composed_norms import FLOAT32_EPS
 from unitrain.ops.interpreter import shape_error
-from unitrain.ops.spatial import Size, pair
 from unitrain.ops.tensors import Tensor
 from unitrain.ops.variables import Buffer, Initializer, Parameter
 
 
-def _require_positive(**sizes: int) -> None:
+def require_positive(**sizes: int) -> None:
     for name, size in sizes.items():
-        if int(size) != size or size < 1:
+        if not isinstance(size, Real) or size % 1 or size < 1:
             raise shape_error(f"{name} is {size!r}.", "Give a whole number of at least 1.")
 
 
@@ -26,47 +26,13 @@ class Linear(Module):
         bias: bool = True,
         weight_init: Initializer | None = None,
     ) -> None:
-        _require_positive(in_features=in_features, out_features=out_features)
+        require_positive(in_features=in_features, out_features=out_features)
         default = init.uniform(in_features**-0.5)
         self.weight = Parameter((out_features, in_features), weight_init or default)
         self.bias = Parameter((out_features,), default) if bias else None
 
     def forward(self, x: Tensor) -> Tensor:
         return ops.linear(x, self.weight, self.bias)
-
-
-class Conv2d(Module):
-    def __init__(
-        self,
-        in_channels: int,
-        out_channels: int,
-        kernel_size: Size,
-        stride: Size = 1,
-        padding: Size = 0,
-        dilation: Size = 1,
-        groups: int = 1,
-        bias: bool = True,
-        weight_init: Initializer | None = None,
-    ) -> None:
-        _require_positive(in_channels=in_channels, out_channels=out_channels, groups=groups)
-        if in_channels % groups or out_channels % groups:
-            raise shape_error(
-                f"{in_channels} and {out_channels} channels do not split into {groups} groups.",
-                "Make in_channels and out_channels multiples of groups.",
-            )
-        shape = (out_channels, in_channels // groups, *pair(kernel_size, "kernel_size"))
-        default = init.uniform(math.prod(shape[1:]) ** -0.5)
-        self.weight = Parameter(shape, weight_init or default)
-        self.bias = Parameter((out_channels,), default) if bias else None
-        self.stride = stride
-        self.padding = padding
-        self.dilation = dilation
-        self.groups = groups
-
-    def forward(self, x: Tensor) -> Tensor:
-        return ops.conv2d(
-            x, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups
-        )
 
 
 class BatchNorm(Module):
@@ -76,7 +42,7 @@ class BatchNorm(Module):
     """
 
     def __init__(self, num_features: int, eps: float = 1e-5, momentum: float = 0.1) -> None:
-        _require_positive(num_features=num_features)
+        require_positive(num_features=num_features)
         self.weight = Parameter((num_features,), init.ones)
         self.bias = Parameter((num_features,), init.zeros)
         self.running_mean = Buffer((num_features,), init.zeros)
@@ -103,3 +69,33 @@ class LayerNorm(Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return ops.layer_norm(x, self.weight, self.bias, self.eps)
+
+
+class RMSNorm(Module):
+    def __init__(self, normalized_shape: int | Sequence[int], eps: float = FLOAT32_EPS) -> None:
+        self.weight = Parameter(normalized_shape, init.ones)
+        self.eps = eps
+
+    def forward(self, x: Tensor) -> Tensor:
+        return ops.rms_norm(x, self.weight, self.eps)
+
+
+class GroupNorm(Module):
+    """With a group for each channel, it is instance normalisation."""
+
+    def __init__(
+        self, num_groups: int, num_channels: int, eps: float = 1e-5, affine: bool = True
+    ) -> None:
+        require_positive(num_groups=num_groups, num_channels=num_channels)
+        if num_channels % num_groups:
+            raise shape_error(
+                f"{num_channels} channels do not split into {num_groups} groups.",
+                "Make num_channels a multiple of num_groups.",
+            )
+        self.weight = Parameter((num_channels,), init.ones) if affine else None
+        self.bias = Parameter((num_channels,), init.zeros) if affine else None
+        self.num_groups = num_groups
+        self.eps = eps
+
+    def forward(self, x: Tensor) -> Tensor:
+        return ops.group_norm(x, self.num_groups, self.weight, self.bias, self.eps)

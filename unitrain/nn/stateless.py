@@ -1,11 +1,14 @@
 """Layers without weights: each holds the settings of one op."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
 from unitrain import ops
 from unitrain.nn.module import Module
+from unitrain.ops.interpreter import shape_error
+from unitrain.ops.padding import PadMode
+from unitrain.ops.resampling import Resampling
 from unitrain.ops.spatial import Size
 from unitrain.ops.tensors import Tensor
 
@@ -110,3 +113,41 @@ class AdaptiveAvgPool2d(Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return ops.adaptive_avg_pool2d(x, self.output_size)
+
+
+@dataclass(eq=False)
+class Upsample(Module):
+    size: Size | None = None
+    scale_factor: float | Sequence[float] | None = None
+    mode: Resampling = "nearest"
+    align_corners: bool = False
+
+    def forward(self, x: Tensor) -> Tensor:
+        return ops.interpolate(x, self.size, self.scale_factor, self.mode, self.align_corners)
+
+
+class _Pad2d(Module):
+    """`padding` is one width for all sides, or (left, right, top, bottom)."""
+
+    mode: ClassVar[PadMode]
+
+    def __init__(self, padding: Size) -> None:
+        sides = tuple(padding) if isinstance(padding, Sequence) else (padding,) * 4
+        if len(sides) != 4:
+            raise shape_error(f"padding is {padding}.", "Give one, or (left, right, top, bottom).")
+        self.widths = (sides[2], sides[3]), (sides[0], sides[1])
+
+    def forward(self, x: Tensor) -> Tensor:
+        return ops.pad(x, self.widths, mode=self.mode)
+
+
+class ZeroPad2d(_Pad2d):
+    mode = "constant"
+
+
+class ReflectionPad2d(_Pad2d):
+    mode = "reflect"
+
+
+class ReplicationPad2d(_Pad2d):
+    mode = "replicate"

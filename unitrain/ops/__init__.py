@@ -12,8 +12,11 @@ from unitrain.ops.activations import (
     sigmoid,
     silu,
     softmax,
+    softplus,
     tanh,
 )
+from unitrain.ops.composed_norms import group_norm, normalize, rms_norm
+from unitrain.ops.convolutions import conv1d, conv_transpose1d, conv_transpose2d
 from unitrain.ops.creation import arange, cast, copy, ones_like, tensor, uniform
 from unitrain.ops.effects import all_reduce, assign, when
 from unitrain.ops.elementwise import (
@@ -48,16 +51,27 @@ from unitrain.ops.elementwise import (
 from unitrain.ops.gradients import detach, value_and_grad
 from unitrain.ops.indexing import index, one_hot, take, take_along_axis
 from unitrain.ops.linalg import linear, matmul
-from unitrain.ops.losses import cross_entropy
+from unitrain.ops.losses import (
+    binary_cross_entropy_with_logits,
+    cross_entropy,
+    huber_loss,
+    kl_div,
+    l1_loss,
+    mse_loss,
+    nll_loss,
+    smooth_l1_loss,
+)
 from unitrain.ops.norms import batch_norm, layer_norm
+from unitrain.ops.padding import pad
 from unitrain.ops.reductions import all, any, argmax, max, mean, min, sum, var
+from unitrain.ops.resampling import interpolate
+from unitrain.ops.sequences import embedding, scaled_dot_product_attention
 from unitrain.ops.shapes import (
     broadcast_to,
     concat,
     flatten,
     full,
     ones,
-    pad,
     permute,
     reshape,
     split,
@@ -83,17 +97,22 @@ __all__ = [
     "assign",
     "avg_pool2d",
     "batch_norm",
+    "binary_cross_entropy_with_logits",
     "broadcast_to",
     "cast",
     "clip",
     "concat",
+    "conv1d",
     "conv2d",
+    "conv_transpose1d",
+    "conv_transpose2d",
     "copy",
     "cos",
     "cross_entropy",
     "detach",
     "divide",
     "dropout",
+    "embedding",
     "equal",
     "erf",
     "exp",
@@ -102,9 +121,14 @@ __all__ = [
     "floor_divide",
     "full",
     "gelu",
+    "group_norm",
     "hardsigmoid",
     "hardswish",
+    "huber_loss",
     "index",
+    "interpolate",
+    "kl_div",
+    "l1_loss",
     "layer_norm",
     "leaky_relu",
     "less",
@@ -122,8 +146,11 @@ __all__ = [
     "mean",
     "min",
     "minimum",
+    "mse_loss",
     "multiply",
     "negative",
+    "nll_loss",
+    "normalize",
     "one_hot",
     "ones",
     "ones_like",
@@ -135,10 +162,14 @@ __all__ = [
     "remainder",
     "reshape",
     "resize",
+    "rms_norm",
+    "scaled_dot_product_attention",
     "sigmoid",
     "silu",
     "sin",
+    "smooth_l1_loss",
     "softmax",
+    "softplus",
     "split",
     "sqrt",
     "squeeze",

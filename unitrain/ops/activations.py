@@ -2,7 +2,7 @@
 
 from unitrain.errors import ConfigError
 from unitrain.ops.creation import cast, uniform
-from unitrain.ops.elementwise import unary
+from unitrain.ops.elementwise import exp, log, unary, where
 from unitrain.ops.primitive import Primitive, normalize_axis
 from unitrain.ops.tensors import Tensor
 
@@ -24,6 +24,13 @@ _LOG_SOFTMAX = Primitive("log_softmax", lambda x, *, axis: x)
 
 def leaky_relu(x: Tensor, negative_slope: float = 0.01) -> Tensor:
     return _LEAKY_RELU(cast(x, "float32"), slope=float(negative_slope))
+
+
+def softplus(x: Tensor) -> Tensor:
+    """Compute log(1 + exp(x)), without overflow."""
+    # With relu and abs, the gradient at 0 would be 0 and not a half.
+    positive = x > 0
+    return where(positive, x, 0.0) + log(1 + exp(where(positive, -x, x)))
 
 
 def softmax(x: Tensor, axis: int = -1) -> Tensor:

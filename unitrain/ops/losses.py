@@ -1,12 +1,14 @@
-"""Loss functions."""
+"""Loss functions. `reduction` gives the mean of the elements' losses, their sum, or all of them."""
 
 from typing import Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from unitrain.errors import ConfigError
-from unitrain.ops.activations import log_softmax
-from unitrain.ops.elementwise import where
+from unitrain.errors import ConfigError, require
+from unitrain.ops.activations import log_softmax, softplus
+from unitrain.ops.creation import tensor
+from unitrain.ops.elementwise import exp, log, where
 from unitrain.ops.interpreter import shape_error
 from unitrain.ops.tensors import Tensor
 
@@ -14,35 +16,165 @@ Reduction = Literal["mean", "sum", "none"]
 
 
 def cross_entropy(
-    logits: Tensor, target: Tensor, label_smoothing: float = 0.0, reduction: Reduction = "mean"
+    logits: Tensor,
+    target: Tensor,
+    label_smoothing: float = 0.0,
+    reduction: Reduction = "mean",
+    *,
+    weight: Tensor | ArrayLike | None = None,
+    ignore_index: int | None = None,
 ) -> Tensor:
     """Compare logits of shape (batch, classes, ...) with integer labels or with probabilities.
 
     Smoothing spreads that share of the target evenly over all classes. A label that names no
     class gives a loss that is not finite, because a device cannot raise an error.
+    `weight` has a factor for each class, and the label `ignore_index` counts for nothing.
+    With labels, the mean is then over the weights of those that count.
     """
     if not 0 <= label_smoothing <= 1:
         raise ConfigError(f"label_smoothing is {label_smoothing}.", "Use a share from 0 to 1.")
-    if reduction not in ("mean", "sum", "none"):
-        raise ConfigError(f"There is no reduction {reduction!r}.", "Use mean, sum or none.")
-    soft = target.dtype == "float32"
-    label_shape = logits.shape[:1] + logits.shape[2:]
-    if logits.ndim < 2 or target.shape != (logits.shape if soft else label_shape):
-        raise shape_error(
-            f"cross_entropy got logits of shape {logits.shape} and a target of {target.spec}.",
-            "For logits of shape (batch, classes), give integer labels of shape (batch,) "
-            "or float probabilities of the logits' shape.",
-        )
+    soft = target.dtype == "float32" and ignore_index is None
+    _require_classes("cross_entropy", logits, target, soft)
     log_probabilities = log_softmax(logits, axis=1)
-    if soft:
+    return _likelihood(log_probabilities, target, label_smoothing, reduction, weight, ignore_index)
+
+
+def nll_loss(
+    log_probabilities: Tensor,
+    target: Tensor,
+    reduction: Reduction = "mean",
+    *,
+    weight: Tensor | ArrayLike | None = None,
+    ignore_index: int | None = None,
+) -> Tensor:
+    """Like `cross_entropy` with labels, for a model that ends in `log_softmax`."""
+    _require_classes("nll_loss", log_probabilities, target, soft=False)
+    return _likelihood(log_probabilities, target, 0.0, reduction, weight, ignore_index)
+
+
+def mse_loss(x: Tensor, target: Tensor, reduction: Reduction = "mean") -> Tensor:
+    return _reduced((x - _like("mse_loss", x, target)) ** 2, reduction)
+
+
+def l1_loss(x: Tensor, target: Tensor, reduction: Reduction = "mean") -> Tensor:
+    return _reduced(abs(x - _like("l1_loss", x, target)), reduction)
+
+
+def huber_loss(
+    x: Tensor, target: Tensor, reduction: Reduction = "mean", delta: float = 1.0
+) -> Tensor:
+    """Half the squared error up to `delta`, and from there on a line of that slope."""
+    require(delta > 0, "huber_loss's delta", delta, "more than 0")
+    error = abs(x - _like("huber_loss", x, target))
+    inner = where(error < delta, error, delta)
+    return _reduced(inner * (error - 0.5 * inner), reduction)
+
+
+def smooth_l1_loss(
+    x: Tensor, target: Tensor, reduction: Reduction = "mean", beta: float = 1.0
+) -> Tensor:
+    """The absolute error, rounded off within `beta` of zero."""
+    require(beta >= 0, "smooth_l1_loss's beta", beta, "0 or more")
+    target = _like("smooth_l1_loss", x, target)
+    return huber_loss(x, target, reduction, beta) / beta if beta else l1_loss(x, target, reduction)
+
+
+def binary_cross_entropy_with_logits(
+    logits: Tensor,
+    target: Tensor,
+    reduction: Reduction = "mean",
+    *,
+    pos_weight: Tensor | ArrayLike | None = None,
+) -> Tensor:
+    """Compare each logit with a probability. `pos_weight` broadcasts, and scales the positives."""
+    target = _like("binary_cross_entropy_with_logits", logits, target)
+    positive = target if pos_weight is None else target * tensor(pos_weight)
+    losses = positive * softplus(-logits) + (1 - target) * softplus(logits)
+    return _reduced(losses, reduction)
+
+
+def kl_div(
+    log_probabilities: Tensor,
+    target: Tensor,
+    reduction: Reduction | Literal["batchmean"] = "mean",
+    log_target: bool = False,
+) -> Tensor:
+    """Compute target * (log(target) - log_probabilities).
+
+    The divergence of a sample, averaged over the batch, is `reduction="batchmean"`.
+    """
+    target = _like("kl_div", log_probabilities, target)
+    if log_target:
+        losses = exp(target) * (target - log_probabilities)
+    else:
+        losses = target * (log(where(target == 0, 1.0, target)) - log_probabilities)
+    if reduction == "batchmean":
+        return losses.sum(range(1, losses.ndim)).mean()
+    return _reduced(losses, reduction)
+
+
+def _likelihood(
+    log_probabilities: Tensor,
+    target: Tensor,
+    smoothing: float,
+    reduction: Reduction,
+    weight: Tensor | ArrayLike | None,
+    ignore_index: int | None,
+) -> Tensor:
+    count, per_class = log_probabilities.shape[1], (-1, *[1] * (log_probabilities.ndim - 2))
+    factors = None if weight is None else tensor(weight, "float32")
+    if factors is not None:
+        if factors.shape != (count,):
+            raise shape_error(
+                f"the loss got a weight of shape {factors.shape} for {count} classes.",
+                "Give one factor for each class.",
+            )
+        factors = factors.reshape(per_class)
+        log_probabilities = log_probabilities * factors
+    shares = None
+    if target.dtype == "float32":
         losses = -(target * log_probabilities).sum(1)
     else:
-        classes = np.arange(logits.shape[1], dtype=np.int32).reshape(-1, *[1] * (logits.ndim - 2))
-        chosen = target.unsqueeze(1) == classes
+        labels = target if ignore_index is None else where(target == ignore_index, 0, target)
+        chosen = labels.unsqueeze(1) == np.arange(count, dtype=np.int32).reshape(per_class)
         matches = chosen.astype("float32").sum(1)
         losses = -where(chosen, log_probabilities, 0.0).sum(1) / matches
-    if label_smoothing:
-        losses = (1 - label_smoothing) * losses - label_smoothing * log_probabilities.mean(1)
+        shares = None if factors is None else (chosen.astype("float32") * factors).sum(1)
+    if smoothing:
+        losses = (1 - smoothing) * losses - smoothing * log_probabilities.mean(1)
+    if ignore_index is not None:
+        counted = target != ignore_index
+        losses = where(counted, losses, 0.0)
+        shares = counted.astype("float32") if shares is None else where(counted, shares, 0.0)
+    if shares is not None and reduction == "mean":
+        return losses.sum() / shares.sum()
+    return _reduced(losses, reduction)
+
+
+def _require_classes(op: str, scores: Tensor, target: Tensor, soft: bool) -> None:
+    shape = scores.shape if soft else scores.shape[:1] + scores.shape[2:]
+    if scores.ndim < 2 or target.shape != shape or soft != (target.dtype == "float32"):
+        raise shape_error(
+            f"{op} got logits of shape {scores.shape} and a target of {target.spec}.",
+            "For logits of shape (batch, classes, ...), give integer labels of shape (batch, ...). "
+            "cross_entropy without ignore_index also takes probabilities of the logits' shape.",
+        )
+
+
+def _like(op: str, x: Tensor, target: Tensor) -> Tensor:
+    # Broadcasting (batch, 1) with (batch,) would quietly compare every sample with every other.
+    target = tensor(target, "float32")
+    if x.shape != target.shape:
+        raise shape_error(
+            f"{op} got a prediction of shape {x.shape} and a target of shape {target.shape}.",
+            "They must be equal: use squeeze or reshape on one of them.",
+        )
+    return target
+
+
+def _reduced(losses: Tensor, reduction: Reduction) -> Tensor:
+    if reduction not in ("mean", "sum", "none"):
+        raise ConfigError(f"There is no reduction {reduction!r}.", "Use mean, sum or none.")
     if reduction == "none":
         return losses
     return losses.sum() if reduction == "sum" else losses.mean()

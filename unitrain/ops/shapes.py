@@ -175,19 +175,3 @@ def split(x: Tensor, sizes: int | Sequence[int], axis: int = 0) -> list[Tensor]:
         )
     bounds = itertools.pairwise([0, *itertools.accumulate(sizes)])
     return [strided_slice(x, axis=axis, start=a, stop=b, step=1) for a, b in bounds]
-
-
-def pad(x: Tensor, widths: Sequence[tuple[int, int]], value: float = 0) -> Tensor:
-    """Add `value` before and after each of the last `len(widths)` axes, first axis first."""
-    if len(widths) > x.ndim or any(width < 0 for pair in widths for width in pair):
-        raise shape_error(
-            f"pad got the widths {tuple(widths)} for shape {x.shape}.",
-            "Give at most one (before, after) pair for each axis, none of them negative.",
-        )
-    for axis, pair in enumerate(widths, start=x.ndim - len(widths)):
-        before, after = (
-            [full((*x.shape[:axis], width, *x.shape[axis + 1 :]), value, x.dtype)] if width else []
-            for width in pair
-        )
-        x = concat([*before, x, *after], axis)
-    return x

@@ -5,14 +5,17 @@ from tests.conformance.cases import (
     arithmetic,
     indexing,
     layers,
+    losses,
     products,
     reductions,
+    resampling,
+    sequences,
     shapes,
     spatial,
 )
 
-CASES = [
-    case
-    for family in (arithmetic, activations, reductions, shapes, indexing, products, spatial, layers)
-    for case in family.CASES
+_FAMILIES = [
+    *(arithmetic, activations, reductions, shapes, indexing, products, spatial, layers),
+    *(resampling, sequences, losses),
 ]
+CASES = [case for family in _FAMILIES for case in family.CASES]

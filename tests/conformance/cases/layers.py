@@ -7,7 +7,7 @@ from scipy import special
 
 from tests.conformance import reference as ref
 from tests.conformance.case import Case, N, normal
-from unitrain import nn
+from unitrain import nn, ops
 
 IMAGE = normal(N, 3, 5, 4, scale=2)
 
@@ -63,6 +63,60 @@ CASES = [
         nn.Conv2d(3, 6, (3, 2), (2, 1), (1, 2), (1, 2), groups=3),
         partial(ref.conv2d, stride=(2, 1), padding=(1, 2), dilation=(1, 2), groups=3),
     ),
+    _layer(
+        nn.Conv1d(4, 6, 3, 2, 3, 2, groups=2),
+        partial(ref.conv1d, stride=2, padding=3, dilation=2, groups=2),
+        normal(N, 4, 7),
+    ),
+    _layer(
+        nn.ConvTranspose1d(4, 6, 3, 3, 1, 2, groups=2, dilation=2),
+        partial(ref.conv_transpose, stride=3, padding=1, output_padding=2, groups=2, dilation=2),
+        normal(N, 4, 5),
+    ),
+    _layer(
+        nn.ConvTranspose2d(3, 4, 3, 2, 1, (1, 0)),
+        partial(ref.conv_transpose, stride=2, padding=1, output_padding=(1, 0)),
+    ),
+    _layer(nn.Upsample(scale_factor=2), partial(ref.interpolate, scale_factor=2)),
+    _layer(nn.ZeroPad2d((1, 2, 0, 3)), lambda x: np.pad(x, [(0, 0), (0, 0), (0, 3), (1, 2)])),
+    _layer(nn.ReflectionPad2d(2), lambda x: np.pad(x, [(0,), (0,), (2,), (2,)], "reflect")),
+    _layer(nn.ReplicationPad2d(1), lambda x: np.pad(x, [(0,), (0,), (1,), (1,)], "edge")),
+    _layer(nn.GroupNorm(2, 6), partial(ref.group_norm, num_groups=2), normal(N, 6, 3, 4)),
+    _layer(
+        nn.GroupNorm(3, 3, eps=0.1, affine=False),
+        partial(ref.group_norm, num_groups=3, eps=0.1),
+        name="-instances",
+    ),
+    _layer(nn.RMSNorm(4), ref.rms_norm),
+    _layer(nn.RMSNorm((5, 4), eps=0.1), partial(ref.rms_norm, eps=0.1), name="-two_axes"),
+    Case(
+        "group_norm-rows",
+        lambda x, weight: ops.group_norm(x, 2, weight),
+        partial(ref.group_norm, num_groups=2),
+        *(normal(N, 8), normal(8)),
+    ),
+    Case(
+        "group_norm-far_from_zero",
+        lambda x: ops.group_norm(x, 1),
+        ref.group_norm,
+        normal(N, 4, 16, 16, shift=10),
+        gradients=False,
+    ),
+    Case(
+        "rms_norm-tiny",
+        ops.rms_norm,
+        ref.rms_norm,
+        normal(N, 5, scale=1e-4),
+        normal(5),
+        gradients=False,
+    ),
+    Case(
+        "normalize",
+        ops.normalize,
+        lambda x: x / np.linalg.norm(x, axis=1, keepdims=True),
+        normal(N, 5),
+    ),
+    Case("normalize-zeros", ops.normalize, np.copy, np.zeros((N, 3), np.float32), gradients=False),
     _layer(nn.LayerNorm(4), ref.layer_norm),
     _layer(nn.LayerNorm((5, 4), eps=0.1), partial(ref.layer_norm, eps=0.1), name="-two_axes"),
     _layer(nn.BatchNorm2d(3).eval(), ref.batch_norm, name="-evaluating"),

@@ -1,0 +1,120 @@
+"""Embeddings and attention. Names, shapes and first values are PyTorch's, so its weights load."""
+
+import numpy as np
+
+from unitrain import ops
+from unitrain.nn import init
+from unitrain.nn.layers import Linear, require_positive
+from unitrain.nn.module import Module
+from unitrain.ops.interpreter import shape_error
+from unitrain.ops.spec import Array, Shape
+from unitrain.ops.tensors import Tensor
+from unitrain.ops.variables import Initializer, Parameter
+
+
+class Embedding(Module):
+    """A vector for each id. That of `padding_idx` starts as zeros and gets no gradient."""
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        padding_idx: int | None = None,
+        weight_init: Initializer | None = None,
+    ) -> None:
+        require_positive(num_embeddings=num_embeddings, embedding_dim=embedding_dim)
+        if padding_idx is not None and not -num_embeddings <= padding_idx < num_embeddings:
+            raise shape_error(
+                f"padding_idx is {padding_idx}.", f"Use an id below {num_embeddings}."
+            )
+
+        def first_value(shape: Shape, rng: np.random.Generator) -> Array:
+            rows = np.array((weight_init or init.normal(1.0))(shape, rng))
+            if padding_idx is not None:
+                rows[padding_idx] = 0
+            return rows
+
+        self.weight = Parameter((num_embeddings, embedding_dim), first_value)
+        self.padding_idx = padding_idx
+
+    def forward(self, ids: Tensor) -> Tensor:
+        return ops.embedding(ids, self.weight, self.padding_idx)
+
+
+class MultiheadAttention(Module):
+    """PyTorch's layer with `batch_first=True`. It returns the output alone, not the weights."""
+
+    def __init__(
+        self, embed_dim: int, num_heads: int, dropout: float = 0.0, bias: bool = True
+    ) -> None:
+        require_positive(embed_dim=embed_dim, num_heads=num_heads)
+        if embed_dim % num_heads:
+            raise shape_error(
+                f"a width of {embed_dim} does not split into {num_heads} heads.",
+                "Make embed_dim a multiple of num_heads.",
+            )
+        glorot = init.uniform((6 / (4 * embed_dim)) ** 0.5)
+        self.in_proj_weight = Parameter((3 * embed_dim, embed_dim), glorot)
+        self.in_proj_bias = Parameter((3 * embed_dim,), init.zeros) if bias else None
+        self.out_proj = Linear(embed_dim, embed_dim, bias=False)
+        self.out_proj.bias = Parameter((embed_dim,), init.zeros) if bias else None
+        self.num_heads = num_heads
+        self.dropout = dropout
+
+    def forward(
+        self,
+        query: Tensor,
+        key: Tensor | None = None,
+        value: Tensor | None = None,
+        *,
+        key_padding_mask: Tensor | Array | None = None,
+        attn_mask: Tensor | Array | None = None,
+        is_causal: bool = False,
+    ) -> Tensor:
+        """Take (batch, tokens, embed_dim). `key` defaults to `query`, and `value` to `key`.
+
+        `key_padding_mask` is (batch, keys). `attn_mask` is (queries, keys), or one of those for
+        each head of each sample. Floats are added to the scores. As in PyTorch's layer, and unlike
+        in `ops.scaled_dot_product_attention`, booleans are true where a query may NOT look.
+        """
+        key = query if key is None else key
+        inputs = query, key, key if value is None else value
+        if any(x.ndim != 3 for x in inputs):
+            raise shape_error(
+                f"MultiheadAttention got the shapes {[x.shape for x in inputs]}.",
+                "It takes (batch, tokens, embed_dim).",
+            )
+        batch, queries, keys = *query.shape[:2], key.shape[1]
+        masks = []
+        if key_padding_mask is not None:
+            masks.append(_added("key_padding_mask", key_padding_mask, (batch, keys))[:, None, None])
+        if attn_mask is not None:
+            shapes = (queries, keys), (batch * self.num_heads, queries, keys)
+            mask = _added("attn_mask", attn_mask, *shapes)
+            masks.append(mask if mask.ndim == 2 else mask.reshape(batch, -1, queries, keys))
+        q, k, v = (
+            x.reshape(*x.shape[:2], self.num_heads, -1).transpose(1, 2)
+            for x in self._projected(*inputs)
+        )
+        joined = sum(masks[1:], masks[0]) if masks else None
+        dropout = self.dropout if self.training else 0.0
+        mixed = ops.scaled_dot_product_attention(q, k, v, joined, dropout, is_causal)
+        return self.out_proj(mixed.transpose(1, 2).flatten(2))
+
+    def _projected(self, query: Tensor, key: Tensor, value: Tensor) -> list[Tensor]:
+        weight, bias = self.in_proj_weight, self.in_proj_bias
+        width = weight.shape[1]
+        if query is key is value:
+            return ops.split(ops.linear(query, weight, bias), width, axis=-1)
+        biases = [None] * 3 if bias is None else ops.split(bias, width)
+        return list(map(ops.linear, (query, key, value), ops.split(weight, width), biases))
+
+
+def _added(name: str, given: Tensor | Array, *shapes: Shape) -> Tensor:
+    mask = ops.tensor(given)
+    if mask.shape not in shapes or mask.dtype not in ("bool", "float32"):
+        raise shape_error(
+            f"{name} is {mask.spec}.",
+            f"Give booleans or floats of shape {' or '.join(map(str, shapes))}.",
+        )
+    return ops.where(mask, -np.inf, 0.0) if mask.dtype == "bool" else mask
