@@ -10,8 +10,9 @@ from unitrain.inference import Predictor
 from unitrain.nn import Module, Parameter
 from unitrain.ops.spec import Array
 from unitrain.ops.tensors import Tensor
+from unitrain.parity import CompareConfig, compare
 from unitrain.tasks import Classification, Supervised, Task
-from unitrain.train import Callback, CheckpointConfig, RunState, TrainConfig, Trainer
+from unitrain.train import Callback, CheckpointConfig, RunState, TrainConfig, Trainer, TrainStep
 
 __all__ = [
     "Array",
@@ -19,6 +20,7 @@ __all__ = [
     "Callback",
     "CheckpointConfig",
     "Classification",
+    "CompareConfig",
     "Dataset",
     "Device",
     "ExportConfig",
@@ -30,8 +32,10 @@ __all__ = [
     "Task",
     "Tensor",
     "TrainConfig",
+    "TrainStep",
     "Trainer",
     "UnitrainError",
+    "compare",
     "compile",
     "data",
     "load_backend",

@@ -129,11 +129,11 @@ def all_finite(b: Builder, *xs: Handle) -> Handle:
 
 @tuned
 def max_pool2d_(b: Builder, x: Handle, *, kernel: Pair, stride: Pair, padding: Pair) -> Handle:
-    shape = list(b.call.inputs[0].shape)
+    shape, dtype = list(b.call.inputs[0].shape), b.call.inputs[0].dtype
     for axis, width in zip((2, 3), padding, strict=True):
         if width:
             # Joining borders on takes a quarter of the time of Pad.
-            border = b.constant(np.full([*shape[:axis], width, *shape[axis + 1 :]], -np.inf, "f4"))
+            border = b.constant(np.full([*shape[:axis], width, *shape[axis + 1 :]], -np.inf, dtype))
             x = plain.concat(b, border, x, border, axis=axis)
             shape[axis] += 2 * width
     # MaxPool's backward pass pools again, in a reference kernel; this takes a third of the time.

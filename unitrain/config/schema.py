@@ -54,7 +54,7 @@ class Config:
     """mindspore or paddle. Unset: the one that the device needs, else the one that is installed;
     with both, mindspore."""
     device: str = "cpu"
-    """cpu, gpu, ascend or xpu; xpu:1 names a card."""
+    """cpu, gpu, ascend, xpu, or custom for a Paddle plug-in's; xpu:1 names a card."""
     devices: int | tuple[int, ...] = 1
     """How many cards of each host to train on, or which, as [0,1,2,3]. On CPU, processes."""
     nodes: int = 1
