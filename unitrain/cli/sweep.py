@@ -1,55 +1,67 @@
-"""`--multirun`: every combination of values, each in a fresh process and a folder of its own."""
+"""`--multirun`: many jobs, each in a fresh process and a folder of its own."""
 
 import itertools
-import signal
-import subprocess
-import sys
+from collections.abc import Sequence
 
+from unitrain.cli import sweep_hydra
 from unitrain.cli.arguments import Arguments
-from unitrain.config.loading import load_config
-from unitrain.config.overrides import alternatives_of
+from unitrain.cli.sweep_jobs import MAX_JOBS, Jobs, config_of
+from unitrain.cli.sweep_table import results_table
+from unitrain.config.overrides import alternatives_of, is_swept, samples_of
+from unitrain.distributed.placement import Placement
 from unitrain.errors import ConfigError
+from unitrain.train.display import say
 from unitrain.train.run_folder import fresh_folder
-
-MAX_JOBS = 1000
 
 
 def run_sweep(arguments: Arguments) -> int:
-    """A job that fails does not stop the others. The exit code is the highest of theirs."""
-    choices = [alternatives_of(word, MAX_JOBS + 1) for word in arguments.words]
-    jobs = list(itertools.islice(itertools.product(*choices), MAX_JOBS + 1))
-    if len(jobs) > MAX_JOBS:
-        raise ConfigError(f"The sweep has more than {MAX_JOBS} jobs.", "Sweep fewer values.")
+    """A job that fails does not stop the others. A grid's exit code is the highest of theirs."""
+    if Placement.from_environment().world > 1:
+        raise ConfigError(
+            "--multirun was started by a launcher, once for each card.",
+            "Start it once, with devices=N; it then launches each job itself.",
+        )
+    hydra_config, words = sweep_hydra.compose(arguments)
+    swept = [word for word in words if is_swept(word)]
+    fixed = [word for word in words if word not in swept]
+    searches = sweep_hydra.uses_optuna(hydra_config)
+    grid = _examples(swept) if searches else _grid(swept)
     # Loading every job first finds a mistake in the last one before the first has run.
-    configs = [load_config(job, arguments.config_dir, arguments.config_name).config for job in jobs]
-    if len(jobs) > 1 and configs[0].output is not None:
+    first, *_ = [config_of(arguments, [*fixed, *values]) for values in grid]
+    if len(grid) > 1 and first.output is not None:
         raise ConfigError("Every job would write the same output.", "Leave output out.")
-    flags = ["--config-name", arguments.config_name]
-    flags += ["--config-dir", str(arguments.config_dir)] if arguments.config_dir else []
-    flags += ["--cfg", "job"] if arguments.show_config else []
+    search = sweep_hydra.Search(hydra_config, swept, first) if searches else None
     trains = arguments.command == "train" and not arguments.show_config
-    folder = (configs[0].out or fresh_folder()) if trains else None
-    results = []
-    for number, job in enumerate(jobs):
-        swept = " ".join(word for word, all_ in zip(job, choices, strict=True) if len(all_) > 1)
-        print(f"job {number}: {swept}", flush=True)
-        out = [f"out={folder / str(number)}"] if folder else []
-        code = _run_job([arguments.command, *job, *out, *flags])
-        results.append((code, f"job {number}: {f'exit code {code}' if code else 'done'}  {swept}"))
-        if code - 128 in (signal.SIGINT, signal.SIGTERM):
-            break
-    print("\n".join(line for _, line in results))
-    return max(code for code, _ in results)
-
-
-def _run_job(words: list[str]) -> int:
-    with subprocess.Popen([sys.executable, "-m", "unitrain", *words]) as job:
-        # A terminal sends Ctrl-C to the job itself, and a second one would cost its checkpoint.
-        on_interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)
-        on_terminate = signal.signal(signal.SIGTERM, lambda *_: job.terminate())
+    if search and (not trains or first.nodes > 1):
+        raise ConfigError(
+            "Optuna needs each job's validation, so it drives only train, on one host.",
+            "Leave hydra/sweeper=optuna out, and list the values as key=a,b,c.",
+        )
+    # Host 0 alone writes run folders.
+    folder = (first.out or fresh_folder()) if trains and first.node_rank == 0 else None
+    with Jobs(arguments, fixed, folder).held() as jobs:
         try:
-            code = job.wait()
+            if search:
+                return search.run(jobs)
+            return max(jobs.run(values).code or 0 for values in grid)
         finally:
-            signal.signal(signal.SIGINT, on_interrupt)
-            signal.signal(signal.SIGTERM, on_terminate)
-    return code if code >= 0 else 128 - code
+            say(results_table(jobs.done, jobs.folder))
+
+
+def _grid(swept: Sequence[str]) -> list[tuple[str, ...]]:
+    choices = [alternatives_of(word, MAX_JOBS + 1) for word in swept]
+    grid = list(itertools.islice(itertools.product(*choices), MAX_JOBS + 1))
+    if len(grid) > MAX_JOBS:
+        raise ConfigError(f"The sweep has more than {MAX_JOBS} jobs.", "Sweep fewer values.")
+    return grid
+
+
+def _examples(swept: Sequence[str]) -> list[tuple[str, ...]]:
+    """Return a few points of a search space, which between them show each listed value."""
+    if not swept:
+        raise ConfigError(
+            "Optuna has nothing to search.", 'Give a range, as "optimizer.lr=interval(0.01,0.1)".'
+        )
+    samples = [samples_of(word) for word in swept]
+    turns = range(max(map(len, samples)))
+    return [tuple(values[turn % len(values)] for values in samples) for turn in turns]

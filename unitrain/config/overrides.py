@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override, QuotedString
+from hydra.core.override_parser.types import IntervalSweep, Override, QuotedString
 from hydra.errors import HydraException
 
 from unitrain.config.checking import unknown_key
@@ -32,21 +32,56 @@ def parse(word: str) -> tuple[str, Any]:
     return key, override.value()
 
 
-def alternatives_of(word: str, limit: int) -> list[str]:
-    """Return a word for each of the first `limit` values of a sweep. A path is never swept."""
+def key_of(word: str) -> str:
+    # Hydra's habit of + for a key that no file has set is harmless here.
+    return word.partition("=")[0].lstrip("+")
+
+
+def is_swept(word: str) -> bool:
+    """Tell whether the word has several values. A path never has."""
     key, text = _split(word)
-    if _is_path(key) or not (override := _hydra_override(key, text)).is_sweep_override():
+    return not _is_path(key) and _hydra_override(key, text).is_sweep_override()
+
+
+def alternatives_of(word: str, limit: int) -> list[str]:
+    """Return a word for each of the first `limit` values of a sweep."""
+    if not is_swept(word):
         return [word]
+    override = _hydra_override(*_split(word))
     if not (override.is_choice_sweep() or override.is_range_sweep()):
-        raise ConfigError(f"{word} is no list of values.", "Sweep with a,b,c or range(1,4).")
+        remedy = "Sweep with a,b,c or range(1,4), or search an interval with hydra/sweeper=optuna."
+        raise ConfigError(f"{word} is no list of values.", remedy)
     values = itertools.islice(override.sweep_string_iterator(), limit)
-    return [f"{key}={value}" for value in values]
+    if words := [f"{key_of(word)}={value}" for value in values]:
+        return words
+    raise ConfigError(f"{word} has no values.", "A range stops before its end, as Python's does.")
+
+
+def samples_of(word: str) -> list[str]:
+    """Return words for values that a search may pick, so that they can be checked beforehand."""
+    override = _hydra_override(*_split(word))
+    interval = override.value()
+    if not isinstance(interval, IntervalSweep):
+        return alternatives_of(word, 3 if override.is_range_sweep() else 100)
+    start, end = interval.start, interval.end
+    assert start is not None
+    assert end is not None
+    if start >= end or ("log" in interval.tags and start <= 0):
+        raise ConfigError(
+            f"{word} cannot be searched.", "Put the lower end first; a log scale starts above 0."
+        )
+    # An irrational share is never whole, so a setting that must be is refused now.
+    inside = end if isinstance(end, int) else start + (end - start) * 0.5**0.5
+    return [f"{key_of(word)}={inside}"]
 
 
 def _split(word: str) -> tuple[str, str]:
-    key, _, text = word.partition("=")
-    # Hydra's habit of + for a key that no file has set is harmless here.
-    key = key.lstrip("+")
+    key, text = key_of(word), word.partition("=")[2]
+    if key.startswith(("hydra.", "hydra/")):
+        raise ConfigError(
+            f"{key} is a setting of Hydra's.",
+            "Only those of its sweeper apply, with --multirun. The run folder is out=.",
+        )
     known = key in all_keys() or key in _CHOICES or key in members(Config)
     if not known and key.partition(".")[0] not in OPEN_SECTIONS:
         raise unknown_key(key)

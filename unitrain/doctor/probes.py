@@ -144,7 +144,8 @@ PROBES: dict[str, Probe] = {
     "logical_not": _probe(ops.logical_not, _FLAGS),
     "where": _probe(ops.where, _FLAGS, _X, _ROW),
     "all_finite": _probe(
-        lambda x: tuple(ops.all_finite(x, x * scale) for scale in (1.0, np.inf, np.nan)), _X
+        lambda x, scales: tuple(ops.all_finite(x, x * scale) for scale in ops.split(scales, 1)),
+        *(_X, lambda _: np.float32([1, np.inf, np.nan])),
     ),
     "cast": _probe(
         lambda x, n: (x.astype("int32"), x.astype("int64"), n.astype("float32"), n.astype("bool")),
