@@ -12,7 +12,7 @@ from unitrain_mindspore.export import write_mindir
 from unitrain_mindspore.export_runtime import load_mindir
 from unitrain_mindspore.graph import Compiler
 from unitrain_mindspore.lowering import lowering
-from unitrain_mindspore.startup import TARGETS, select_device
+from unitrain_mindspore.startup import select_device
 
 
 class MindSporeBackend(Backend):
@@ -24,7 +24,7 @@ class MindSporeBackend(Backend):
         self._lowerings = cpu.lowering if device.kind == "cpu" else lowering
         training = cpu.tuned if device.kind == "cpu" else lowering
         self.eager = Eager(training, blocking=device.kind == "cpu")
-        self.graph = Compiler(training, None if device.kind == "cpu" else TARGETS[device.kind])
+        self.graph = Compiler(training, on_ascend=device.kind == "ascend")
         self.half_precisions = ("float16", "bfloat16") if device.kind == "ascend" else ("float16",)
 
     def join(self) -> Callable[[Array], Array]:

@@ -8,6 +8,7 @@ from mindspore import communication, ops
 from unitrain.backend import Device
 from unitrain.backend.launch import PATIENCE_SECONDS
 from unitrain.ops.spec import Array
+from unitrain_mindspore.startup import errors_only
 from unitrain_mindspore.state import download, upload
 
 _LIBRARIES = {"ascend": "hccl", "gpu": "nccl", "cpu": "mccl"}
@@ -19,5 +20,6 @@ def join(device: Device) -> Callable[[Array], Array]:
     for variable in ("MS_CPU_COMM_OP_TIMEOUT", "HCCL_CONNECT_TIMEOUT"):
         os.environ.setdefault(variable, str(PATIENCE_SECONDS))
     if not communication.GlobalComm.INITED:
-        communication.init(_LIBRARIES[device.kind])
+        with errors_only():
+            communication.init(_LIBRARIES[device.kind])
     return lambda array: download(ops.AllReduce()(upload(array)))

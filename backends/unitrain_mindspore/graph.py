@@ -185,9 +185,9 @@ def _restore_sigint() -> None:
 
 
 class Compiler(MindSporeRuntime, GraphRuntime):
-    def __init__(self, lowerings: Lowerings, card: str | None) -> None:
+    def __init__(self, lowerings: Lowerings, on_ascend: bool) -> None:
         self._lowerings = lowerings
-        self._card = card
+        self._on_ascend = on_ascend
         self._jit_level = "O0"
         self._arrived: dict[int, Handle] = {}
         # Where a failed compilation leaves its dump, instead of the working folder.
@@ -200,9 +200,10 @@ class Compiler(MindSporeRuntime, GraphRuntime):
         return array
 
     def prefetch(self, batches: Iterable[dict[str, Array]]) -> Iterator[dict[str, Array]]:
-        if self._card is None:
+        # MindSpore has no call that copies to a GPU ahead of time.
+        if not self._on_ascend:
             return super().prefetch(batches)
-        return one_ahead(batches, CardTransfers(self._card), self._arrived)
+        return one_ahead(batches, CardTransfers(), self._arrived)
 
     def set_jit_level(self, level: str) -> None:
         self._jit_level = level

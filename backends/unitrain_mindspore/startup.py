@@ -1,9 +1,11 @@
 """Importing MindSpore quietly, and setting it up for a device."""
 
+import contextlib
 import ctypes
 import logging
 import os
 import platform
+from collections.abc import Iterator
 
 from unitrain.backend import Device
 from unitrain.distributed.placement import Placement
@@ -12,24 +14,31 @@ from unitrain_mindspore.diagnosis import check_cann, remedy_for_missing
 
 log = logging.getLogger("unitrain.backend")
 
-TARGETS = {"cpu": "CPU", "gpu": "GPU", "ascend": "Ascend"}
+_TARGETS = {"cpu": "CPU", "gpu": "GPU", "ascend": "Ascend"}
 # Values of dnnl_cpu_isa_t in oneDNN's C API.
 _ISA_AVX2, _AVX512_BIT = 0x7, 0x20
 
 
-def import_framework() -> None:
-    """Import MindSpore so that it logs errors only, unless `GLOG_v` asks for more."""
+@contextlib.contextmanager
+def errors_only() -> Iterator[None]:
+    """The parts of MindSpore that are loaded here log errors only, unless `GLOG_v` is set."""
     if "GLOG_v" in os.environ:
+        yield
         return
     os.environ["GLOG_v"] = "3"  # noqa: SIM112
     try:
+        yield
+    finally:
+        # To Paddle, here or in a child process, the same setting means verbose.
+        del os.environ["GLOG_v"]  # noqa: SIM112
+
+
+def import_framework() -> None:
+    with errors_only():
         import mindspore as ms
 
         # The Python half reads the variable when it is first used.
         ms.log.get_level()
-    finally:
-        # To Paddle, here or in a child process, the same setting means verbose.
-        del os.environ["GLOG_v"]  # noqa: SIM112
 
 
 def select_device(device: Device) -> None:
@@ -37,7 +46,7 @@ def select_device(device: Device) -> None:
 
     if device.kind != "cpu" and not getattr(ms.device_context, device.kind).is_available():
         raise BackendError(
-            f"MindSpore finds no {TARGETS[device.kind]} device.",
+            f"MindSpore finds no {_TARGETS[device.kind]} device.",
             f"{remedy_for_missing(device.kind)} To train without one, use device=cpu.",
         )
     # MindSpore's own warnings about CANN are among those that we hide.
@@ -49,7 +58,7 @@ def select_device(device: Device) -> None:
     if index is None and device.kind == "ascend" and "MS_ROLE" not in os.environ:
         index = placement.local_rank or None
     try:
-        ms.set_device(TARGETS[device.kind], index)
+        ms.set_device(_TARGETS[device.kind], index)
     except RuntimeError as error:
         # Once the caller's own code has run an op, even the device in use cannot be set.
         if index is not None or "has been initialized" not in str(error):

@@ -1,4 +1,4 @@
-"""Copies to a card beside its computation, on a stream of their own."""
+"""Copies to an Ascend card beside its computation, on a stream of their own."""
 
 from collections import deque
 from collections.abc import Sequence
@@ -11,19 +11,22 @@ from unitrain.ops.interpreter import Handle
 from unitrain.ops.spec import Array
 from unitrain_mindspore.state import upload
 
+# Each with its source, which must last as long as the copying does.
+_Copies = list[tuple[Handle, Handle]]
+
 
 class CardTransfers(Transfers):
-    def __init__(self, target: str) -> None:
-        self._target = target
+    def __init__(self) -> None:
         self._stream = ms.runtime.Stream()
-        self._sent: deque[tuple[list[Handle], Any]] = deque()
-        self._delivered: list[Handle] = []
-        self._in_use: deque[tuple[list[Handle], Any]] = deque()
+        self._sent: deque[tuple[_Copies, Any]] = deque()
+        self._delivered: _Copies = []
+        self._in_use: deque[tuple[_Copies, Any]] = deque()
 
     def send(self, arrays: Sequence[Array]) -> None:
+        pinned = [upload(array).pin_memory() for array in arrays]
         with ms.runtime.StreamCtx(self._stream):
-            tensors = [upload(array).to(self._target, non_blocking=True) for array in arrays]
-        self._sent.append((tensors, self._stream.record_event()))
+            copies = [(x, x.to("Ascend", non_blocking=True)) for x in pinned]
+        self._sent.append((copies, self._stream.record_event()))
 
     def receive(self) -> Sequence[Handle]:
         computing = ms.runtime.current_stream()
@@ -35,7 +38,7 @@ class CardTransfers(Transfers):
             self._in_use.popleft()
         self._delivered, copied = self._sent.popleft()
         computing.wait_event(copied)
-        return self._delivered
+        return [copy for _, copy in self._delivered]
 
     def close(self) -> None:
         ms.runtime.synchronize()

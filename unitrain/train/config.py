@@ -39,6 +39,8 @@ class TrainConfig:
     """The half precision of train.amp. With float16 the loss is scaled, dynamically."""
     jit_level: Literal["O0", "O1"] = "O0"
     """MindSpore's level of optimisation in graph mode. O1 fuses ops, and compiles for longer."""
+    prefetch: bool = True
+    """In graph mode, copy the next batch to the card while it computes this one."""
     sync_bn: bool = False
     """On several cards, give BatchNorm the statistics of the whole batch."""
     detect_anomaly: bool = False

@@ -193,7 +193,7 @@ class Trainer:
             )
             signals = stack.enter_context(deferred_signals())
             # An accumulated batch reaches the card in parts, each when it is needed.
-            prefetches = self.mode == "graph" and parts == 1
+            prefetches = train.prefetch and self.mode == "graph" and parts == 1
             loop = Loop(
                 run,
                 folder,
