@@ -33,4 +33,5 @@ provider = Provider(
     export_format="mindir",
     export_suffix=".mindir",
     priority=1,
+    bridge="unitrain_mindspore.bridge",
 )

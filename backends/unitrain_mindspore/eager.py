@@ -61,7 +61,12 @@ class Eager(MindSporeRuntime, EagerRuntime):
                 failures.append(failure)
                 return stand_ins[0].sum()
 
-        gradients = ms.grad(guarded, tuple(range(len(inputs))))(*map(ops.stop_gradient, inputs))
+        # A user's own Cell reads its parameters itself, so they are their own stand-ins.
+        roots = [
+            x if isinstance(x, ms.Parameter) and x.requires_grad else ops.stop_gradient(x)
+            for x in inputs
+        ]
+        gradients = ms.grad(guarded, tuple(range(len(inputs))))(*roots)
         if failures:
             raise failures[0]
         return gradients if isinstance(gradients, tuple) else [gradients]

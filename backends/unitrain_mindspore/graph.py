@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import mindspore as ms
+import numpy as np
 
 from unitrain.backend import GraphRuntime, Lowerings, Program, Slot
 from unitrain.backend.transfers import one_ahead
@@ -26,7 +27,7 @@ from unitrain.graph.ir import Graph, Node, Value
 from unitrain.ops.interpreter import Handle
 from unitrain.ops.spec import Array
 from unitrain_mindspore.builder import Builder
-from unitrain_mindspore.state import MindSporeRuntime, upload
+from unitrain_mindspore.state import MindSporeRuntime, ParameterSlot, upload
 from unitrain_mindspore.transfers import CardTransfers
 
 _cell_numbers = itertools.count()
@@ -70,6 +71,9 @@ class _Writer(Builder):
         return result
 
     def constant(self, array: Array) -> _Name:
+        if array.dtype.kind == "f" and np.isnan(array).any():
+            # The compiler takes a constant NaN for the 0 or 1 that it may drop from `+` or `*`.
+            return self._attribute(ParameterSlot(array).handle)
         if array.ndim:
             return self._attribute(upload(array))
         key = array.dtype.name, array.tobytes()

@@ -24,4 +24,5 @@ provider = Provider(
     diagnosis=PaddleDiagnosis(),
     export_format="paddle",
     onnx_converter="paddle2onnx",
+    bridge="unitrain_paddle.bridge",
 )

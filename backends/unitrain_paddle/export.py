@@ -12,6 +12,7 @@ import paddle.nn.functional as F  # noqa: N812
 
 from unitrain.backend import Lowerings
 from unitrain.graph.ir import Graph, Value
+from unitrain.interop.stored import native_backend
 from unitrain.ops.interpreter import Call, Handle
 from unitrain.ops.spatial import Interpolation, Pair, bilinear_matrix, nearest_sources
 from unitrain.ops.spec import Array, is_symbolic
@@ -80,6 +81,11 @@ def resize(call: Call, x: Handle, *, size: Pair, mode: Interpolation) -> Handle:
 
 def write_inference_model(graph: Graph, weights: Mapping[str, Array], folder: Path) -> list[Path]:
     """Return the files that were written. A model without weights has only the program."""
+    if native_backend(graph):
+        from unitrain_paddle.plain import save_with_jit
+
+        save_with_jit(graph, weights, (folder / PROGRAM).with_suffix(""))
+        return [folder / PROGRAM, folder / PARAMETERS]
     program, scope, place = paddle.static.Program(), paddle.static.Scope(), paddle.CPUPlace()
     arrays = {value: weights[name] for name, value in graph.state.items()} | graph.constants
     with (

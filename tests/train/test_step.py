@@ -5,7 +5,7 @@ import pytest
 from scipy.special import log_softmax
 
 from tests.toys import AfterStep, blobs, linear_model, losses, records, tiny_cnn, trainer_for
-from unitrain import Classification, TrainConfig, nn, ops, optim
+from unitrain import Classification, TrainConfig, compile, nn, ops, optim
 from unitrain.errors import ConfigError, DivergenceError
 from unitrain.train.checkpoints import Checkpoints
 
@@ -137,3 +137,11 @@ def test_frozen_layers_stay_as_they_are(backend, tmp_path):
     trainer_for(backend, tmp_path, model).fit(DATA, epochs=1, batch_size=4)
     changed = {name for name, x in model.state().items() if (x != before[name]).any()}
     assert changed == {"5.weight", "5.bias"}
+
+
+def test_a_constant_nan_is_not_simplified_away(backend, mode):
+    def poisoned(x):
+        return x + np.nan, x * np.nan, x * np.array([1, np.nan], np.float32)
+
+    results = compile(poisoned, backend, mode)(np.ones(2))
+    np.testing.assert_equal([y.numpy() for y in results], [[np.nan] * 2] * 2 + [[1, np.nan]])

@@ -131,3 +131,5 @@ class Provider:
     """What `doctor` checks of the vendor's own software."""
     priority: int = 0
     """Of several installed backends that fit the device, the highest is the default."""
+    bridge: str | None = None
+    """The module whose `bridge` takes custom ops, and the framework's own models and datasets."""

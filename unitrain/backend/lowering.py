@@ -10,6 +10,9 @@ from unitrain.ops.interpreter import Call, Handle
 
 Lowering = TypeVar("Lowering", bound=Callable[..., Any])
 
+# The ops that are defined outside the package, by name. Each brings its own lowerings.
+EXTERNAL: dict[str, Any] = {}
+
 
 class Lowerings:
     """Each entry is called with the target's context, the operands, and the op's attributes."""
@@ -24,6 +27,8 @@ class Lowerings:
         return function
 
     def lower(self, context: object, call: Call, operands: Sequence[Handle]) -> list[Handle]:
+        if call.op in EXTERNAL:
+            return list(EXTERNAL[call.op].lower(self.target.lower(), context, call, operands))
         lowering = self.table.get(call.op)
         if lowering is None:
             raise BackendError(

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from unitrain.data.batching import BatchMaker, Loaded, Request, Shard, nothing_readable
 from unitrain.data.dataset import Batch, Collate, Dataset
+from unitrain.data.foreign import Stream, indexable, repeatable
 from unitrain.data.workers import WorkerPool
 from unitrain.errors import ConfigError, DataError
 from unitrain.seeding import generator
@@ -33,14 +34,15 @@ class Loader:
             raise ConfigError(f"The batch size is {batch_size}.", "Set it to 1 or more.")
         if workers < 0:
             raise ConfigError(f"The number of workers is {workers}.", "Set it to 0 or more.")
-        self.dataset = dataset
+        self.dataset = dataset = indexable(dataset)
         self.batch_size = batch_size
         self.skipped: dict[str, str] = {}
         """The reason for each file that has been left out so far."""
         self._seed = seed
-        self._workers = workers
+        self._workers = 0 if isinstance(dataset, Stream) else workers  # A pipeline has its own.
         self._shard = shard or Shard()
-        self._make_batch = BatchMaker(dataset, self._shard.rows(batch_size), collate, seed)
+        rows = self._shard.rows(batch_size)
+        self._make_batch = BatchMaker(repeatable(dataset), rows, collate, seed)
         self._pool: WorkerPool[Request, Loaded] | None = None
 
     @property
@@ -93,6 +95,8 @@ class Loader:
             epoch, position = divmod(step, steps_per_epoch)
             if position == 0 or step == steps.start:
                 order = generator(self._seed, "shuffle", epoch).permutation(len(self.dataset))
+                if isinstance(self.dataset, Stream):
+                    order = self.dataset.begin(self._seed, epoch, position)
             start = position * self.batch_size
             yield Request(order[start : start + self.batch_size].tolist(), epoch)
 

@@ -16,7 +16,7 @@ class Eager(Interpreter):
     def __init__(self, runtime: EagerRuntime, draws: Draws | None) -> None:
         super().__init__()
         self._runtime = runtime
-        self._source = draws
+        self.draws = draws
 
     def apply(self, call: Call, inputs: Sequence[Handle]) -> Sequence[Handle]:
         try:
@@ -39,9 +39,9 @@ class Eager(Interpreter):
         return variable.slot(self._runtime).handle
 
     def uniform(self, shape: Shape, key: tuple[str, int]) -> Tensor:
-        if self._source is None:
+        if self.draws is None:
             return random_uniform(shape=shape)
-        return tensor(self._source.uniform(shape, key))
+        return tensor(self.draws.uniform(shape, key))
 
     def differentiate(
         self, loss_of: Callable[[Sequence[Handle]], Handle], inputs: Sequence[Handle]

@@ -69,10 +69,10 @@ class Tracer(Interpreter):
 
     def uniform(self, shape: Shape, key: tuple[str, int]) -> Tensor:
         if not self._host_draws:
-            return random_uniform(shape=shape)
+            return random_uniform(shape=tuple(map(int, shape)))
         name = f"draw:{len(self.draw_keys)}"
         self.draw_keys[name] = key
-        return self._input(name, Spec(shape, "float32"))
+        return self._input(name, Spec(tuple(map(int, shape)), "float32"))
 
     def differentiate(
         self, loss_of: Callable[[Sequence[Handle]], Handle], inputs: Sequence[Handle]

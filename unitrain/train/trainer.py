@@ -13,10 +13,13 @@ from typing import TYPE_CHECKING, Any
 from unitrain.backend import Backend, Device, load_backend
 from unitrain.data import Batch, DataConfig, Dataset, Loader
 from unitrain.data.batching import Shard
+from unitrain.data.foreign import indexable
 from unitrain.distributed.group import Group
 from unitrain.errors import CheckpointError, ConfigError, require
 from unitrain.graph.function import Mode, compile
 from unitrain.graph.ir import Graph
+from unitrain.interop.stored import frozen_model
+from unitrain.interop.training import adopt
 from unitrain.monitor.config import MonitorConfig
 from unitrain.nn import Module
 from unitrain.ops.spec import Array
@@ -41,7 +44,7 @@ from unitrain.train.recipe import (
 )
 from unitrain.train.run_folder import RunFolder, fresh_folder
 from unitrain.train.signals import Interrupted, deferred_signals
-from unitrain.train.step import TrainStep
+from unitrain.train.step import Outcome, TrainStep
 from unitrain.train.stopping import StopVote
 
 if TYPE_CHECKING:
@@ -54,7 +57,8 @@ class Trainer:
     """Trains `model` in the run folder `out`. The same script, run again, resumes it.
 
     Args:
-        model: Its variables that have no value yet are filled from `seed`.
+        model: Its variables that have no value yet are filled from `seed`. A MindSpore Cell
+            or a Paddle Layer is trained in place, on its own backend.
         task: By default, classification.
         schedule: By default, a constant learning rate.
         out: By default, a fresh folder under `runs/`.
@@ -63,7 +67,7 @@ class Trainer:
 
     def __init__(
         self,
-        model: Module,
+        model: Module | Any,
         optimizer: Optimizer,
         *,
         task: Task | None = None,
@@ -82,6 +86,7 @@ class Trainer:
         # The monitor's callbacks build on this package.
         from unitrain.monitor.standard import standard_callbacks
 
+        model, backend, mode = adopt(model, backend, mode, train or TrainConfig())
         self.model = model.init(seed)
         self.optimizer = optimizer
         self.config = train or TrainConfig()
@@ -103,16 +108,10 @@ class Trainer:
         self.callbacks = [each for each in everyone if group.rank == 0 or each.every_rank]
         if mode == "graph":
             self.backend.graph.set_jit_level(self.config.jit_level)
-        self._step = TrainStep(
-            model,
-            self.task,
-            optimizer,
-            self.backend,
-            mode=mode,
-            seed=seed,
-            config=self.config,
-            group=group,
+        self._make_step = functools.partial(
+            TrainStep, model, self.task, optimizer, seed=seed, config=self.config, group=group
         )
+        self._step = self._make_step(self.backend, mode=mode)
         self._evaluated = self._step.average or model
         self._predict = compile(
             self._outputs, self.backend, mode, seed=seed, deterministic=self.config.deterministic
@@ -141,6 +140,7 @@ class Trainer:
             config: What config.yaml records, in place of this trainer's own settings.
         """
         train = self.config if epochs is None else dataclasses.replace(self.config, epochs=epochs)
+        train_set, val_set = indexable(train_set), None if val_set is None else indexable(val_set)
         group, parts = self._group, train.accumulate
         require(batch_size % parts == 0, "train.accumulate", parts, f"a divisor of {batch_size}")
         probe = Loader(train_set, batch_size, collate=self.task.collate, seed=self.seed)
@@ -204,7 +204,7 @@ class Trainer:
                 train_loader,
                 val_loader,
                 learning_rate=functools.partial(self._learning_rate, run),
-                step=self._step,
+                step=self._watched_step() if train.detect_anomaly else self._step,
                 loss_scale=self._step.loss_scale,
                 prefetch=self.backend.graph.prefetch if prefetches else iter,
                 tally=self._tally,
@@ -273,7 +273,7 @@ class Trainer:
         if self._group.rank:
             return Path(path)
         checkpoint = Checkpoints(self.out).load(self.checkpointing.load)
-        model = checkpoint.frozen_model(self.checkpointing.ema)
+        model = frozen_model(checkpoint, self.checkpointing.ema, self.model)
         data = ExportData(
             self.task,
             self._train_set if train_set is None else train_set,
@@ -281,6 +281,13 @@ class Trainer:
         )
         log.info(export_model(model, Path(path), checkpoint.task, config, data).render())
         return Path(path)
+
+    def _watched_step(self) -> Callable[[Batch, int, float], Outcome]:
+        # Comparing builds on this package.
+        from unitrain.parity.anomaly import AnomalyDetector
+
+        eager_twin = functools.partial(self._make_step, mode="eager")
+        return AnomalyDetector(self._step, self.backend, eager_twin)
 
     def _shard(self, batch_size: int) -> Shard:
         shard = Shard(self._group.rank, self._group.world, self.config.accumulate)
