@@ -7,8 +7,12 @@ from pathlib import Path
 from typing import NoReturn
 
 from unitrain.cli.commands import COMMANDS
+from unitrain.cloud.flags import settings_from, take_flags
+from unitrain.cloud.zoo import CARD_BATCH
 from unitrain.config.checking import unknown_choice
-from unitrain.errors import ConfigError
+from unitrain.errors import ConfigError, require
+
+_SWITCHES = ("--multirun", "-m"), ("--help", "-h"), ("--version",), ("--resolve",)
 
 
 @dataclass(frozen=True)
@@ -22,12 +26,15 @@ class Arguments:
     help: bool
     version: bool
     action: str | None = None
+    card_batch: int | None = None
+    """The model zoo's --batch_size, which counts the images of one card."""
 
     def argv(self) -> list[str]:
         """Return a command line that does the same in another process."""
         flags = ["--config-name", self.config_name]
         flags += ["--config-dir", str(self.config_dir)] if self.config_dir else []
         flags += ["--cfg", "job"] if self.show_config else []
+        flags += [f"--batch_size={self.card_batch}"] if self.card_batch is not None else []
         return [self.command, *filter(None, [self.action]), *self.words, *flags]
 
 
@@ -35,7 +42,7 @@ class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise ConfigError(
             f"The command line is not understood: {message}.",
-            "Settings are written as key=value, without dashes; see unitrain --help.",
+            "Settings are written as key=value or --key=value; see unitrain --help.",
         )
 
 
@@ -45,10 +52,14 @@ def parse_arguments(argv: Sequence[str]) -> Arguments:
     parser.add_argument("--config-dir", "-cd", type=lambda text: Path(text).expanduser())
     parser.add_argument("--config-name", "-cn", default="config")
     parser.add_argument("--cfg", "-c", nargs="?", const="job")
-    for flags in (("--multirun", "-m"), ("--help", "-h"), ("--version",), ("--resolve",)):
-        parser.add_argument(*flags, action="store_true")
-    parsed = parser.parse_intermixed_args(argv)
-    words = parsed.words
+    # A platform passes nothing but flags, so a job that is not to train names its command so.
+    parser.add_argument("--command")
+    for spellings in _SWITCHES:
+        parser.add_argument(*spellings, action="store_true")
+    own = ["--config-dir", "--config-name", "--cfg", "--command", *(each[0] for each in _SWITCHES)]
+    rest, flags = take_flags(argv, own)
+    parsed = parser.parse_intermixed_args(rest)
+    words = [*filter(None, [parsed.command]), *parsed.words]
     if parsed.cfg not in (None, "job", "all"):
         parser.error(f"--cfg takes job, not {parsed.cfg}")
     if files := [word for word in words if "=" not in word and word.endswith((".yaml", ".yml"))]:
@@ -72,4 +83,10 @@ def parse_arguments(argv: Sequence[str]) -> Arguments:
                 "Put the command first, no spaces around =, and quotes around a path with spaces.",
             )
     switches = parsed.cfg is not None, parsed.multirun, parsed.help, parsed.version
-    return Arguments(command, words, parsed.config_dir, parsed.config_name, *switches, action)
+    added = settings_from(flags, command, words, has_files=parsed.config_dir is not None)
+    batch = added.pop(CARD_BATCH, None)
+    valid = batch is None or (batch.isdecimal() and int(batch) > 0)
+    require(valid, CARD_BATCH, batch, "a whole number above 0")
+    words = [*(f"{key}={value}" for key, value in added.items()), *words]
+    config = parsed.config_dir, parsed.config_name
+    return Arguments(command, words, *config, *switches, action, int(batch) if batch else None)

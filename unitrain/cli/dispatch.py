@@ -1,13 +1,25 @@
 """From a command line to its settings, and on to the command."""
 
+import dataclasses
 import importlib
+import logging
+from collections.abc import Mapping
+from typing import Any
 
 from unitrain.cli import commands, sources
 from unitrain.cli.arguments import Arguments
 from unitrain.cli.launch import launch_if_needed
-from unitrain.config.loading import load_config, to_settings
+from unitrain.cloud import environment
+from unitrain.cloud.address import Address
+from unitrain.cloud.staging import Staging
+from unitrain.config.loading import Loaded, load_config, to_settings
 from unitrain.config.writing import to_yaml
+from unitrain.distributed.placement import Placement
 from unitrain.errors import ConfigError
+
+log = logging.getLogger(__name__)
+
+_WITHOUT_DATA = "predict", "doctor", "board"
 
 
 def run_command(arguments: Arguments) -> int:
@@ -17,20 +29,73 @@ def run_command(arguments: Arguments) -> int:
     for key in sorted(typed & paths - set(command.paths)):
         taken = " and ".join(f"{path}=" for path in command.paths)
         raise ConfigError(f"{arguments.command} does not use {key}=.", f"It takes {taken}.")
-    files = arguments.config_dir, arguments.config_name
-    inherited = {}
-    if command.inherits:
-        # Keys of an inherited section, such as data.root, may make sense only once it is there.
-        words = [w for w in arguments.words if w.lstrip("+").split(".")[0] not in command.inherits]
-        if run := load_config(words, *files).config.run:
-            settings = sources.settings_of(run)
-            inherited = {key: settings[key] for key in command.inherits if key in settings}
-    loaded = load_config(arguments.words, *files, inherited)
+    submits, in_job = arguments.command == "job", environment.in_job()
+    if in_job and not submits:
+        environment.prepare_job()
+    placement = Placement.from_environment()
+    if in_job and arguments.command != "train" and (placement.rank or placement.scheduler):
+        # The platform starts the command once for each card, and only training is shared.
+        return 0
+    inherited = _inherited(arguments, placement)
+    loaded = _load(arguments, inherited)
+    if not submits and (placed := _placed(arguments, loaded, placement)) != arguments:
+        arguments, loaded = placed, _load(placed, inherited)
     if arguments.show_config:
         print(to_yaml(to_settings(loaded.config)), end="")
         return 0
-    if (launched := launch_if_needed(arguments, loaded.config)) is not None:
-        return launched
     module = importlib.import_module(f"{commands.__name__}.{command.module}")
-    code: int = module.run(loaded, *filter(None, [arguments.action]))
-    return code
+    if submits:
+        return int(module.run(loaded.config, arguments))
+    # A config file may name paths that only other commands use.
+    config = dataclasses.replace(loaded.config, **dict.fromkeys(paths - set(command.paths)))
+    with Staging(config, placement) as staging:
+        if not placement.scheduler:
+            staging.localise(with_data=arguments.command not in _WITHOUT_DATA)
+        run = Address.parse(config.run)
+        if run and arguments.command == "export" and config.output is None:
+            staging.send_new_files_of(run)
+        with staging.handed_down():
+            launched = launch_if_needed(arguments, staging.config)
+        if launched is not None:
+            return launched
+        loaded = loaded._replace(config=staging.config, callbacks=staging.callbacks())
+        return int(module.run(loaded, *filter(None, [arguments.action])))
+
+
+def _load(arguments: Arguments, inherited: Mapping[str, Any]) -> Loaded:
+    return load_config(arguments.words, arguments.config_dir, arguments.config_name, inherited)
+
+
+def _inherited(arguments: Arguments, placement: Placement) -> dict[str, Any]:
+    sections = commands.COMMANDS[arguments.command].inherits
+    if not sections:
+        return {}
+    # Keys of an inherited section, such as data.root, may make sense only once it is there.
+    words = [w for w in arguments.words if w.lstrip("+").split(".")[0] not in sections]
+    staging = Staging(_load(dataclasses.replace(arguments, words=words), {}).config, placement)
+    staging.localise_input("run")
+    settings = sources.settings_of(run) if (run := staging.config.run) else {}
+    return {key: settings[key] for key in sections if key in settings}
+
+
+def _placed(arguments: Arguments, loaded: Loaded, placement: Placement) -> Arguments:
+    """Add the settings that depend on where the command runs."""
+    config, trains = loaded.config, arguments.command == "train"
+    added: dict[str, Any] = {}
+    if environment.in_job():
+        added = environment.job_settings(loaded.stated, config.device, trains=trains)
+        if added:
+            log.info("From the job: %s", " ".join(f"{k}={v}" for k, v in added.items()))
+        if trains and config.out is None and placement == Placement():
+            log.warning("There is no out= or --train_url, so the run will be lost with the job.")
+    if batch := arguments.card_batch:
+        devices, nodes = (added.get(key, getattr(config, key)) for key in ("devices", "nodes"))
+        launched = (devices if isinstance(devices, int) else len(devices)) * nodes
+        cards = placement.world if placement.world > 1 else launched
+        added["data.batch_size"] = batch * cards
+        if cards > 1 and not placement.rank:
+            log.info(
+                "batch_size %d on %d cards is data.batch_size=%d.", batch, cards, batch * cards
+            )
+    words = [*arguments.words, *(f"{key}={value}" for key, value in added.items())]
+    return dataclasses.replace(arguments, words=words, card_batch=None)
