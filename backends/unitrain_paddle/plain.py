@@ -1,5 +1,6 @@
 """A neutral model as an ordinary Layer."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ import paddle
 
 from unitrain.backend import Lowerings
 from unitrain.graph.ir import Graph
+from unitrain.interop.stored import native_models
 from unitrain.ops.interpreter import Call, Handle
 from unitrain.ops.spec import Array, BatchSize, Spec, is_symbolic
 from unitrain.ops.variables import Parameter, Variable
@@ -52,12 +54,14 @@ def plain_layer(
 @paddle.jit.not_to_static  # type: ignore[untyped-decorator]
 def _run(layer: PlainLayer, inputs: Sequence[Handle]) -> Any:
     """Under `to_static` this adds the same ops to a program, and needs no rewriting for that."""
-    graph, state = layer._graphs[layer.training], layer.state_dict()
+    graph = layer._graphs[layer.training]
     lowerings = cpu.eager if layer._on_cpu else lowering
     if not paddle.in_dynamic_mode():
         lowerings = lowering if layer.training else export.lowering
     values = dict(zip(graph.inputs.values(), inputs, strict=True))
-    values |= {value: state[name] for name, value in graph.state.items()}
+    for name, value in graph.state.items():
+        # Under `to_static`, this lookup is what turns a parameter into a value of the program.
+        values[value] = functools.reduce(paddle.nn.Layer.__getattr__, name.split("."), layer)
     values |= {value: paddle.assign(array) for value, array in graph.constants.items()}
     for node in graph.nodes:
         operands = [values[value] for value in node.inputs]
@@ -91,6 +95,8 @@ def save_with_jit(graph: Graph, weights: Mapping[str, Array], prefix: Path) -> N
     """Write an inference model by Paddle's own route, the only one that takes a user's Layer."""
     state = {name: Parameter(weights[name]) for name in graph.state}
     layer = plain_layer(graph, graph, state, on_cpu=True)
+    # jit.save stores only the weights that it finds under the Layer.
+    layer.add_sublayer("native models", paddle.nn.LayerList(native_models(graph, "paddle")))
     layer.eval()
     specs = [
         paddle.static.InputSpec([None if is_symbolic(s) else s for s in shape], dtype, name)

@@ -136,6 +136,11 @@ def custom_op(name: str) -> Callable[[Rule], CustomOp]:
     return lambda rule: CustomOp(name, rule)
 
 
+def registered_ops() -> list[CustomOp]:
+    """Return the users' ops. A subprocess that unpickles them has them registered too."""
+    return [op for op in EXTERNAL.values() if type(op) is CustomOp]
+
+
 class _Entry(Primitive):
     """What a stored graph finds under the op's name."""
 
@@ -170,13 +175,17 @@ class _Packed:
             self._fault = f"{type(error).__name__}: {error}"
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._function(*args, **kwargs)
+
+    @functools.cached_property
+    def _function(self) -> Any:
         if self._fault:
             raise BackendError(
                 f"An op or a model cannot be sent to another process ({self._fault}).",
                 "Define it at the top level of a module that your script imports.",
             )
         sys.path += [place for place in self._path if place not in sys.path]
-        return pickle.loads(self._code)(*args, **kwargs)
+        return pickle.loads(self._code)
 
 
 def _arrived(kind: type[CustomOp], name: str, rule: Rule, lowerings: dict[str, Any]) -> CustomOp:

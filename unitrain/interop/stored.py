@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from unitrain.backend import providers
+from unitrain.backend.lowering import EXTERNAL
 from unitrain.errors import CheckpointError, ConfigError, ExportError, UnitrainError
 from unitrain.graph.frozen import FrozenModel
 from unitrain.graph.function import Mode
@@ -52,6 +53,11 @@ def native_backend(graph: Graph) -> str | None:
     """Name the backend of the native model that a restored graph calls, if it calls one."""
     calls = (node.op.split(":") for node in graph.nodes)
     return next((parts[1] for parts in calls if parts[0] == NATIVE and len(parts) > 1), None)
+
+
+def native_models(graph: Graph, backend: str) -> list[Any]:
+    ops = (EXTERNAL.get(name) for name in dict.fromkeys(node.op for node in graph.nodes))
+    return [op.model(backend) for op in ops if isinstance(op, _NativeOp)]
 
 
 def place(graph: Graph, backend: str | None, mode: Mode) -> tuple[str | None, Mode]:
@@ -109,15 +115,20 @@ class _NativeOp(CustomOp):
         native = module._native
         keys = keys_of(module.probe([value.spec for value in node.inputs])[0])
         op.lowering("numpy")(lambda *inputs: _evaluate(native, inputs))
-        op.lowering(module.backend)(lambda context, *inputs: native.lower(context, inputs, keys))
+        # Entered as a lowering, so that it travels with the op.
+        op.lowering(module.backend)(lambda: (native, keys))
         return op
+
+    def model(self, backend: str) -> Any:
+        return self._lowerings[backend]()[0].model
 
     def _compute(self, target: str, context: object, call: Call, operands: Sequence[Handle]) -> Any:
         if target == "numpy":
             return self._lowerings[target](*operands)
         if target not in self._lowerings:
             raise foreign_target(self.name.split(":")[1])
-        return self._lowerings[target](context, *operands)
+        native, keys = self._lowerings[target]()
+        return native.lower(context, operands, keys)
 
 
 def foreign_target(backend: str) -> ConfigError:
