@@ -40,7 +40,9 @@ def hardswish(b: Builder, x: Handle) -> Handle:
 @lowering
 def softmax(b: Builder, x: Handle, *, axis: int) -> Handle:
     # In eager mode, the kernel's gradient is wrong once it has served a tensor of another rank.
-    return b(cached(ops.Exp), plain.log_softmax(b, x, axis=axis))
+    shares = b(cached(ops.Exp), plain.log_softmax(b, x, axis=axis))
+    # Exp is off by up to 4e-6, and attention's gradients magnify a sum that misses 1.
+    return b(cached(ops.RealDiv), shares, plain.sum_(b, shares, axes=(axis,), keepdims=True))
 
 
 @lowering
@@ -107,6 +109,9 @@ def momentum_update(
 
 # Faster lowerings for training. Exports keep to those above, which other runtimes know too.
 tuned = Lowerings("MindSpore", lowering)
+# In a compiled graph the softmax kernel is sound.
+compiled = Lowerings("MindSpore", tuned)
+compiled.table["softmax"] = plain.softmax
 
 # From this many elements on, a matrix product finds what is not finite faster than IsFinite.
 _LARGE = 1 << 14

@@ -36,8 +36,29 @@ def _exact_for_integers(lower: Callable[..., Handle]) -> Callable[..., Handle]:
     return exact
 
 
+def _at_one_rank(lower: Callable[..., Handle]) -> Callable[..., Handle]:
+    """oneDNN raises if both operands are broadcast, and one of them has fewer axes."""
+
+    def ranked(call: Call, *operands: Handle) -> Handle:
+        shape = call.outputs[0].shape
+        if any(spec.shape == shape for spec in call.inputs):
+            return lower(call, *operands)
+        missing = [list(range(len(shape) - x.ndim)) for x in operands]
+        pairs = zip(operands, missing, strict=True)
+        return lower(call, *(paddle.unsqueeze(x, axes) if axes else x for x, axes in pairs))
+
+    return ranked
+
+
 for _op in ("add", "subtract", "multiply"):
-    lowering.table[_op] = _exact_for_integers(lowering.table[_op])
+    lowering.table[_op] = _exact_for_integers(_at_one_rank(lowering.table[_op]))
+
+
+@lowering
+def concat(call: Call, *xs: Handle, axis: int) -> Handle:
+    # oneDNN fuses a reshape into the op before it, whose shape a concat after it then refuses.
+    parts = (paddle.assign(x) if x.get_defining_op().name() == "pd_op.reshape" else x for x in xs)
+    return plain.concat(call, *parts, axis=axis)
 
 
 @lowering

@@ -126,6 +126,18 @@ CASES = [
         "split-short_last", lambda x: ops.split(x, 3, -1)[1], lambda x: x[..., 3:], normal(*IMAGE)
     ),
     Case(
+        "concat-of_a_reshaped_permutation",
+        lambda x: ops.concat([x.permute(0, 2, 1).reshape(-1, 4, 1, 3)] * 2, 1),
+        lambda x: np.concatenate([x.transpose(0, 2, 1).reshape(-1, 4, 1, 3)] * 2, 1),
+        normal(N, 3, 4),
+    ),
+    Case(
+        "broadcast-both_from_two_ranks",
+        lambda x, y: ops.stack([x + y, y - x, x * y, y / x, x / y]).transpose(0, 1),
+        lambda x, y: np.stack([x + y, y - x, x * y, y / x, x / y], 1),
+        *(normal(N, 1, 1, 5, shift=5), normal(4, 5, shift=5)),
+    ),
+    Case(
         "pad-infinite",
         lambda x: ops.pad(x, [(1, 2)], -np.inf),
         lambda x: np.pad(x, [(0, 0), (1, 2)], constant_values=-np.inf),
