@@ -1,6 +1,6 @@
 """Write a model once, and train it on MindSpore or PaddlePaddle."""
 
-from unitrain import data, models, nn, ops, optim
+from unitrain import data, interop, models, nn, ops, optim
 from unitrain.backend import Backend, Device, load_backend
 from unitrain.data import Dataset
 from unitrain.errors import UnitrainError
@@ -38,6 +38,7 @@ __all__ = [
     "compare",
     "compile",
     "data",
+    "interop",
     "load_backend",
     "models",
     "nn",

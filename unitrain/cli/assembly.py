@@ -9,7 +9,9 @@ from unitrain.cli.sources import data_for, data_of_model, pretrained_weights
 from unitrain.config.loading import Loaded
 from unitrain.config.targets import TARGET, Target
 from unitrain.data import Dataset, Preprocessing, Splits
+from unitrain.data.foreign import indexable
 from unitrain.errors import ConfigError
+from unitrain.interop.targets import own_model
 from unitrain.models import Weights, build_model, freeze
 from unitrain.nn import Module
 from unitrain.optim import Optimizer, Schedule
@@ -104,7 +106,7 @@ def _own_data(loaded: Loaded) -> Data | None:
     if isinstance(train, Mapping | str) or not hasattr(train, "__len__"):
         raise _wrong_kind("data", target, train, "a dataset, or a tuple (train, val) of them")
     classes = tuple(map(str, getattr(train, "classes", ())))
-    return Data(train, val, classes, None, origin)
+    return Data(indexable(train), None if val is None else indexable(val), classes, None, origin)
 
 
 def _shipped_data(loaded: Loaded, weights: Weights | None) -> Data:
@@ -119,11 +121,14 @@ def _model(loaded: Loaded, data: Data, weights: Weights | None) -> Module:
     count = config.num_classes or len(data.classes) or None
     shape = data.preprocessing.input_shape if data.preprocessing else None
     known = {"num_classes": count, "input_shape": shape, "in_channels": shape and shape[0]}
-    if (model := _own(loaded, "model", Module, **known)) is not None:
+    if target := loaded.config.replaced.get("model"):
+        model = own_model(loaded, **known)
+        if not isinstance(model, Module):
+            raise _wrong_kind("model", target, model, "a unitrain Module, a Cell or a Layer")
         if weights is not None:
             model.load_state(weights.state)
         freeze(model, config.freeze)
-        return model  # type: ignore[no-any-return]
+        return model
     if count is None:
         raise ConfigError(
             f"model={config.name} needs the number of classes, and the data does not say it.",

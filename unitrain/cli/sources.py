@@ -17,6 +17,8 @@ from unitrain.data.input_defaults import with_overrides
 from unitrain.errors import ConfigError
 from unitrain.graph.frozen import FrozenModel
 from unitrain.inference import LoadedModel, RuntimeConfig, load_artifact
+from unitrain.interop.stored import place
+from unitrain.interop.targets import stored_model
 from unitrain.models import Weights, build_model, head_classes, read_weights
 from unitrain.ops.spec import Array, Spec
 from unitrain.tasks import Classification
@@ -77,7 +79,9 @@ def from_run(loaded: Loaded) -> Trained:
     ema = config.checkpoint.ema
     averaged = ", moving average" if ema and checkpoint.state["ema"] else ""
     origin = f"{config.run}, step {checkpoint.progress.step}{averaged}"
-    return Trained(checkpoint.frozen_model(ema), checkpoint.weights(ema), checkpoint.task, origin)
+    return Trained(
+        stored_model(loaded, checkpoint), checkpoint.weights(ema), checkpoint.task, origin
+    )
 
 
 def required_weights(config: Config) -> Weights:
@@ -136,8 +140,9 @@ def trained_model(loaded: Loaded) -> Trained:
 def on_backend(config: Config, trained: Trained) -> LoadedModel:
     if config.runtime != RuntimeConfig():
         raise ConfigError("runtime.* applies to exported models only.", "Give artifact=.")
-    backend = load_backend(config.backend, config.device)
-    return LoadedModel.compiled(trained.model, trained.task, backend, config.mode)
+    name, mode = place(trained.model.graph, config.backend, config.mode)
+    backend = load_backend(name, config.device)
+    return LoadedModel.compiled(trained.model, trained.task, backend, mode)
 
 
 def runnable(loaded: Loaded) -> tuple[LoadedModel, str]:

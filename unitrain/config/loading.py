@@ -15,6 +15,7 @@ from unitrain.config.fields import keys_of
 from unitrain.config.schema import GROUPS, NOT_ARGUMENTS, VARIANTS, Config
 from unitrain.config.targets import Target, is_target
 from unitrain.errors import ConfigError
+from unitrain.interop.targets import implied_backend
 from unitrain.train import Callback
 
 
@@ -84,7 +85,9 @@ def _built(stated: Mapping[str, Any]) -> Config:
                 key: values[key] for key in stated[section] if key not in settings[section]
             }
             replaced[section] = Target.checked(arguments, section)
-    return dataclasses.replace(build_config(settings), replaced=replaced)
+    config = build_config(settings)
+    backend = config.backend or implied_backend(replaced.get("model"))
+    return dataclasses.replace(config, backend=backend, replaced=replaced)
 
 
 def _without_arguments(section: str, values: object) -> dict[str, Any]:

@@ -43,7 +43,8 @@ class _Drawn:
     def __init__(self, dataset: Dataset, count: int) -> None:
         self._dataset = dataset
         self._indices: Sequence[int] = (
-            generator(0, "export").permutation(len(dataset))[:count].tolist()
+            # In order, since a pipeline can only be read forwards.
+            sorted(generator(0, "export").permutation(len(dataset))[:count].tolist())
         )
 
     def __len__(self) -> int:

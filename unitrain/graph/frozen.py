@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from unitrain import ops
-from unitrain.errors import CheckpointError, ShapeError
+from unitrain.errors import ShapeError
 from unitrain.graph.ir import Graph
 from unitrain.graph.tracer import Tracer
 from unitrain.ops.primitive import PRIMITIVES
@@ -50,10 +50,9 @@ class FrozenModel:
     def restore(cls, graph: Graph, weights: Mapping[str, Array]) -> FrozenModel:
         """Rebuild from stored parts. Tracing again puts every node through its op's checks."""
         if unknown := {node.op for node in graph.nodes} - set(PRIMITIVES):
-            raise CheckpointError(
-                f"The stored graph has ops that this unitrain lacks: {', '.join(sorted(unknown))}.",
-                "Upgrade unitrain to the version that wrote it.",
-            )
+            from unitrain.interop.stored import unknown_ops
+
+            raise unknown_ops(unknown)
         stored = cls(graph, {name: Buffer(weights[name]) for name in graph.state})
         tracer = Tracer(stored.variables)
         tracer.trace(stored, {name: value.spec for name, value in graph.inputs.items()})

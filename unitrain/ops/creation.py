@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from unitrain.ops.interpreter import current, shape_error
 from unitrain.ops.primitive import COPY, Primitive, primitive
-from unitrain.ops.spec import DTYPES, DType, Shape, Spec, as_array
+from unitrain.ops.spec import DTYPES, DType, Shape, Spec, as_array, is_symbolic
 from unitrain.ops.tensors import Tensor
 
 _ONES_LIKE = Primitive("ones_like", lambda x: x)
@@ -56,4 +56,5 @@ def ones_like(x: Tensor) -> Tensor:
 def uniform(shape: Sequence[int]) -> Tensor:
     """Draw from [0, 1). Row `i` of the result belongs to sample `i` of the batch."""
     interpreter = current()
-    return interpreter.uniform(tuple(int(size) for size in shape), interpreter.next_draw())
+    sizes = tuple(size if is_symbolic(size) else int(size) for size in shape)
+    return interpreter.uniform(sizes, interpreter.next_draw())

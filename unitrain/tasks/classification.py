@@ -10,6 +10,7 @@ import numpy as np
 
 from unitrain import ops
 from unitrain.data import Batch, Preprocessing, Sample
+from unitrain.data.foreign import to_array
 from unitrain.errors import CheckpointError, DataError, ShapeError, require
 from unitrain.nn import Module
 from unitrain.ops.spec import Array
@@ -55,7 +56,8 @@ class Classification(Task):
     def collate(self, samples: Sequence[Sample]) -> Batch:
         try:
             pairs = [(s["image"], s["label"]) if isinstance(s, Mapping) else s for s in samples]
-            images, labels = (np.stack(column) for column in zip(*pairs, strict=True))
+            columns = zip(*pairs, strict=True)
+            images, labels = (np.stack([to_array(x) for x in column]) for column in columns)
         except (KeyError, TypeError, ValueError) as error:
             raise DataError(
                 f"The samples do not make a batch of images and labels ({error!r}).",

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from unitrain.data import Batch, Sample
+from unitrain.data.foreign import to_array
 from unitrain.errors import DataError, ShapeError, require
 from unitrain.nn import Module
 from unitrain.ops.spec import Array, as_array
@@ -57,7 +58,7 @@ class Supervised(Task):
     def collate(self, samples: Sequence[Sample]) -> Batch:
         names = list(dict.fromkeys(self.inputs + self.targets))
         rows = [_fields(sample, names) for sample in samples]
-        return {name: _stacked(name, [row[name] for row in rows]) for name in names}
+        return {name: _stacked(name, [to_array(row[name]) for row in rows]) for name in names}
 
     def predict(self, model: Module, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         result = model(*(inputs[name] for name in self.inputs))

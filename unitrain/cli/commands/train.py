@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from unitrain.backend import Device, choose_backend, load_backend
+from unitrain.backend import Device, choose_backend
 from unitrain.cli.assembly import assemble, callbacks_of
 from unitrain.config.loading import Loaded, to_settings
 from unitrain.train import Trainer
@@ -12,14 +12,15 @@ from unitrain.train.display import format_metrics, say
 def run(loaded: Loaded) -> int:
     config = loaded.config
     # The quick checks come first; importing a framework takes seconds.
-    name = choose_backend(config.backend, Device.parse(config.device))
+    choose_backend(config.backend, Device.parse(config.device))
     parts = assemble(loaded)
     trainer = Trainer(
         parts.model,
         parts.optimizer,
         task=parts.task,
         schedule=parts.schedule,
-        backend=load_backend(config.backend, config.device),
+        backend=config.backend,
+        device=config.device,
         mode=config.mode,
         seed=config.seed,
         out=config.out,
@@ -34,7 +35,7 @@ def run(loaded: Loaded) -> int:
         batch_size=config.data.batch_size,
         workers=config.data.workers,
         origin=parts.origin,
-        config=to_settings(dataclasses.replace(config, backend=name, out=None)),
+        config=to_settings(dataclasses.replace(config, backend=trainer.backend.name, out=None)),
     )
     ending = "Finished" if summary["finished"] else "Stopped"
     say(f"{ending} after step {summary['steps']}. The run is in {trainer.out}.")
