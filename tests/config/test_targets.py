@@ -99,6 +99,7 @@ def test_settings_with_targets_read_back_from_their_yaml_and_import_nothing(tmp_
         ("model._target_=mine.np", "Name a class or a function"),
         ("model._target_=mine.Net model.widht=3", "'widht'.\nIts parameters are (num_classes,"),
         ("model._target_=mine.pictures", "gives a Pictures.\nIt must give a unitrain Module"),
+        ("model._target_=unitrain.nn.ReLU model.width=3", "unexpected keyword argument 'width'"),
         ("data._target_=builtins.dict", "It must give a dataset"),
         ("schedule._target_=mine.halving", "set schedule._partial_=true"),
         ("task=regression", "Set task._target_="),

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, cast
 from omegaconf import OmegaConf
 
 from unitrain.backend import load_backend
+from unitrain.cloud.staging import staged_data
 from unitrain.config.checking import build_config
 from unitrain.config.files import read_yaml
 from unitrain.config.loading import Loaded
@@ -175,6 +176,7 @@ def with_inherited(loaded: Loaded, settings: Mapping[str, Any]) -> Loaded:
         config = dataclasses.replace(config, data=dataclasses.replace(inherited.data, **stated))
     if "seed" not in loaded.stated:
         config = dataclasses.replace(config, seed=inherited.seed)
+    config = staged_data(config)
     stated = {**loaded.stated, "data": dataclasses.asdict(config.data)}
     return loaded._replace(config=config, stated=stated)
 

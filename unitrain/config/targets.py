@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from unitrain.errors import ConfigError
+from unitrain.nn import Module
 
 TARGET, PARTIAL, POSITIONAL = "_target_", "_partial_", "_args_"
 
@@ -45,24 +46,20 @@ class Target(dict[str, Any]):
         }
         positional = named.pop(POSITIONAL, [])
         partial = self.get(PARTIAL, False)
+        signature = signature_of(function)
+        free = list(signature.parameters)[len(positional) :]
+        named = {n: v for n, v in offered.items() if n in free and v is not None} | named
         try:
-            signature = inspect.signature(function)
-        except ValueError:
-            pass  # Some built-in functions have none.
-        else:
-            free = list(signature.parameters)[len(positional) :]
-            named = {n: v for n, v in offered.items() if n in free and v is not None} | named
-            try:
-                # The first finds a misspelt argument, which the second would report as missing.
-                signature.bind_partial(*positional, **named)
-                if not partial:
-                    signature.bind(*positional, **named)
-            except TypeError as error:
-                raise ConfigError(
-                    f"{key}: {self[TARGET]} cannot be called: {error}.",
-                    f"Its parameters are ({', '.join(signature.parameters)}); set each as "
-                    f"{key}.NAME=. To pass the function itself, set {key}.{PARTIAL}=true.",
-                ) from None
+            # The first finds a misspelt argument, which the second would report as missing.
+            signature.bind_partial(*positional, **named)
+            if not partial:
+                signature.bind(*positional, **named)
+        except TypeError as error:
+            raise ConfigError(
+                f"{key}: {self[TARGET]} cannot be called: {error}.",
+                f"Its parameters are ({', '.join(signature.parameters)}); set each as "
+                f"{key}.NAME=. To pass the function itself, set {key}.{PARTIAL}=true.",
+            ) from None
         if not partial:
             return function(*positional, **named)
         return functools.partial(function, *positional, **named)
@@ -70,6 +67,18 @@ class Target(dict[str, Any]):
 
 def is_target(value: object) -> bool:
     return isinstance(value, Mapping) and TARGET in value
+
+
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    """A built-in that declares none is taken to accept anything."""
+    if isinstance(function, type) and issubclass(function, Module):
+        # `Module.__new__` takes anything, and would hide an inherited or a missing constructor.
+        has_own = function.__init__ is not object.__init__
+        function = functools.partial(function.__init__, None) if has_own else lambda: None
+    try:
+        return inspect.signature(function)
+    except ValueError:
+        return inspect.signature(lambda *args, **kwargs: None)
 
 
 def _built(value: Any, key: str, folder: Path | None) -> Any:

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import yaml
 
+from unitrain.cloud.address import portable
+
 
 def escape(text: str) -> str:
     """Keep OmegaConf from taking `${...}` for an interpolation."""
@@ -28,4 +30,4 @@ def _plain(value: Any) -> Any:
         return value.item()
     if value is None or isinstance(value, int | float):
         return value
-    return escape(str(value.absolute() if isinstance(value, Path) else value))
+    return escape(portable(value) if isinstance(value, str | Path) else str(value))

@@ -6,6 +6,7 @@ from typing import Any, cast, get_args
 
 from unitrain.cli import sources
 from unitrain.cli.assembly import task_and_data
+from unitrain.cloud.address import portable
 from unitrain.config.loading import Loaded
 from unitrain.config.schema import Config
 from unitrain.errors import ConfigError
@@ -79,4 +80,5 @@ def _settings(config: Config) -> dict[str, Any]:
     if "data" in config.replaced:
         return {}
     data = {key: getattr(config.data, key) for key in _VALIDATION_KEYS}
+    data |= {key: portable(value) for key, value in data.items() if isinstance(value, Path)}
     return {"data": data, "seed": config.seed}
