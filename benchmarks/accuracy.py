@@ -56,7 +56,13 @@ def finished_run(folder: Path) -> Run | None:
 
 
 def train(recipe: str, backend: str, seed: int, folder: Path, settings: Sequence[str]) -> Run:
-    words = [f"experiment={recipe}", *settings, f"backend={backend}", f"seed={seed}", f"out={folder}"]
+    words = [
+        f"experiment={recipe}",
+        *settings,
+        f"backend={backend}",
+        f"seed={seed}",
+        f"out={folder}",
+    ]
     print("python -m unitrain", *words, flush=True)
     with subprocess.Popen([sys.executable, "-m", "unitrain", *words]) as process:
         try:
@@ -91,7 +97,9 @@ def table_row(recipe: str, results: Results) -> tuple[list[str], bool]:
     goal = GOALS[recipe]
     allowed = max(goal.gap, 2 * (deviation or 0))
     met = round(min(means), 6) >= goal.least and round(gap, 6) <= allowed
-    verdict = f"{goal.least:g} or more, at most {allowed:.2f} apart: {'met' if met else '**missed**'}"
+    verdict = (
+        f"{goal.least:g} or more, at most {allowed:.2f} apart: {'met' if met else '**missed**'}"
+    )
     return [*cells, verdict], met
 
 
@@ -128,7 +136,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("folder", type=Path)
     parser.add_argument("--recipes", nargs="+", default=list(GOALS), metavar="RECIPE")
-    parser.add_argument("--seeds", type=int, help="how many; by default, 3 for Fashion-MNIST, else 1")
+    parser.add_argument(
+        "--seeds", type=int, help="how many; by default, 3 for Fashion-MNIST, else 1"
+    )
     parser.add_argument("--set", action="append", default=[], metavar="RECIPE:KEY=VALUE")
     parser.add_argument("--page", type=Path, default=Path(__file__).parents[1] / "docs/accuracy.md")
     arguments = parser.parse_args(argv)

@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from unitrain.errors import BackendError
 from unitrain.graph.executor import lowering
 from unitrain.ops.interpreter import Call
 from unitrain.ops.spec import Array
 from unitrain.parity.judge import Finding
 from unitrain.parity.layout import Layout, Part
-from unitrain.parity.nodes import cotangent_of, given_values, operands_of, without_ties
+from unitrain.parity.nodes import cotangents_of, given_values, operands_of, without_ties
 from unitrain.parity.plan import Plan
 from unitrain.parity.readings import Observation, Place
 from unitrain.parity.recording import Recording
@@ -22,15 +23,15 @@ _STEP = 1e-7
 _DIRECTIONS = 4
 _CLEARLY = 4.0
 
-Definition = dict[int | None, Array]
-"""The output under None, and each written operand under its position."""
+Definition = dict[int, Array]
+"""Each written operand under its position, and the outputs under -1, -2 and so on."""
 
 
 def _batch_norm_train(x: Array, *per_channel: Array, eps: float, momentum: float) -> Definition:
     weight, bias, running_mean, running_var = per_channel
     mean, variance = x.mean((0, 2, 3), keepdims=True), x.var((0, 2, 3), keepdims=True)
     return {
-        None: (x - mean) / np.sqrt(variance + eps) * weight[:, None, None] + bias[:, None, None],
+        -1: (x - mean) / np.sqrt(variance + eps) * weight[:, None, None] + bias[:, None, None],
         3: running_mean + momentum * (mean.ravel() - running_mean),
         4: running_var + momentum * (x.var((0, 2, 3), ddof=1) - running_var),
     }
@@ -61,14 +62,14 @@ _WRITING: dict[str, Callable[..., Definition]] = {
     "momentum_update": _momentum_update,
     "adam_update": _adam_update,
     "assign": lambda variable, value: {0: value},
-    "all_reduce": lambda x: {None: x},
+    "all_reduce": lambda x: {-1: x},
 }
 
 
 def _define(call: Call, operands: Sequence[Array]) -> Definition:
     if call.op in _WRITING:
         return _WRITING[call.op](*operands, **call.attrs)
-    return {None: np.asarray(lowering.lower(call, call, operands)[0])}
+    return {~n: np.asarray(y) for n, y in enumerate(lowering.lower(call, call, operands))}
 
 
 def arbitrate(
@@ -88,15 +89,20 @@ def arbitrate(
     ]
     place = Place(*(getattr(finding, name) for name in Place._fields))
     sketches = [side.readings[place].sketch for side in (a, b)]
-    names = [layout.operand_name(part, position) for position in range(len(operands))]
-    position = None if finding.tensor == "output" else names.index(finding.tensor)
-    with np.errstate(all="ignore"):
-        if finding.phase == "gradient" and position is not None:
-            from_a, from_b = _gradient_distances(part, operands, position, *sketches)
-        else:
-            right = Sketch.of(_define(part.setting.call, operands)[position])
-            right = right if position is None else right.since(Sketch.of(operands[position]))
-            from_a, from_b = (sketch.distance(right) for sketch in sketches)
+    positions = {layout.operand_name(part, n): n for n in range(len(operands))}
+    positions |= {layout.output_name(part, n): ~n for n in range(len(part.node.outputs))}
+    position = positions[finding.tensor]
+    try:
+        with np.errstate(all="ignore"):
+            if finding.phase == "gradient":
+                from_a, from_b = _gradient_distances(part, operands, position, *sketches)
+            else:
+                right = Sketch.of(_define(part.setting.call, operands)[position])
+                right = right if position < 0 else right.since(Sketch.of(operands[position]))
+                from_a, from_b = (sketch.distance(right) for sketch in sketches)
+    except BackendError:
+        # A custom op need not have a definition in NumPy.
+        return None
     return "a" if from_a > _CLEARLY * from_b else "b" if from_b > _CLEARLY * from_a else None
 
 
@@ -104,12 +110,14 @@ def _gradient_distances(
     part: Part, operands: list[Any], position: int, a: Sketch, b: Sketch
 ) -> list[float]:
     """Each number of a gradient's sketch is a slope in a known direction: measure it."""
-    x, cotangent = operands[position], cotangent_of(part)
+    x, cotangents = operands[position], cotangents_of(part)
+    floats = [~n for n, y in enumerate(part.node.outputs) if y.spec.dtype == "float32"]
     step = _STEP * (float(np.sqrt(np.mean(x * x))) or 1.0)
 
     def total(moved: Array) -> float:
         changed = [*operands[:position], moved, *operands[position + 1 :]]
-        return float(np.sum(_define(part.setting.call, changed)[None] * cotangent))
+        results = _define(part.setting.call, changed)
+        return float(sum(np.sum(results[n] * c) for n, c in zip(floats, cotangents, strict=True)))
 
     entries = np.argsort(-np.abs(a.values - b.values))[:_DIRECTIONS]
     moves = (step * direction_of(int(entry), x.shape) for entry in entries)

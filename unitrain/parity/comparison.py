@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from unitrain.backend.lowering import EXTERNAL
 from unitrain.data import Dataset
 from unitrain.errors import BackendError, ConfigError, ExportError, UnitrainError
 from unitrain.export.processes import FreshProcess
@@ -97,7 +98,6 @@ def record(
 def compare_recording(path: SideName, side: str | None = None, *, mode: Mode = "graph") -> Report:
     """Run `side` on a recording's model and data. The recording is side a of the report."""
     with Recording(Path(path)) as recording:
-        Plan.read(recording)
         recorded = recording.observation()
     if side is None:
         live: Side = counterpart(None, mode, recorded.side.partition(":")[0])
@@ -149,11 +149,17 @@ def _new_recording(path: Path | None) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
-def in_own_process(function: Callable[..., Observation], side: Side, *rest: Any) -> Observation:
+def in_own_process(
+    function: Callable[..., Observation], side: Side, path: Path, *rest: Any
+) -> Observation:
+    with Recording(path) as recording:
+        custom_ops = [EXTERNAL[op] for op in Plan.read(recording).ops if op in EXTERNAL]
     log.info(f"Running {side}.")
     try:
         with FreshProcess(f"Running {side}") as process:
-            (result,) = process.call(_keeping_errors, function, side, *rest)
+            # A custom op registers itself where it arrives.
+            process.call(len, custom_ops)
+            (result,) = process.call(_keeping_errors, function, side, path, *rest)
     except ExportError as error:
         remedy = "If memory ran out, lower compare.batch_size. `unitrain doctor` checks a device."
         raise BackendError(error.cause, remedy) from None

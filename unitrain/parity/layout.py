@@ -17,8 +17,8 @@ class Part(NamedTuple):
     setting: Setting
     keys: tuple[str, ...]
     """Where the recording holds each operand, as it is when this node runs."""
-    results: dict[int | None, str]
-    """Where it holds the output (under None), and each variable that the node has written."""
+    results: tuple[str, ...]
+    """Where it holds the outputs, and after them the variables that the node has written."""
     conditions: tuple[str, ...]
     """The keys of the booleans that must be true for the node to run."""
 
@@ -50,6 +50,9 @@ class Layout:
         used = self._concerns.get(self.graph.state[name], name)
         depth, node = self._first_use.get(used, (len(self.graph.nodes), Node("")))
         return Place(stage, phase, depth, name, node.module, node.op, node.source)
+
+    def output_name(self, part: Part, position: int) -> str:
+        return "output" if len(part.node.outputs) == 1 else f"output {position + 1}"
 
     def operand_name(self, part: Part, position: int) -> str:
         value = part.node.inputs[position]
@@ -85,14 +88,12 @@ class Layout:
             else:
                 self._note_uses(depth, node, phase)
                 writes = PRIMITIVES[node.op].writes
-                results: dict[int | None, str] = (
-                    {None: self.key(*node.outputs)} if node.outputs else {}
-                )
-                results |= {n: f"{self._prefix}/written {depth}.{n}" for n in writes}
-                rewritten |= {node.inputs[n]: results[n] for n in writes}
+                written = {node.inputs[n]: f"{self._prefix}/written {depth}.{n}" for n in writes}
+                rewritten |= written
+                results = (*map(self.key, node.outputs), *written.values())
                 setting = self._setting(node, active)
                 if setting.watched and node.op != "detach":
-                    active.update(node.outputs)
+                    active.update(x for x in node.outputs if x.spec.dtype == "float32")
                 yield Part(depth, node, phase, setting, keys, results, tuple(conditions))
 
     def _setting(self, node: Node, active: set[Value]) -> Setting:

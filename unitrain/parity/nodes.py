@@ -4,7 +4,8 @@ The side that leads computes them and leaves them in the recording. So an error 
 node's own, and not one that it inherits.
 """
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
@@ -18,6 +19,11 @@ from unitrain.parity.sketch import Sketch, perturbed, scatter
 # The noise of a few numbers may be small by luck, so those nodes are run more often.
 _REPEATS, _REPEATS_IF_SMALL, _SMALL = 1, 6, 64
 _TIE_BREAK = 1e-3
+# These add up many terms, and have no kinks.
+_SUMMING = (
+    *("conv2d", "conv_transpose2d", "linear", "matmul", "sum", "mean", "avg_pool2d"),
+    *("batch_norm_train", "layer_norm"),
+)
 
 
 def operands_of(part: Part, known: Mapping[str, Array], recording: Recording) -> list[Array]:
@@ -30,11 +36,11 @@ def given_values(layout: Layout, inputs: Mapping[str, Array]) -> dict[str, Array
     return known | {layout.key(value): inputs[name] for name, value in graph.inputs.items()}
 
 
-def cotangent_of(part: Part) -> Array | None:
+def cotangents_of(part: Part) -> list[Array]:
     """Random numbers test a gradient in all directions, and need no room in the recording."""
-    if not part.setting.watched:
-        return None
-    return scatter(part.node.outputs[0].spec.shape, "cotangent", part.depth)
+    specs = [value.spec for value in part.node.outputs] if part.setting.watched else []
+    floats = [(n, shape) for n, (shape, dtype) in enumerate(specs) if dtype == "float32"]
+    return [scatter(shape, "cotangent", part.depth, n) for n, shape in floats]
 
 
 def without_ties(part: Part, operands: list[Array]) -> list[Array]:
@@ -44,6 +50,11 @@ def without_ties(part: Part, operands: list[Array]) -> list[Array]:
     (x,) = operands
     size = np.abs(x[np.isfinite(x)]).max(initial=0) or 1
     return [x + np.float32(_TIE_BREAK * size) * scatter(x.shape, "ties", part.depth)]
+
+
+def _scaled(x: Array, factor: float) -> Array:
+    # In float64, so that the two factors stay exactly as far from 1.
+    return np.asarray(x.astype(np.float64) * factor, x.dtype) if x.dtype.kind == "f" else x
 
 
 class NodeWalk:
@@ -65,71 +76,79 @@ class NodeWalk:
         for part in layout.parts:
             if not all(recording[key] for key in part.conditions):
                 continue
-            operands, cotangent = operands_of(part, known, recording), cotangent_of(part)
+            operands, cotangents = operands_of(part, known, recording), cotangents_of(part)
             probed = without_ties(part, operands)
-            results = chained = self._prober(part.setting, probed, cotangent)
+            results = chained = self._prober(part.setting, probed, cotangents)
             carries = not self._leads and part.phase != "update"
             if probed is not operands or (carries and own.keys() & part.keys):
                 mine = [own.get(key, x) for key, x in zip(part.keys, operands, strict=True)]
-                chained = self._prober(part.setting, mine, cotangent)
-            for position, key in part.results.items():
-                array = chained.output if position is None else chained.written[position]
-                if key in last_use and array is not None and (self._leads or carries):
+                chained = self._prober(part.setting, mine, cotangents)
+            arrays = [*chained.outputs, *chained.written.values()]
+            for key, array in zip(part.results, arrays, strict=True):
+                if key in last_use and (self._leads or carries):
                     (recording if self._leads else own)[key] = array
             for key in part.keys:
                 if last_use[key] == part.depth:
                     own.pop(key, None)
-            carried = chained.output if carries and probed is operands else None
-            yield from self._read(part, probed, cotangent, results, carried)
+            carried = chained.outputs if carries and probed is operands else []
+            yield from self._read(part, probed, cotangents, results, carried)
 
     def _read(
         self,
         part: Part,
         operands: list[Array],
-        cotangent: Array | None,
+        cotangents: list[Array],
         results: Results,
-        carried: Array | None,
+        carried: list[Array],
     ) -> Iterator[tuple[Place, Reading]]:
         tensors = self._by_place(part, results)
         sketches = {place: Sketch.of(tensor) for place, tensor in tensors.items()}
-        floats = [place for place, tensor in tensors.items() if tensor.dtype.kind == "f"]
-        distances: dict[Place, list[float]] = {place: [] for place in floats}
+        # Whole numbers and booleans have no noise: they must be equal.
+        floats = {place: sketches[place] for place, x in tensors.items() if x.dtype.kind == "f"}
         small = any(tensors[place].size < _SMALL for place in floats)
-        for repeat in range((_REPEATS_IF_SMALL if small else _REPEATS) if floats else 0):
-            again = self._by_place(part, self._run_perturbed(part, operands, cotangent, repeat))
-            for place in floats:
-                distances[place].append(Sketch.of(again[place]).distance(sketches[place]))
+        repeats = range((_REPEATS_IF_SMALL if small else _REPEATS) if floats else 0)
+        samples = [self._noise(part, operands, cotangents, floats, repeat) for repeat in repeats]
         before = {self._written(part, n): Sketch.of(operands[n]) for n in results.written}
+        inherited = dict(zip(sketches, map(Sketch.of, carried), strict=False))
         for place, sketch in sketches.items():
-            yield (
-                place,
-                Reading(
-                    sketch.since(before[place]) if place in before else sketch,
-                    sketch.norm if place in floats else 0.0,
-                    noise_of(distances.get(place, ())),
-                    Sketch.of(carried)
-                    if carried is not None and place.tensor == "output"
-                    else None,
-                ),
-            )
+            shown = sketch.since(before[place]) if place in before else sketch
+            noise = noise_of(sample[place] for sample in samples if place in sample)
+            magnitude = sketch.norm if place in floats else 0.0
+            yield place, Reading(shown, magnitude, noise, inherited.get(place))
 
-    def _run_perturbed(
-        self, part: Part, operands: list[Array], cotangent: Array | None, repeat: int
-    ) -> Results:
-        # A constant is exact, and an exponent of 2 that moved would have no real result.
-        constants = self._layout.graph.constants
-        moved = [
-            x if value in constants else perturbed(x, self._rounding, part.depth, repeat, position)
-            for position, (value, x) in enumerate(zip(part.node.inputs, operands, strict=True))
-        ]
-        if cotangent is not None:
-            cotangent = perturbed(cotangent, self._rounding, part.depth, repeat)
-        return self._prober(part.setting, moved, cotangent)
+    def _noise(
+        self,
+        part: Part,
+        operands: list[Array],
+        cotangents: list[Array],
+        plain: Mapping[Place, Sketch],
+        repeat: int,
+    ) -> dict[Place, float]:
+        def again(move: Callable[[Array, int], Array]) -> dict[Place, Sketch]:
+            # A constant is exact, and an exponent of 2 that moved would have no real result.
+            exact = [value in self._layout.graph.constants for value in part.node.inputs]
+            moved = [x if exact[n] else move(x, n) for n, x in enumerate(operands)]
+            arriving = [move(x, len(moved) + n) for n, x in enumerate(cotangents)]
+            tensors = self._by_place(part, self._prober(part.setting, moved, arriving))
+            return {place: Sketch.of(tensors[place]) for place in plain}
+
+        key = part.depth, repeat
+        if part.node.op not in _SUMMING:
+            moved = again(lambda x, n: perturbed(x, self._rounding, *key, n))
+            return {place: moved[place].distance(sketch) for place, sketch in plain.items()}
+        # The last bit of a term does not reach a long sum, which then rounds as it did before.
+        # So the operands are scaled, up and down, by enough to round it anew. The mean of those
+        # two results is the plain one but for the square of that scale, and for the noise.
+        sizes = 0.5 + 0.2 * scatter((len(operands) + len(cotangents),), "scale", *key)
+        shares = (sizes * math.sqrt(self._rounding)).tolist()
+        up = again(lambda x, n: _scaled(x, 1 + shares[n]))
+        down = again(lambda x, n: _scaled(x, 1 - shares[n]))
+        return {place: up[place].halfway_to(down[place]).distance(plain[place]) for place in plain}
 
     def _by_place(self, part: Part, results: Results) -> dict[Place, Array]:
         layout, tensors = self._layout, {}
-        if results.output is not None:
-            tensors[layout.place(part, part.phase, "output")] = results.output
+        for position, array in enumerate(results.outputs):
+            tensors[layout.place(part, part.phase, layout.output_name(part, position))] = array
         for position, array in results.written.items():
             tensors[self._written(part, position)] = array
         for position, array in results.gradients.items():

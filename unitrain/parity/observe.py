@@ -80,7 +80,13 @@ def _with_ours(versions: dict[str, str]) -> dict[str, str]:
 
 @functools.cache
 def _observer(side: Live) -> Observer:
-    return Observer(side, load_backend(side.backend, side.device))
+    backend = load_backend(side.backend, side.device)
+    if side.precision not in (precisions := ("float32", *backend.half_precisions)):
+        raise ConfigError(
+            f"{side.backend} on {side.device} cannot compute in {side.precision}.",
+            f"Use {' or '.join(precisions)} for that side.",
+        )
+    return Observer(side, backend)
 
 
 def observe_everything(side: Live, path: Path, leads: bool) -> Observation:

@@ -8,14 +8,17 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from unitrain import ops
 from unitrain.data import Batch, Dataset, Loader
-from unitrain.errors import ConfigError, ModelError
+from unitrain.errors import BackendError, CheckpointError, ConfigError, ModelError
 from unitrain.graph import ir
 from unitrain.graph.draws import Draws
 from unitrain.graph.executor import on_host
 from unitrain.graph.ir import Graph
 from unitrain.graph.tracer import Tracer
+from unitrain.interop.training import natives_in
 from unitrain.nn import Module, Parameter
 from unitrain.ops.primitive import PRIMITIVES
 from unitrain.ops.spec import Array, Spec, as_array
@@ -25,7 +28,7 @@ from unitrain.optim import Optimizer
 from unitrain.parity.config import CompareConfig
 from unitrain.parity.recording import Recording
 from unitrain.tasks import Task
-from unitrain.train.evaluation import predict_batch
+from unitrain.train.evaluation import Predict, predict_batch
 
 RATE = "rate:0"
 """The input that carries the learning rate."""
@@ -69,22 +72,17 @@ class Plan:
                 for number, (graph, keys) in enumerate(document["graphs"])
             ]
             plan = cls(**{**document, "graphs": graphs})
-        for graph in graphs:
-            _require_own_ops(graph)
+        if unknown := plan.ops - {*PRIMITIVES, *_MARKERS}:
+            raise CheckpointError(
+                f"{recording.path} has ops that are not known here: {', '.join(sorted(unknown))}.",
+                "Use the unitrain that wrote it. For custom ops, call compare_recording from a "
+                "script that imports them: a recording holds no code.",
+            )
         return plan
 
-
-def _require_own_ops(graph: Graph) -> None:
-    for node in graph.nodes:
-        primitive = PRIMITIVES.get(node.op)
-        built_in = primitive and primitive.rule.__module__.startswith("unitrain.ops.")
-        if not built_in and node.op not in _MARKERS:
-            where = ", in ".join(filter(None, [node.source, node.module])) or "The model"
-            raise ModelError(
-                f"{where}: {node.op} is none of unitrain's own ops, so a side cannot run it.",
-                "compare gives each side the graph and no code. Write that part with unitrain.ops, "
-                "or compare the model without it.",
-            )
+    @property
+    def ops(self) -> set[str]:
+        return {node.op for graph in self.graphs for node in graph.nodes}
 
 
 class _PlanTracer(Tracer):
@@ -107,6 +105,16 @@ def _set_to(model: Module, training: bool) -> Iterator[None]:
             module.training = flag
 
 
+def _outputs_on_host(predict: Predict, graph: Graph, task: Task, batch: Batch) -> Batch:
+    function = on_host(predict)
+    function.draws = Draws()
+    try:
+        return predict_batch(function, task, batch)
+    except BackendError:
+        # A custom op need not run on NumPy. The task then learns the outputs' shapes only.
+        return {name: np.zeros(*value.spec) for name, value in graph.outputs.items()}
+
+
 def write_plan(
     recording: Recording,
     model: Module,
@@ -116,6 +124,12 @@ def write_plan(
     seed: int,
     config: CompareConfig,
 ) -> None:
+    if not isinstance(model, Module) or natives_in(model):
+        raise ModelError(
+            f"The model, a {type(model).__name__}, is not made of unitrain's own modules only.",
+            "compare needs a neutral graph, which a framework's Cell or Layer does not have. "
+            "Write it as a unitrain Module, with a custom op for what the ops lack.",
+        )
     trained = model.init(seed).trainable_parameters()
     if not trained:
         raise ConfigError("The model has no trainable parameter.", "Freeze fewer of them.")
@@ -125,7 +139,7 @@ def write_plan(
 
     def trace(function: Callable[..., Mapping[str, Tensor]], batch: Batch) -> int:
         tracers.append(tracer := _PlanTracer(variables, host_draws=True))
-        _require_own_ops(tracer.trace(function, {k: Spec.of(x) for k, x in batch.items()}))
+        tracer.trace(function, {name: Spec.of(array) for name, array in batch.items()})
         # A task may bring variables too, such as a teacher's.
         variables.update(tracer.variables)
         return len(tracers) - 1
@@ -153,9 +167,7 @@ def write_plan(
         if number == 0:
             with _set_to(model, training=False):
                 trace(predict, {name: batch[name] for name in task.inputs})
-                on_numpy = on_host(predict)
-                on_numpy.draws = Draws(seed)
-                task.prepare(predict_batch(on_numpy, task, batch))
+                task.prepare(_outputs_on_host(predict, tracers[0].graph, task, batch))
         shapes = tuple((name, Spec.of(array)) for name, array in batch.items())
         if shapes not in graph_of_shapes:
             with _set_to(model, training=True):

@@ -38,7 +38,7 @@ def replay(
         def loss() -> Tensor:
             with side.in_precision():
                 run(body)
-            total = ops.cast(tensors[closing.inputs[0]], "float32")
+            total = tensors[closing.inputs[0]]
             return total * scale if scale else total
 
         watched = [tensors[value] for value in watch.inputs]
@@ -67,4 +67,4 @@ def replay(
     else:
         with side.in_precision():
             run(graph.nodes)
-    return {name: ops.cast(tensors[v], v.spec.dtype) for name, v in graph.outputs.items()}
+    return {name: tensors[value] for name, value in graph.outputs.items()}

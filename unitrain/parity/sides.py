@@ -11,6 +11,7 @@ from typing import Any, Literal, cast
 from unitrain.backend import Device, choose_backend, providers
 from unitrain.errors import BackendError, ConfigError
 from unitrain.graph.function import Mode
+from unitrain.ops.precision import mixed_precision
 
 Precision = Literal["float32", "float16", "bfloat16"]
 
@@ -32,7 +33,9 @@ class Live:
         return ":".join([self.backend, str(self.device), *extras])
 
     def in_precision(self) -> contextlib.AbstractContextManager[Any]:
-        return contextlib.nullcontext()
+        if self.precision == "float32":
+            return contextlib.nullcontext()
+        return mixed_precision("O1", self.precision)
 
 
 @dataclass(frozen=True)

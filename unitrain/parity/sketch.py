@@ -45,6 +45,9 @@ class Sketch:
     def since(self, earlier: "Sketch") -> "Sketch":
         return Sketch(self.values - earlier.values, self.pattern)
 
+    def halfway_to(self, other: "Sketch") -> "Sketch":
+        return Sketch((self.values + other.values) / 2, self.pattern | other.pattern)
+
     def distance(self, other: "Sketch") -> float:
         if self.pattern != other.pattern or self.values.shape != other.values.shape:
             return math.inf
