@@ -65,8 +65,10 @@ def wrong_epsilon_in_evaluation(right, *operands, eps):
 def zero_padded_max_pool(right, call, x, *, kernel, stride, padding):
     import paddle
 
-    padded = paddle.nn.functional.pad(x, [padding[1], padding[1], padding[0], padding[0]])
-    return right(call, padded, kernel=kernel, stride=stride, padding=(0, 0))
+    for axis, width in zip((2, 3), padding, strict=True):
+        border = paddle.zeros([*x.shape[:axis], width, *x.shape[axis + 1 :]])
+        x = paddle.assign(paddle.concat([border, x, border], axis))
+    return right(call, x, kernel=kernel, stride=stride, padding=(0, 0))
 
 
 @on_paddle("avg_pool2d")

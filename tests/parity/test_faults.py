@@ -55,7 +55,9 @@ def test_a_fault_is_located_and_its_side_is_blamed(recorded, fault):
 
 def test_a_fault_of_the_recorded_side_is_found_too(recorded, tmp_path, capsys):
     output = tmp_path / "report.json"
-    assert main(["compare", f"a={recorded('vendors_momentum')}", "b=paddle", f"output={output}"]) == 1
+    assert (
+        main(["compare", f"a={recorded('vendors_momentum')}", "b=paddle", f"output={output}"]) == 1
+    )
     report = json.loads(output.read_text())
     assert (report["agree"], report["wrong"], report["first"]["phase"]) == (False, "a", "update")
     assert "vendors_momentum:cpu (recorded) is wrong" in capsys.readouterr().out
