@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from mindspore import ops
+from mindspore import get_current_device, ops
 from mindspore.communication import GlobalComm
 
 from unitrain.backend import Lowerings
@@ -195,9 +195,23 @@ def conv2d(
 ) -> Handle:
     shape = b.call.inputs[1].shape
     pad = (padding[0], padding[0], padding[1], padding[1])
-    op = cached(ops.Conv2D, shape[0], shape[2:], 1, "pad", pad, stride, dilation, groups)
-    y = b(op, x, weight)
+    window = shape[2:], 1, "pad", pad, stride, dilation
+    depthwise = shape[:2] == (groups, 1)
+    if groups > 1 and not depthwise and get_current_device().device_target == "Ascend":
+        # Ascend's Conv2D is documented to take groups only if each has one channel, in and out.
+        op, filters = cached(ops.Conv2D, shape[0] // groups, *window), shape[0] // groups
+        parts = [
+            b(op, _part(b, x, 1, group, shape[1]), _part(b, weight, 0, group, filters))
+            for group in range(groups)
+        ]
+        y = concat(b, *parts, axis=1)
+    else:
+        y = b(cached(ops.Conv2D, shape[0], *window, groups), x, weight)
     return y if bias is None else b(cached(ops.BiasAdd), y, bias)
+
+
+def _part(b: Builder, x: Handle, axis: int, number: int, size: int) -> Handle:
+    return slice_(b, x, axis=axis, start=number * size, stop=(number + 1) * size, step=1)
 
 
 def _pad(b: Builder, x: Handle, padding: Pair, value: float) -> Handle:

@@ -21,7 +21,7 @@ _DIRECT = {
     **{
         name: getattr(paddle, name)
         for name in (
-            *("abs", "exp", "log", "sqrt", "sin", "cos", "erf", "floor", "tanh", "ones_like"),
+            *("abs", "exp", "log", "sqrt", "sin", "cos", "erf", "tanh", "ones_like"),
             *("add", "subtract", "multiply", "divide", "floor_divide", "maximum", "minimum"),
             *("equal", "less_equal", "logical_and", "logical_or", "logical_not", "matmul"),
             *("reshape", "argmax", "where"),
@@ -61,6 +61,12 @@ def detach(call: Call, x: Handle) -> Handle:
 
 
 @lowering
+def floor(call: Call, x: Handle) -> Handle:
+    # Kunlun cards have no kernel for its gradient, which is zero.
+    return paddle.floor(detach(call, x))
+
+
+@lowering
 def assign(call: Call, variable: Handle, value: Handle) -> None:
     paddle.assign(detach(call, value) if not value.stop_gradient else value, variable)
 
@@ -72,6 +78,9 @@ def random_uniform(call: Call, *, shape: Shape) -> Handle:
 
 @lowering
 def all_finite(call: Call, *xs: Handle) -> Handle:
+    if paddle.is_compiled_with_xpu():
+        # Second-generation Kunlun cards lack isfinite, and would send every gradient to the CPU.
+        return paddle.logical_not(paddle.isnan(paddle.add_n([paddle.sum(x - x) for x in xs])))
     return paddle.all(paddle.stack([paddle.all(paddle.isfinite(x)) for x in xs]))
 
 
@@ -186,12 +195,22 @@ def conv2d(
     dilation: Pair,
     groups: int,
 ) -> Handle:
-    return F.conv2d(x, weight, bias, list(stride), list(padding), list(dilation), groups)
+    window = list(stride), list(padding), list(dilation)
+    dtype = call.inputs[0].dtype
+    if dtype != "float32" and 1 < groups == x.shape[1] and paddle.is_compiled_with_xpu():
+        # Kunlun cards have the depthwise backward kernel in float32 alone.
+        wide = [None if t is None else t.astype("float32") for t in (x, weight, bias)]
+        return F.conv2d(*wide, *window, groups).astype(dtype)
+    return F.conv2d(x, weight, bias, *window, groups)
 
 
 @lowering
 def max_pool2d(call: Call, x: Handle, *, kernel: Pair, stride: Pair, padding: Pair) -> Handle:
-    return F.max_pool2d(x, list(kernel), list(stride), list(padding))
+    window = list(kernel), list(stride), list(padding)
+    if str(call.inputs[0].dtype) == "bfloat16" and paddle.is_compiled_with_xpu():
+        # Kunlun cards do not pool in bfloat16.
+        return F.max_pool2d(x.astype("float32"), *window).astype("bfloat16")
+    return F.max_pool2d(x, *window)
 
 
 @lowering
