@@ -175,6 +175,8 @@ def sum_(call: Call, x: Handle, *, axes: tuple[int, ...], keepdims: bool) -> Han
     # The backward pass raises for more than five axes.
     if x.ndim > 5:
         return _reduce_rows(plain.sum_, call, x, axes)
+    # A convolution's results come in blocks of channels, and dropping their axes may raise.
+    x = _unblocked(x) if x.ndim == 4 and not keepdims else x
     return plain.sum_(call, x, axes=axes, keepdims=keepdims)
 
 
