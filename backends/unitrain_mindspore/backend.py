@@ -21,10 +21,10 @@ class MindSporeBackend(Backend):
     def __init__(self, device: Device) -> None:
         select_device(device)
         self.device = device
-        self._lowerings = cpu.lowering if device.kind == "cpu" else lowering
-        training = cpu.tuned if device.kind == "cpu" else lowering
-        self.eager = Eager(training, blocking=device.kind == "cpu")
-        self.graph = Compiler(training, on_ascend=device.kind == "ascend")
+        on_cpu = device.kind == "cpu"
+        self._lowerings = cpu.lowering if on_cpu else lowering
+        self.eager = Eager(cpu.tuned if on_cpu else lowering, blocking=on_cpu)
+        self.graph = Compiler(cpu.compiled if on_cpu else lowering, device.kind == "ascend")
         self.half_precisions = ("float16", "bfloat16") if device.kind == "ascend" else ("float16",)
 
     def join(self) -> Callable[[Array], Array]:

@@ -13,7 +13,7 @@ import numpy as np
 
 import unitrain
 from tests.toys import AfterStep, blobs, linear_model, trainer_for
-from unitrain import Classification, TrainConfig, nn, ops, optim
+from unitrain import Callback, Classification, TrainConfig, nn, ops, optim
 from unitrain.distributed.group import Group
 from unitrain.distributed.placement import Placement
 
@@ -87,14 +87,20 @@ def evaluate_few(backend):
     return [trainer.evaluate(samples, batch_size=6) for samples in (SEVEN, SEVEN[:1])]
 
 
-class DarkOrBright(Classification):
-    def __init__(self, shift):
-        super().__init__()
-        self.shift = shift
+class DarkOrBright(Classification, Callback):
+    """Once the ranks have agreed that their data is the same, each brightens its own."""
+
+    every_rank, shift = True, 0.0
+
+    def on_start(self, run):
+        self.shift = 5.0 * run.rank
 
     def collate(self, samples):
         batch = super().collate(samples)
-        return {**batch, "image": batch["image"] + self.shift()}
+        return {**batch, "image": batch["image"] + self.shift}
+
+    def on_step(self, run):
+        self.shift *= run.progress.step < run.total_steps
 
 
 def normalising_model():
@@ -103,11 +109,10 @@ def normalising_model():
 
 def train_on_unlike_images(backend, rank):
     """Each rank also starts from other weights, and the run folder is left to the trainer."""
-    model = normalising_model().init(rank)
-    task = DarkOrBright(lambda: 5.0 * rank if model.training else 0.0)
-    # The first batch is collated before the model is told to train, and must be alike everywhere.
-    model.eval()
-    trainer = trainer_for(backend, None, model, task=task)
+    task = DarkOrBright()
+    trainer = trainer_for(
+        backend, None, normalising_model().init(rank), task=task, callbacks=[task]
+    )
     trainer.fit(blobs(48), blobs(9, seed=1), epochs=1, batch_size=BATCH)
     return digest(trainer)
 

@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 SILENCE_SECONDS = 20
 _BEAT_SECONDS = 1
 _LONGEST_MESSAGE = 1 << 16
+_SAME_COMMAND = "Give each host the same command, with its own node_rank."
 _RESUME = "Start the same command on every host again, to resume from the last checkpoint."
 
 
@@ -121,7 +122,7 @@ class Hosts:
             _wait(deadline, "Not all hosts have come.")
         if "start" not in answers[0]:
             cause = answers[0].get("failure", "Host 0 has gone.")
-            raise LaunchError(cause, "Give each host the same command, with its own node_rank.")
+            raise ConfigError(cause, _SAME_COMMAND)
 
     def _listen(self, name: str, port: int, terms: Mapping[str, Any], deadline: float) -> None:
         callers: list[_Link] = []
@@ -154,7 +155,7 @@ class Hosts:
         self._links.append(link)
         if faults:
             self.leave(faults[0])
-            raise ConfigError(faults[0], "Give each host the same command, with its own node_rank.")
+            raise ConfigError(faults[0], _SAME_COMMAND)
 
 
 def _server(name: str, port: int) -> socket.socket:

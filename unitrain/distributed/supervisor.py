@@ -43,7 +43,7 @@ class _Worker:
 
 
 class Supervisor:
-    """`ranks` are this host's. The first shares our terminal; the others write to `folder`."""
+    """`ranks` are this host's. Rank 0 shares our terminal; the others write to `folder`."""
 
     def __init__(self, folder: Path, ranks: range, hosts: Hosts) -> None:
         self._folder, self._ranks, self._hosts = folder, ranks, hosts
@@ -109,13 +109,13 @@ class Supervisor:
 
     def _report(self, failed: _Worker) -> tuple[int, str]:
         name = "The scheduler" if failed.rank is None else f"Rank {failed.rank}"
-        if failed.code is not None:
+        if failed.code is not None and 0 in self._ranks:
             deadline = time.monotonic() + _SECONDS_TO_AGREE
-            while not self._first_has_failed() and time.monotonic() < deadline:
+            while not self._failure_of_rank_0() and time.monotonic() < deadline:
                 self._listen(0.1)
-            if first := self._first_has_failed():
+            if code := self._failure_of_rank_0():
                 # Its error is on the terminal already.
-                return first, f"Rank {self._ranks[0]} has failed. Its host shows why."
+                return code, "Rank 0 has failed. Host 0 shows why."
         how = "was killed, or crashed" if failed.code is None else "has failed"
         output = _tail(log_path(self._folder, failed.rank))
         hint = "If it printed nothing, it may have run out of memory. " * (failed.code is None)
@@ -124,8 +124,8 @@ class Supervisor:
         error.exit_code = failed.code or 1
         raise error
 
-    def _first_has_failed(self) -> int | None:
-        first = (w for w in self._workers.values() if w.rank == self._ranks[0] and _has_failed(w))
+    def _failure_of_rank_0(self) -> int | None:
+        first = (w for w in self._workers.values() if w.rank == 0 and _has_failed(w))
         return next((worker.code for worker in first), None)
 
     def _listen(self, seconds: float) -> None:
@@ -146,7 +146,7 @@ class Supervisor:
     def _welcome(self, connection: socket.socket, worker: _Worker) -> None:
         self._workers[connection] = worker
         with log_path(self._folder, worker.rank).open("ab") as log, contextlib.suppress(OSError):
-            streams = [1, 2] if worker.rank == self._ranks[0] else [log.fileno()] * 2
+            streams = [1, 2] if worker.rank == 0 else [log.fileno()] * 2
             socket.send_fds(connection, [b"\0"], streams)
 
     def _wait_for_exits(self) -> None:

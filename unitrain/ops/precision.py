@@ -13,7 +13,7 @@ from unitrain.ops.tensors import Tensor
 Level = Literal["O0", "O1", "O2"]
 Half = Literal["float16", "bfloat16"]
 
-_PRODUCTS = {"conv2d", "conv_transpose2d", "linear", "matmul"}
+_PRODUCTS = {"conv2d", "linear", "matmul"}
 # Under O2 these stay in half precision if all their operands are in it. None of them sums much.
 _FOLLOWERS = {
     *("relu", "silu", "sigmoid", "add", "multiply", "max_pool2d"),

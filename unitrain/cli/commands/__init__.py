@@ -39,7 +39,7 @@ COMMANDS = {
         "compare",
         "Run a model on two sides, a= and b=, and name the first node where they differ.",
         ("run", "output"),
-        inherits=("model", "data", "optimizer", "seed"),
+        inherits=("model", "data", "task", "optimizer", "seed"),
     ),
     "check-data": Command(
         "check_data", "List every problem in the data, and draw an augmented batch.", ("output",)
