@@ -7,7 +7,7 @@ import mindspore as ms
 
 from unitrain.backend import Slot
 from unitrain.interop.bridge import Native
-from unitrain.ops.interpreter import Handle, located
+from unitrain.ops.interpreter import Handle
 from unitrain.ops.spec import Array
 from unitrain_mindspore.eager import Eager
 from unitrain_mindspore.state import ParameterSlot, upload
@@ -60,19 +60,13 @@ class NativeCell(Native):
             self.model.set_train(training)
         if not jit:
             return self.model(*inputs)
-        if training in self._compiled:
-            return self._compiled[training](*inputs)
-        compiled = _Compiled(self.model)
-        try:
-            result = compiled(*inputs)
-        except Exception as error:
-            reason = (str(error).strip() or type(error).__name__).splitlines()[0]
-            raise located(
-                f"MindSpore cannot compile {type(self.model).__name__}: {reason}",
-                "Use mode=eager, which also shows the line at fault.",
-            ) from error
-        self._compiled[training] = compiled
-        return result
+        if training not in self._compiled:
+            self._compiled[training] = _Compiled(self.model)
+        return self._compiled[training](*inputs)
+
+    def reseed(self, seed: int) -> None:
+        # This reaches `mint`'s ops. The kernel of nn.Dropout has a generator that nothing rewinds.
+        ms.manual_seed(seed)
 
     def evaluate(self, inputs: Sequence[Array]) -> Any:
         return self.run([upload(x) for x in inputs], {}, training=False, jit=False)

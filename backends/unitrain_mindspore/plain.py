@@ -22,9 +22,13 @@ class PlainCell(ms.nn.Cell):  # type: ignore[misc]
 
     def __init__(self, weights: list[Handle], training: Any, evaluation: Any) -> None:
         super().__init__(auto_prefix=False)
-        # First, so that the Cell lists them under the neutral model's names.
         for weight in weights:
-            self._params[weight.name] = weight
+            self.insert_param_to_cell(weight.name, weight, check_name_contain_dot=False)
+        for cell in (training, evaluation):
+            # As bare attributes there, they are listed once, under the neutral model's names.
+            for attribute, weight in list(cell.parameters_and_names()):
+                delattr(cell, attribute)
+                vars(cell)[attribute] = weight
         self.in_training, self.in_evaluation = training, evaluation
 
     def construct(self, *inputs: Handle) -> Any:

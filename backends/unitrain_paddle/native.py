@@ -1,5 +1,6 @@
 """Running a user's own Layer."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -72,11 +73,7 @@ class NativeLayer(Native):
         self, inputs: Sequence[Handle], watched: Mapping[str, Handle], training: bool, jit: bool
     ) -> Any:
         self._set_training(training)
-        if jit and self._compiled is None:
-            self._compiled = paddle.jit.to_static(_Whole(self.model))
-        call = self._compiled if jit else lambda inputs: self.model(*inputs)
-        if jit:
-            self._compiled.training = training
+        call = self._compiled_for(training) if jit else lambda inputs: self.model(*inputs)
         if not watched:
             with paddle.set_grad_enabled(any(not x.stop_gradient for x in inputs)):
                 return call(list(inputs))
@@ -98,6 +95,9 @@ class NativeLayer(Native):
             return dict(zip(result, outputs, strict=True))
         return outputs[0] if keys_of(result) is None else outputs
 
+    def reseed(self, seed: int) -> None:
+        paddle.seed(seed)
+
     def evaluate(self, inputs: Sequence[Array]) -> Any:
         return self.run([paddle.to_tensor(x) for x in inputs], {}, training=False, jit=False)
 
@@ -105,6 +105,14 @@ class NativeLayer(Native):
         self._set_training(False)
         result = paddle.jit.dy2static.Call(self.model)(*inputs)
         return result if keys is None else [result[key] for key in keys]
+
+    def _compiled_for(self, training: bool) -> Any:
+        if self._compiled is None:
+            # Paddle's own full_like sets this off.
+            warnings.filterwarnings("ignore", "Tensor do not have 'place' interface")
+            self._compiled = paddle.jit.to_static(_Whole(self.model))
+        self._compiled.training = training
+        return self._compiled
 
     def _set_training(self, training: bool) -> None:
         if self.model.training != training:

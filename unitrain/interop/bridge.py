@@ -37,6 +37,10 @@ class Native(ABC):
         """Call the model. The gradients of its parameters go to their stand-ins in `watched`."""
 
     @abstractmethod
+    def reseed(self, seed: int) -> None:
+        """Seed what the next call's dropout draws from, and nothing else."""
+
+    @abstractmethod
     def evaluate(self, inputs: Sequence[Array]) -> Any:
         """Call the model in evaluation mode, outside any compiled function."""
 
@@ -51,7 +55,7 @@ class Bridge(ABC):
 
     @abstractmethod
     def seed(self, seed: int) -> None:
-        """Seed the generators from which the framework's own layers draw."""
+        """Seed the generators from which a new model takes its weights."""
 
     @abstractmethod
     def lower_custom(

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copy
+import re
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
@@ -12,7 +14,7 @@ from numpy.typing import ArrayLike
 from unitrain import ops
 from unitrain.backend import Runtime, Slot
 from unitrain.backend.lowering import EXTERNAL
-from unitrain.errors import ModelError
+from unitrain.errors import ModelError, UnitrainError
 from unitrain.graph.tracer import Tracer
 from unitrain.interop.bridge import Native, backend_of, bridge_of
 from unitrain.nn import Module
@@ -23,6 +25,7 @@ from unitrain.ops.variables import Buffer, Parameter, Variable
 
 NATIVE = "native"
 """The op that stands for the whole model in a stored graph. No target can compute it."""
+_GIST_LENGTH = 400
 
 
 class _NoLowering:
@@ -73,7 +76,17 @@ class NativeModule(Module):
         handles = [x.handle(interpreter) for x in inputs]
         if isinstance(interpreter, Tracer):
             return self._record(interpreter, [x.spec for x in inputs], handles)
-        result = self._run(interpreter, handles)
+        try:
+            result = self._run(interpreter, handles)
+        except UnitrainError:
+            raise
+        except Exception as error:
+            # The framework's own report stays attached.
+            compiler = " If its framework cannot compile it, use mode=eager." * self.jit
+            raise located(
+                f"{self.title} fails on {', '.join(str(x.spec) for x in inputs)}. {_gist(error)}",
+                f"Check what input it takes; data.channels and data.size set an image's.{compiler}",
+            ) from error
         tensors = [Tensor(self._spec(x), x, interpreter) for x in tensors_of(self._native, result)]
         return _arranged(result, tensors)
 
@@ -109,7 +122,7 @@ class NativeModule(Module):
             raise located(f"{self.title} runs on its own backend only.", f"Use {self.backend}.")
         if self.training and getattr(interpreter, "draws", None) is not None:
             # So that dropout depends on the seed, the step and the rank, as our own does.
-            bridge_of(self.backend).seed(int(ops.uniform((1,)).item() * 2**24))
+            self._native.reseed(int(ops.uniform((1,)).item() * 2**24))
         if self.training:
             # Which buffers the model moves is unknown. Running statistics are vectors, and the
             # rest are mostly frozen weights, which are not worth averaging over ranks.
@@ -167,6 +180,13 @@ def tensors_of(native: Native, result: Any) -> list[Handle]:
                 "Have it return a tensor, or one flat tuple, list or dict of tensors.",
             )
     return tensors
+
+
+def _gist(error: Exception) -> str:
+    """Paddle's compiler puts a traceback first, and names the kind of error where it ends."""
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    named = [line for line in lines if re.match(r"\w+Error: ", line)]
+    return textwrap.shorten((named[-1:] or lines or [type(error).__name__])[0], _GIST_LENGTH)
 
 
 def _arranged(like: Any, tensors: Sequence[Tensor]) -> Any:

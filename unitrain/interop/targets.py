@@ -30,7 +30,8 @@ def own_model(loaded: Loaded, **offered: Any) -> Any:
     if implied := implied_backend(target):
         # Before the target imports it, so that the framework starts quietly.
         load_backend(implied, config.device)
-    parameters = inspect.signature(_imported(loaded)).parameters.values()
+    function = Target({TARGET: target[TARGET], PARTIAL: True}).build("model", loaded.config_dir)
+    parameters = inspect.signature(function).parameters.values()
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
     # paddle.vision's functions take it through **kwargs, and would make 1000 classes.
     if takes_any and (implied or config.model.num_classes) and offered.get("num_classes"):
@@ -48,17 +49,10 @@ def own_model(loaded: Loaded, **offered: Any) -> Any:
 def stored_model(loaded: Loaded, checkpoint: Checkpoint) -> FrozenModel:
     """Restore a run's model. Only a `_target_` that the user names now is ever imported."""
     model, graph = None, checkpoint.graph
-    if "model" in loaded.config.replaced and graph is not None:
-        if any(node.op == NATIVE for node in graph.nodes):
-            shape = next(iter(graph.inputs.values())).spec.shape[1:]
-            count = len(checkpoint.task.get("classes") or ()) or loaded.config.model.num_classes
-            image = {"input_shape": shape, "in_channels": shape[0]} if len(shape) == 3 else {}
-            model = own_model(loaded, num_classes=count, **image)
-        elif any("." in node.op for node in graph.nodes):
-            _imported(loaded)
+    needs_code = graph and any(node.op == NATIVE or "." in node.op for node in graph.nodes)
+    if graph and needs_code and "model" in loaded.config.replaced:
+        shape = next(iter(graph.inputs.values())).spec.shape[1:]
+        count = len(checkpoint.task.get("classes") or ()) or loaded.config.model.num_classes
+        image = {"input_shape": shape, "in_channels": shape[0]} if len(shape) == 3 else {}
+        model = own_model(loaded, num_classes=count, **image)
     return frozen_model(checkpoint, loaded.config.checkpoint.ema, model)
-
-
-def _imported(loaded: Loaded) -> Any:
-    name = loaded.config.replaced["model"][TARGET]
-    return Target({TARGET: name, PARTIAL: True}).build("model", loaded.config_dir)
