@@ -89,6 +89,16 @@ def test_settings_with_targets_read_back_from_their_yaml_and_import_nothing(tmp_
     assert "mine" not in sys.modules
 
 
+@pytest.mark.parametrize("section", ["model", "data", "optimizer", "schedule", "task"])
+def test_a_stored_target_is_neither_imported_nor_quietly_replaced(section):
+    loaded = load_config([], inherited={section: {"_target_": "mine.Net"}})
+    with pytest.raises(UnitrainError, match=f"has a _target_ for {section}"):
+        assemble(loaded)
+    assert "mine" not in sys.modules
+    again = load_config([f"{section}._target_=mine.Net"], inherited={section: {"_target_": "a.B"}})
+    assert again.withheld == ()
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [

@@ -44,6 +44,12 @@ class Assembly(NamedTuple):
 
 def assemble(loaded: Loaded) -> Assembly:
     config = loaded.config
+    if loaded.withheld:
+        raise ConfigError(
+            f"{config.run} has a _target_ for {', '.join(loaded.withheld)}, and code is never taken "
+            "from a stored file.",
+            f"Name it again, or trust the run's own config with --config-dir {config.run}.",
+        )
     weights = pretrained_weights(config)
     optimizer = _own(loaded, "optimizer", Optimizer) or config.optimizer
     schedule = _schedule(loaded)

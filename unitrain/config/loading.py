@@ -12,8 +12,8 @@ from omegaconf.errors import OmegaConfBaseException
 from unitrain.config import files, overrides
 from unitrain.config.checking import build_config
 from unitrain.config.fields import keys_of
-from unitrain.config.schema import GROUPS, NOT_ARGUMENTS, VARIANTS, Config
-from unitrain.config.targets import Target, is_target
+from unitrain.config.schema import GROUPS, NOT_ARGUMENTS, OPEN_SECTIONS, VARIANTS, Config
+from unitrain.config.targets import TARGET, Target, is_target
 from unitrain.errors import ConfigError
 from unitrain.interop.targets import implied_backend
 from unitrain.train import Callback
@@ -26,6 +26,8 @@ class Loaded(NamedTuple):
     callbacks: tuple[Callback, ...] = ()
     """What the platform adds to a training, such as uploading its run folder."""
     config_dir: Path | None = None
+    withheld: tuple[str, ...] = ()
+    """The sections for which a stored run names code, and the user has named nothing."""
 
 
 def load_config(
@@ -43,8 +45,12 @@ def load_config(
     with files.config_files(config_dir):
         layers = files.compose_primary(config_name, experiment and str(experiment))
         stated = functools.reduce(_merged, layers)
-        for key, value in (inherited or {}).items():
-            if key in GROUPS and (is_target(value) or not isinstance(value, Mapping)):
+        stored = inherited or {}
+        coded = [key for key in OPEN_SECTIONS if _may_name_code(key, stored.get(key))]
+        for key, value in stored.items():
+            if key in OPEN_SECTIONS and key not in GROUPS:
+                continue
+            if key in coded:
                 value = _without_arguments(key, value)
             # Keys that a file sets adjust an inherited section, but a name replaces it.
             own = stated.setdefault(key, value)
@@ -59,7 +65,9 @@ def load_config(
             elif choice:
                 stated = _merged(stated, {group: choice})
     stated = _overlaid(stated, _nested(values))
-    return Loaded(_built(stated), stated, config_dir=config_dir)
+    config = _built(stated)
+    withheld = tuple(key for key in coded if not {"name", TARGET} & set(stated.get(key) or ()))
+    return Loaded(config, stated, config_dir=config_dir, withheld=withheld)
 
 
 def to_settings(config: Config) -> dict[str, Any]:
@@ -71,6 +79,12 @@ def to_settings(config: Config) -> dict[str, Any]:
     for section, target in settings.pop("replaced").items():
         settings[section] = {**target, **_without_arguments(section, settings[section])}
     return settings
+
+
+def _may_name_code(section: str, value: object) -> bool:
+    """In a group, text would choose one of the user's files, which may have a `_target_`."""
+    is_shipped = section in GROUPS and isinstance(value, Mapping) and not is_target(value)
+    return bool(value) and not is_shipped
 
 
 def _built(stated: Mapping[str, Any]) -> Config:
