@@ -136,11 +136,6 @@ def custom_op(name: str) -> Callable[[Rule], CustomOp]:
     return lambda rule: CustomOp(name, rule)
 
 
-def registered_ops() -> list[CustomOp]:
-    """Return the users' ops. A subprocess that unpickles them has them registered too."""
-    return [op for op in EXTERNAL.values() if type(op) is CustomOp]
-
-
 class _Entry(Primitive):
     """What a stored graph finds under the op's name."""
 

@@ -157,7 +157,7 @@ class NativeModule(Module):
 
 def no_graph(title: str) -> ModelError:
     return located(
-        f"{title} has no neutral graph, which compare, to_native and graph mode's compile need.",
+        f"{title} has no neutral graph, which to_native and compile in graph mode need.",
         'Train it with the Trainer or under compile(..., mode="eager"), on its own backend. '
         "For the rest, write it as a unitrain Module.",
     )

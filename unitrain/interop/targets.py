@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import inspect
 import sys
 from typing import TYPE_CHECKING, Any
 
 from unitrain.backend import load_backend, providers
-from unitrain.config.targets import PARTIAL, TARGET, Target
+from unitrain.config.targets import PARTIAL, TARGET, Target, signature_of
 from unitrain.graph.frozen import FrozenModel
 from unitrain.interop.bridge import backend_of, bridge_of
 from unitrain.interop.native import NATIVE, NativeModule
@@ -31,7 +30,7 @@ def own_model(loaded: Loaded, **offered: Any) -> Any:
         # Before the target imports it, so that the framework starts quietly.
         load_backend(implied, config.device)
     function = Target({TARGET: target[TARGET], PARTIAL: True}).build("model", loaded.config_dir)
-    parameters = inspect.signature(function).parameters.values()
+    parameters = signature_of(function).parameters.values()
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
     # paddle.vision's functions take it through **kwargs, and would make 1000 classes.
     if takes_any and (implied or config.model.num_classes) and offered.get("num_classes"):
