@@ -1,6 +1,7 @@
 """MindSpore on one device, and its export format, MindIR."""
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from unitrain.backend import Backend, Device, Exported
@@ -12,6 +13,7 @@ from unitrain_mindspore.export import write_mindir
 from unitrain_mindspore.export_runtime import load_mindir
 from unitrain_mindspore.graph import Compiler
 from unitrain_mindspore.lowering import lowering
+from unitrain_mindspore.profiler import profiling
 from unitrain_mindspore.startup import select_device
 
 
@@ -29,6 +31,9 @@ class MindSporeBackend(Backend):
 
     def join(self) -> Callable[[Array], Array]:
         return collectives.join(self.device)
+
+    def profile(self, folder: Path) -> AbstractContextManager[None]:
+        return profiling(self.device, folder)
 
     def export(self, graph: Graph, weights: Mapping[str, Array], path: Path, card: str) -> None:
         write_mindir(graph, weights, self._lowerings, path, card)

@@ -1,6 +1,7 @@
 """Paddle on one device, and its export format, the inference model."""
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from unitrain.backend import Backend, Device, Exported
@@ -13,6 +14,7 @@ from unitrain_paddle.export import write_inference_model, write_onnx
 from unitrain_paddle.export_runtime import load_inference_model
 from unitrain_paddle.graph import Compiler
 from unitrain_paddle.lowering import lowering
+from unitrain_paddle.profiler import profiling
 from unitrain_paddle.startup import half_precisions, select_device
 
 
@@ -29,6 +31,9 @@ class PaddleBackend(Backend):
 
     def join(self) -> Callable[[Array], Array]:
         return collectives.join(self.device)
+
+    def profile(self, folder: Path) -> AbstractContextManager[None]:
+        return profiling(self.device, folder)
 
     def export(self, graph: Graph, weights: Mapping[str, Array], path: Path, card: str) -> None:
         write_sidecar(path, card, write_inference_model(graph, weights, path))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -96,6 +97,10 @@ class Backend(ABC):
     def join(self) -> Callable[[Array], Array]:
         """Meet the launcher's other processes. Return a function that sums float32 over all."""
         raise NotImplementedError(f"{self.name} runs in one process only.")
+
+    def profile(self, folder: Path) -> AbstractContextManager[None]:
+        """Record what runs inside the block with the framework's profiler, into `folder`."""
+        raise NotImplementedError(f"{self.name} has no profiler.")
 
     def export(self, graph: Graph, weights: Mapping[str, Array], path: Path, card: str) -> None:
         """Write the provider's `export_format`, and keep the JSON object `card` with it."""

@@ -191,7 +191,7 @@ class Trainer:
             self._graph = functools.cache(
                 lambda: snapshots.evaluation_graph(self._outputs, self._evaluated, inputs)
             )
-            signals = stack.enter_context(deferred_signals())
+            signals = run.signals = stack.enter_context(deferred_signals())
             # An accumulated batch reaches the card in parts, each when it is needed.
             prefetches = train.prefetch and self.mode == "graph" and parts == 1
             loop = Loop(

@@ -1,0 +1,31 @@
+"""What the stream hands to a sink."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from unitrain.monitor.events.histogram import Histogram
+from unitrain.monitor.events.outline import Box
+from unitrain.monitor.pictures import Picture
+
+Measure = float | Histogram | Picture
+
+
+class Opening(NamedTuple):
+    folder: Path
+    resumed_at: int
+    hyperparameters: Mapping[str, bool | float | str]
+    """By dotted key."""
+    graph: list[Box]
+
+
+class Sink(ABC):
+    @abstractmethod
+    def __init__(self, opening: Opening) -> None: ...
+
+    @abstractmethod
+    def write(self, step: int, measures: Mapping[str, Measure]) -> None: ...
+
+    def conclude(self, best: Mapping[str, float]) -> None:  # noqa: B027
+        """Take the metrics of the best validation, at the end of the run."""

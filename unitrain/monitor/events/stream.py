@@ -1,0 +1,157 @@
+"""The callback that measures a run, once for all sinks."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from unitrain.monitor.config import MonitorConfig
+from unitrain.monitor.events.histogram import histogram_of
+from unitrain.monitor.events.mindinsight import MindInsightSink
+from unitrain.monitor.events.outline import outline
+from unitrain.monitor.events.sink import Measure, Opening, Sink
+from unitrain.monitor.events.tensorboard import TensorBoardSink
+from unitrain.monitor.faults import survived
+from unitrain.monitor.pictures import holds_images, picture_of
+from unitrain.train.callbacks import Callback, RunState
+from unitrain.train.recipe import flatten
+
+SINKS: dict[str, type[Sink]] = {"tensorboard": TensorBoardSink, "mindinsight": MindInsightSink}
+
+# Neither viewer keeps many more, and a run of days would otherwise write gigabytes.
+MOST_BULKY_EVENTS = 200
+
+_IMAGES = 8
+_HYPERPARAMETERS = (
+    "backend",
+    "device",
+    "mode",
+    "seed",
+    "model",
+    "data",
+    "optimizer",
+    "schedule",
+    "train",
+)
+
+Probe = Callable[[RunState], Mapping[str, Measure]]
+
+
+class EventStream(Callback):
+    def __init__(self, config: MonitorConfig) -> None:
+        self._config = config
+
+    def on_start(self, run: RunState) -> None:
+        config = self._config
+        self._resumed_at = run.progress.step
+        # Opened by the first event, so that a finished run's folder stays as it is.
+        self._sinks: dict[str, Sink] | None = None
+        self._timed = 0, 0.0, 0.0
+        bulky = config.every * math.ceil(run.total_steps / config.every / MOST_BULKY_EVENTS)
+        histograms, images = (
+            bulky if every is None else every
+            for every in (config.histograms_every, config.images_every)
+        )
+        self._probes: dict[str, tuple[int, Probe]] = {
+            "step timing": (config.every, self._timing),
+            "histograms": (histograms, _histograms),
+            "images": (images, _images),
+        }
+        if 0 < histograms <= run.total_steps:
+            run.gradients_every = histograms
+
+    def on_step(self, run: RunState) -> None:
+        for name, (every, probe) in list(self._probes.items()):
+            if every and run.progress.step % every == 0:
+                stop = functools.partial(self._probes.pop, name)
+                with survived(f"The run goes on without events of {name}", stop):
+                    self._write(run, probe(run))
+
+    def on_log(self, run: RunState, record: Mapping[str, Any]) -> None:
+        values = {key: value for key, value in record.items() if key not in ("step", "epoch")}
+        self._write(run, numbers_of(values, "train/"))
+
+    def on_validation(self, run: RunState, record: Mapping[str, Any]) -> None:
+        self._write(run, numbers_of(record["val"], "val/"))
+
+    def on_finish(self, run: RunState, summary: Mapping[str, Any]) -> None:
+        if self._sinks and summary["val"]:
+            self._tell(self._sinks, lambda sink: sink.conclude(numbers_of(summary["val"])))
+
+    def _write(self, run: RunState, measures: Mapping[str, Measure]) -> None:
+        if self._sinks is None:
+            self._sinks = {}
+            for name in dict.fromkeys(self._config.sinks):
+                with survived(f"The run goes on without events for {name}"):
+                    self._sinks[name] = SINKS[name](_opening(run, self._resumed_at))
+        if measures:
+            self._tell(self._sinks, lambda sink: sink.write(run.progress.step, measures))
+
+    @staticmethod
+    def _tell(sinks: dict[str, Sink], action: Callable[[Sink], None]) -> None:
+        for name, sink in list(sinks.items()):
+            drop = functools.partial(sinks.pop, name)
+            with survived(f"The run goes on without events for {name}", drop):
+                action(sink)
+
+    def _timing(self, run: RunState) -> dict[str, Measure]:
+        before, self._timed = self._timed, (run.timed_steps, run.step_seconds, run.loading_seconds)
+        steps, seconds, loading = (new - old for new, old in zip(self._timed, before, strict=True))
+        if not steps:
+            return {}
+        return {
+            "time/step_ms": 1000 * seconds / steps,
+            "time/loading_ms": 1000 * loading / steps,
+            "time/samples_per_second": steps * run.batch_size / seconds,
+        }
+
+
+def numbers_of(metrics: Mapping[str, Any], prefix: str = "") -> dict[str, float]:
+    """Return the metrics that make a curve."""
+    return {
+        prefix + name: float(value)
+        for name, value in metrics.items()
+        if isinstance(value, int | float) and name != "count"
+    }
+
+
+def _histograms(run: RunState) -> dict[str, Measure]:
+    parameters = run.trainer.model.parameters()
+    weights = {f"weights/{name}": histogram_of(p.numpy()) for name, p in parameters.items()}
+    # Another callback may have asked for the gradients of other steps.
+    if not run.gradients_every or run.progress.step % run.gradients_every:
+        return {**weights}
+    gradients = {f"gradients/{n}": histogram_of(g) for n, g in run.trainer.gradients().items()}
+    squares = sum(math.inf if each.not_finite else each.squares for each in gradients.values())
+    return {**weights, **gradients, "train/gradient_norm": math.sqrt(squares)}
+
+
+def _images(run: RunState) -> dict[str, Measure]:
+    return {
+        f"batch/{name}": picture_of(array[:_IMAGES], run.trainer.task)
+        for name, array in run.batch.items()
+        if holds_images(array)
+    }
+
+
+def _opening(run: RunState, resumed_at: int) -> Opening:
+    trainer = run.trainer
+    settings = {
+        "model.name": type(trainer.model).__name__,
+        "optimizer.name": type(trainer.optimizer).__name__.lower(),
+    }
+    given = flatten({key: run.settings.get(key) for key in _HYPERPARAMETERS})
+    hyperparameters: dict[str, bool | float | str] = {
+        **settings,
+        **{
+            k: v if isinstance(v, int | float) else str(v)
+            for k, v in given.items()
+            if v is not None
+        },
+        "optimizer.lr": trainer.optimizer.lr,
+        "train.epochs": run.epochs,
+        "data.batch_size": run.batch_size,
+        "devices": run.world,
+    }
+    graph = trainer.graph()
+    return Opening(run.folder, resumed_at, hyperparameters, outline(graph) if graph else [])

@@ -1,0 +1,104 @@
+"""Short trainings on one batch, with copies, so that the real run is left as it was."""
+
+import copy
+import math
+from dataclasses import dataclass, field
+from typing import TypeGuard
+
+import numpy as np
+
+from unitrain.monitor.events.histogram import Histogram, histogram_of
+from unitrain.nn.module import load_variables
+from unitrain.tasks import Classification, Task
+from unitrain.train.callbacks import RunState
+from unitrain.train.config import TrainConfig
+from unitrain.train.step import TrainStep
+
+ROWS, STEPS, WARMUP_STEPS = 16, 150, 20
+FITTED_SHARE = 0.1
+"""A batch counts as fitted when this much is left of the way from the first loss to the least."""
+_STALLED_SHARE, _LEAP = 0.9, 10
+# A layer behind one that starts at zero gets its first gradient a few steps later.
+_WATCHED_STEPS = 5
+
+
+class CutShortError(Exception):
+    """A signal asks the run to end."""
+
+
+@dataclass
+class Attempt:
+    lr: float
+    losses: list[float] = field(default_factory=list)
+    gradients: list[dict[str, Histogram]] = field(default_factory=list)
+    """Those of the first steps."""
+    left: float = math.inf
+    """The share of the way to the least loss that remains."""
+
+    @property
+    def fitted(self) -> bool:
+        return self.left <= FITTED_SHARE
+
+
+def uses_cross_entropy(task: Task) -> TypeGuard[Classification]:
+    return type(task).loss is Classification.loss and "loss" not in task.describe()
+
+
+class Overfitter:
+    def __init__(self, run: RunState) -> None:
+        trainer, self._run = run.trainer, run
+        rows = min(ROWS, len(next(iter(run.batch.values()))) // trainer.config.accumulate)
+        self.batch = {name: array[:rows] for name, array in run.batch.items()}
+        model, task, optimizer = copy.deepcopy((trainer.model, trainer.task, trainer.optimizer))
+        # Masks come from the seed, so the device's generator is not advanced.
+        config = TrainConfig(clip_norm=trainer.config.clip_norm, deterministic=True)
+        self._step = TrainStep(
+            model.train(),
+            task,
+            optimizer,
+            trainer.backend,
+            mode=trainer.mode,
+            seed=trainer.seed,
+            config=config,
+        )
+        self._step.keep_gradients(1)
+        self._start = {
+            group: {name: variable.numpy() for name, variable in variables.items()}
+            for group, variables in self._step.state().items()
+        }
+        warms_up = trainer.schedule(0, run.steps_per_epoch, run.total_steps) < 1
+        self._warmup = WARMUP_STEPS if warms_up else 1
+
+    def attempt(self, lr: float) -> Attempt:
+        for group, variables in self._step.state().items():
+            load_variables(variables, self._start[group])
+        attempt, least = Attempt(lr), self._least_loss()
+        for number in range(1, STEPS + 1):
+            if self._run.signals:
+                raise CutShortError
+            # Always step 0, so that dropout's masks stay the same and can be learnt.
+            loss = self._step(self.batch, 0, lr * min(1, number / self._warmup)).loss.item()
+            attempt.losses.append(loss)
+            if number <= _WATCHED_STEPS:
+                kept = self._step.kept_gradients.items()
+                attempt.gradients.append({name: histogram_of(g.numpy()) for name, g in kept})
+            way = abs(attempt.losses[0] - least)
+            # After such a leap one batch may still be fitted, but a training would be lost.
+            if not math.isfinite(loss) or loss > attempt.losses[0] + _LEAP * max(way, 1):
+                attempt.left = math.inf
+                break
+            attempt.left = (loss - least) / way if way else 0.0
+            stalled = number == STEPS // 3 and attempt.left > _STALLED_SHARE
+            if stalled or (attempt.fitted and number >= _WATCHED_STEPS):
+                break
+        return attempt
+
+    def _least_loss(self) -> float:
+        """Smoothed or mixed labels keep the cross-entropy above their own entropy."""
+        task = self._run.trainer.task
+        if not uses_cross_entropy(task):
+            return 0.0
+        labels, count = self.batch["label"], len(task.classes)
+        targets = labels if labels.ndim == 2 else labels[:, None] == np.arange(count)
+        targets = targets * (1 - task.label_smoothing) + task.label_smoothing / count
+        return float(-(targets * np.log(np.maximum(targets, 1e-30))).sum(1).mean())

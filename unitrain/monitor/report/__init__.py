@@ -1,0 +1,1 @@
+"""report.html, the one page that tells how a run went."""

@@ -1,0 +1,77 @@
+"""The callback that ends a run with report.html."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from unitrain.monitor import html
+from unitrain.monitor.config import MonitorConfig
+from unitrain.monitor.faults import survived
+from unitrain.monitor.html import Html
+from unitrain.monitor.report import sections
+from unitrain.monitor.report.confusion import mistake_sections
+from unitrain.monitor.report.mistakes import find_mistakes
+from unitrain.tasks import Classification
+from unitrain.train.callbacks import Callback, RunState
+
+_LOSS = "The run has no new report.html"
+
+
+class Report(Callback):
+    def __init__(self, config: MonitorConfig) -> None:
+        self._samples = config.report_samples
+
+    def on_start(self, run: RunState) -> None:
+        self._path = run.folder / "report.html"
+        self._resumed_at, self._started = run.progress.step, time.perf_counter()
+        self._finished = False
+
+    def on_finish(self, run: RunState, summary: Mapping[str, Any]) -> None:
+        self._finished = True
+        seconds = time.perf_counter() - self._started
+        # By this mark, the same command again knows that the page is whole and up to date.
+        mark = Html(f"<!-- step {run.progress.step}, validated {run.progress.validated_step} -->")
+        with survived(_LOSS):
+            idle = run.progress.step == self._resumed_at
+            if idle and self._path.exists() and mark.encode() in self._path.read_bytes():
+                return
+            mistakes: list[Html] = []
+            with survived("The report goes without the classifier's mistakes"):
+                mistakes = self._mistakes(run)
+            ending = "Finished" if summary["finished"] else "Stopped"
+            self._write(run, ending, seconds, *mistakes, "" if run.signals else mark)
+
+    def on_end(self, run: RunState) -> None:
+        """A run that diverged needs its curves most."""
+        if not self._finished and run.progress.step > self._resumed_at:
+            with survived(_LOSS):
+                self._write(run, "Ended early", time.perf_counter() - self._started)
+
+    def _mistakes(self, run: RunState) -> list[Html]:
+        task, dataset = run.trainer.task, run.val_set
+        wanted = self._samples and run.progress.best_step and not run.signals
+        if not wanted or dataset is None or not isinstance(task, Classification):
+            return []
+        found = find_mistakes(run, dataset, self._samples)
+        return mistake_sections(found, task, len(dataset)) if found and found.pairs else []
+
+    def _write(self, run: RunState, ending: str, seconds: float, *particular: str) -> None:
+        cards = f"{run.world} x {run.device}" if run.world > 1 else run.device
+        model = type(run.trainer.model).__name__
+        html.write_page(
+            self._path,
+            run.folder.resolve().name,
+            html.note(f"{model} with {run.backend} on {cards}. {ending} on {_now()}."),
+            sections.headline(run),
+            sections.curves(run),
+            *particular,
+            sections.time_spent(run, self._resumed_at, seconds),
+            sections.model(run),
+            sections.text_file(run, "Sanity check", "sanity.txt"),
+            sections.text_file(run, "Settings", "config.yaml"),
+            sections.versions(run),
+        )
+
+
+def _now() -> str:
+    return time.strftime("%Y-%m-%d at %H:%M %Z")
