@@ -1,0 +1,19 @@
+"""`board`: start or stop TensorBoard or MindInsight."""
+
+from unitrain.config.loading import Loaded
+from unitrain.monitor.board import server
+
+
+def run(loaded: Loaded, action: str) -> int:
+    config = loaded.config.board
+    if action == "start":
+        address = server.start(config)
+        print(f"{config.viewer} shows {config.folder} at {address}")
+        workspace = f", with board.workspace={config.workspace}" if config.workspace else ""
+        print(f"`unitrain board stop` ends it{workspace}.")
+    elif addresses := server.stop(config):
+        print(f"Stopped {' and '.join(addresses)}")
+    else:
+        where = f" on port {config.port}" if config.port else ""
+        print(f"No viewer that was started from this workspace is running{where}.")
+    return 0
