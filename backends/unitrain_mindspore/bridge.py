@@ -24,6 +24,7 @@ from unitrain_mindspore.plain import plain_cell
 class MindSporeBridge(Bridge):
     model_class = ms.nn.Cell
     native = NativeCell
+    compiles_from_source = True
 
     def seed(self, seed: int) -> None:
         ms.set_seed(seed)

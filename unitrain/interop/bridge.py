@@ -52,6 +52,8 @@ class Native(ABC):
 class Bridge(ABC):
     model_class: ClassVar[type]
     native: ClassVar[type[Native]]
+    compiles_from_source: ClassVar[bool] = False
+    """Whether the compiler looks up the globals of a function that a lowering hands it."""
 
     @abstractmethod
     def seed(self, seed: int) -> None:

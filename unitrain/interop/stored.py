@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import sys
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -68,12 +69,21 @@ def place(graph: Graph, backend: str | None, mode: Mode) -> tuple[str | None, Mo
     return (own, "eager") if own else (backend, mode)
 
 
+def converts_here(graph: Graph, backend: str) -> bool:
+    """Whether the framework's converter needs the user's code as this process has imported it."""
+    if native_backend(graph):
+        return True
+    has_custom_ops = any(node.op in EXTERNAL for node in graph.nodes)
+    is_loaded = providers()[backend].framework in sys.modules
+    return has_custom_ops and is_loaded and bridge_of(backend).compiles_from_source
+
+
 def export_native(
     backend: str, graph: Graph, weights: Mapping[str, Array], path: Path, card: str
 ) -> None:
-    """In this process, because the frameworks' converters read the model's source and globals."""
-    if (own := native_backend(graph)) != backend:
-        raise foreign_target(own or backend)
+    """Write the backend's own format in this process."""
+    if (own := native_backend(graph)) and own != backend:
+        raise foreign_target(own)
     try:
         bridge_of(backend).export(graph, weights, path, card)
     except (UnitrainError, OSError):
