@@ -42,10 +42,10 @@ class MindSporeDiagnosis(Diagnosis):
     def check_cards(self, kind: str) -> Iterator[Finding]:
         import mindspore as ms
 
-        count = getattr(ms.device_context, kind).device_count()
-        yield ok(f"Visible cards: {count}.")
         if kind == "ascend":
             yield from _check_te()
+        yield ok(f"Visible cards: {getattr(ms.device_context, kind).device_count()}.")
+        yield ok(f"The first is {ms.hal.get_device_name(0)}.")
 
 
 def remedy_for_missing(kind: str) -> str:
@@ -59,8 +59,8 @@ def remedy_for_missing(kind: str) -> str:
 
 def check_cann() -> Iterator[Finding]:
     home = os.environ.get("ASCEND_HOME_PATH")
-    if not home or not Path(home).is_dir():
-        state = f"names {home}, which is no folder" if home else "is unset"
+    if not home or not os.access(home, os.X_OK):
+        state = f"names {home}, which cannot be opened" if home else "is unset"
         yield failure(f"CANN is not set up: ASCEND_HOME_PATH {state}.", _sourcing())
         return
     version = _version_in(Path(home, "compiler", "version.info"))
@@ -124,7 +124,7 @@ def _set_env_script() -> Path | None:
     """Prefer the script of the CANN in use, then look where root and users install one."""
     home = os.environ.get("ASCEND_HOME_PATH")
     folders = [Path(home), Path(home).parent] if home else []
-    for root in (SYSTEM_ROOT, Path.home() / "Ascend"):
+    for root in (SYSTEM_ROOT, Path(os.environ.get("HOME", "/"), "Ascend")):
         folders += [root / edition for edition in ("cann", "ascend-toolkit", "nnae")]
     scripts = (folder / "set_env.sh" for folder in folders)
     return next((script for script in scripts if os.access(script, os.R_OK)), None)

@@ -1,6 +1,7 @@
 """What Paddle needs for NVIDIA and Kunlun cards: above all, the wheel that is built for them."""
 
 import importlib.metadata
+import importlib.util
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,7 +24,10 @@ class PaddleDiagnosis(Diagnosis):
     )
 
     def has_driver(self, kind: str) -> bool:
-        return kind not in _DRIVER_FILES or any(DEVICE_FILES.glob(_DRIVER_FILES[kind]))
+        if kind == "custom":
+            named = os.environ.get("CUSTOM_DEVICE_ROOT")
+            return bool(named or importlib.util.find_spec("paddle_custom_device"))
+        return any(DEVICE_FILES.glob(_DRIVER_FILES[kind]))
 
     def check_toolkit(self, kind: str) -> Iterator[Finding]:
         if kind not in _WHEELS:

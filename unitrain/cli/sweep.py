@@ -5,13 +5,15 @@ from collections.abc import Sequence
 
 from unitrain.cli import sweep_hydra
 from unitrain.cli.arguments import Arguments
-from unitrain.cli.sweep_jobs import MAX_JOBS, Jobs, config_of
+from unitrain.cli.sweep_folder import folder_of
+from unitrain.cli.sweep_jobs import MAX_JOBS, Jobs, load_job
 from unitrain.cli.sweep_table import results_table
+from unitrain.cloud import environment
+from unitrain.config.loading import Loaded
 from unitrain.config.overrides import alternatives_of, is_swept, samples_of
 from unitrain.distributed.placement import Placement
 from unitrain.errors import ConfigError
 from unitrain.train.display import say
-from unitrain.train.run_folder import fresh_folder
 
 
 def run_sweep(arguments: Arguments) -> int:
@@ -27,25 +29,37 @@ def run_sweep(arguments: Arguments) -> int:
     searches = sweep_hydra.uses_optuna(hydra_config)
     grid = _examples(swept) if searches else _grid(swept)
     # Loading every job first finds a mistake in the last one before the first has run.
-    first, *_ = [config_of(arguments, [*fixed, *values]) for values in grid]
-    if len(grid) > 1 and first.output is not None:
-        raise ConfigError("Every job would write the same output.", "Leave output out.")
-    search = sweep_hydra.Search(hydra_config, swept, first) if searches else None
+    loaded, *_ = [load_job(arguments, [*fixed, *values]) for values in grid]
     trains = arguments.command == "train" and not arguments.show_config
-    if search and (not trains or first.nodes > 1):
+    if trains and (hosts := _hosts_of_platform(loaded)):
+        fixed += hosts
+        loaded = load_job(arguments, [*fixed, *grid[0]])
+    config = loaded.config
+    if len(grid) > 1 and config.output is not None:
+        raise ConfigError("Every job would write the same output.", "Leave output out.")
+    search = sweep_hydra.Search(hydra_config, swept, config) if searches else None
+    if search and (not trains or config.nodes > 1):
         raise ConfigError(
             "Optuna needs each job's validation, so it drives only train, on one host.",
             "Leave hydra/sweeper=optuna out, and list the values as key=a,b,c.",
         )
     # Host 0 alone writes run folders.
-    folder = (first.out or fresh_folder()) if trains and first.node_rank == 0 else None
+    folder = folder_of(config) if trains and config.node_rank == 0 else None
     with Jobs(arguments, fixed, folder).held() as jobs:
         try:
             if search:
                 return search.run(jobs)
             return max(jobs.run(values).code or 0 for values in grid)
         finally:
-            say(results_table(jobs.done, jobs.folder))
+            if jobs.done and not arguments.show_config:
+                say(results_table(jobs.done, folder))
+
+
+def _hosts_of_platform(loaded: Loaded) -> list[str]:
+    if not environment.in_job():
+        return []
+    given = environment.job_settings(loaded.stated, loaded.config.device, trains=True)
+    return [f"{key}={given[key]}" for key in ("nodes", "node_rank") if key in given]
 
 
 def _grid(swept: Sequence[str]) -> list[tuple[str, ...]]:

@@ -31,6 +31,7 @@ from unitrain.train.display import say
 
 _PLUGIN = "hydra_plugins.hydra_optuna_sweeper"
 _SWEEPER_KEYS = ("hydra.sweeper.", "hydra/sweeper")
+_RESULTS = "optimization_results.yaml"
 _SEE_DOCS = "Check the hydra.sweeper settings against docs/sweeps.md."
 
 
@@ -119,7 +120,8 @@ class Search:
             sweeper.sampler.seed = config.seed % 2**32
 
     def run(self, jobs: Jobs) -> int:
-        self._config.hydra.sweep.dir = escape(str(jobs.folder))
+        assert jobs.folder is not None
+        self._config.hydra.sweep.dir = escape(str(jobs.folder.local))
         with _plugin_errors(jobs):
             # Only Hydra's own launcher would use the context and the function.
             unused: Any = object()
@@ -129,9 +131,10 @@ class Search:
             sweeper.sweeper.launcher = _Launcher(lambda words: self._trial(jobs, words))
             importlib.import_module("optuna").logging.set_verbosity(logging.WARNING)
             sweeper.sweep(self._swept)
+        jobs.folder.publish(_RESULTS)
         goals = zip(self._config.hydra.sweeper.direction, self._metrics, strict=True)
         aim = " and ".join(map(" ".join, goals))
-        say(f"Optuna's choice, to {aim}, is in {jobs.folder}/optimization_results.yaml.")
+        say(f"Optuna's choice, to {aim}, is in {jobs.folder / _RESULTS}.")
         return 0
 
     def _trial(self, jobs: Jobs, words: Sequence[str]) -> JobReturn:
@@ -193,4 +196,4 @@ def _plugin_errors(jobs: Jobs) -> Iterator[None]:
 
 
 def _opening(error: Exception) -> str:
-    return " ".join(str(error).strip().splitlines()[:2])
+    return " ".join(str(error).partition("Config search path")[0].split())[:300]

@@ -9,17 +9,14 @@ import json
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
-import filelock
-
 from unitrain.cli.arguments import Arguments
-from unitrain.config.loading import load_config, to_settings
-from unitrain.config.schema import Config
+from unitrain.cli.sweep_folder import SweepFolder
+from unitrain.config.loading import Loaded, load_config, to_settings
 from unitrain.config.writing import to_yaml
 from unitrain.errors import CheckpointError, ConfigError
-from unitrain.files import write_json, writing
+from unitrain.files import write_json
 from unitrain.train.display import say
 from unitrain.train.signals import Interrupted, deferred_signals
 
@@ -38,14 +35,16 @@ class Job:
     summary: dict[str, Any] | None = None
 
 
-def config_of(arguments: Arguments, words: Sequence[str]) -> Config:
-    return load_config(words, arguments.config_dir, arguments.config_name).config
+def load_job(arguments: Arguments, words: Sequence[str]) -> Loaded:
+    return load_config(words, arguments.config_dir, arguments.config_name)
 
 
 class Jobs:
     """Without a `folder`, jobs are only run: they get no `out` and leave no record."""
 
-    def __init__(self, arguments: Arguments, fixed: Sequence[str], folder: Path | None) -> None:
+    def __init__(
+        self, arguments: Arguments, fixed: Sequence[str], folder: SweepFolder | None
+    ) -> None:
         self.folder = folder
         self.done: dict[int, Job] = {}
         """The jobs that this command has come to, by number."""
@@ -57,8 +56,8 @@ class Jobs:
     def held(self) -> Iterator[Jobs]:
         with contextlib.ExitStack() as stack:
             if self.folder is not None:
-                stack.enter_context(_lock(self.folder))
-                self._known = _read_record(self.folder / RECORD)
+                stack.enter_context(self.folder.hold())
+                self._known = _read_record(self.folder)
             yield self
 
     def run(self, values: Sequence[str]) -> Job:
@@ -67,18 +66,18 @@ class Jobs:
             job = Job(len(self._known), list(values))
             self._known.append(job)
         self.done[job.number] = job
-        out = self.folder / str(job.number) if self.folder else None
-        words = [*self._fixed, *values, *([f"out={out}"] if out else [])]
+        out = [f"out={self.folder / job.number}"] if self.folder else []
+        words = [*self._fixed, *values, *out]
         settings = self._digest(words)
         title = f"job {job.number}: {' '.join(values)}"
-        if settings and (job.code, job.settings) == (0, settings) and _summary_in(out):
+        if settings and (job.code, job.settings) == (0, settings) and self._summary(job):
             say(f"{title} (done earlier)")
             return job
         say(title)
         job.settings, job.code, job.summary = settings, None, None
         self._save()
         job.code, signals = _run_process(dataclasses.replace(self._arguments, words=words).argv())
-        job.summary = _summary_in(out) if job.code == 0 else None
+        job.summary = self._summary(job) if job.code == 0 else None
         self._save()
         if signals:
             resume = f" out={self.folder} resumes it." if self.folder else ""
@@ -88,7 +87,7 @@ class Jobs:
     def _digest(self, words: Sequence[str]) -> str:
         """Return nothing for a job that must run in any case."""
         try:
-            config = config_of(self._arguments, words)
+            config = load_job(self._arguments, words).config
         except ConfigError:
             # A search may pick values that do not go together. The job's process says so.
             return ""
@@ -98,44 +97,28 @@ class Jobs:
         settings = to_settings(dataclasses.replace(config, out=None))
         return hashlib.sha256(to_yaml(settings).encode(errors="replace")).hexdigest()[:16]
 
+    def _summary(self, job: Job) -> dict[str, Any] | None:
+        content = self.folder and self.folder.read(f"{job.number}/summary.json")
+        with contextlib.suppress(ValueError):
+            return dict(json.loads(content or b""))
+        return None
+
     def _save(self) -> None:
         if self.folder is not None:
-            write_json(self.folder / RECORD, {"jobs": list(map(dataclasses.asdict, self._known))})
+            record = {"jobs": [dataclasses.asdict(job) for job in self._known]}
+            write_json(self.folder.local / RECORD, record)
+            self.folder.publish(RECORD)
 
 
-@contextlib.contextmanager
-def _lock(folder: Path) -> Iterator[None]:
-    lock = filelock.FileLock(folder / ".lock")
-    with writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            lock.acquire(blocking=False)
-        except filelock.Timeout:
-            raise CheckpointError(
-                f"Another sweep or run is using {folder}.",
-                "Wait for it or stop it, or choose another out=.",
-            ) from None
+def _read_record(folder: SweepFolder) -> list[Job]:
     try:
-        yield
-    finally:
-        lock.release()
-
-
-def _read_record(path: Path) -> list[Job]:
-    try:
-        return [Job(**job) for job in json.loads(path.read_bytes())["jobs"]]
-    except FileNotFoundError:
-        return []
+        content = folder.read(RECORD)
+        return [] if content is None else [Job(**job) for job in json.loads(content)["jobs"]]
     except (OSError, ValueError, KeyError, TypeError):
         raise CheckpointError(
-            f"{path} is not the record of a sweep.", "Move it away, or choose another out=."
+            f"{folder / RECORD} is not the record of a sweep.",
+            "Move it away, or choose another out=.",
         ) from None
-
-
-def _summary_in(out: Path | None) -> dict[str, Any] | None:
-    with contextlib.suppress(OSError, ValueError):
-        return dict(json.loads((out / "summary.json").read_bytes())) if out else None
-    return None
 
 
 def _run_process(argv: Sequence[str]) -> tuple[int, list[int]]:

@@ -1,12 +1,12 @@
 """The table that ends a sweep."""
 
 from collections.abc import Mapping
-from pathlib import Path
 
+from unitrain.cli.sweep_folder import SweepFolder
 from unitrain.cli.sweep_jobs import Job
 
 
-def results_table(jobs: Mapping[int, Job], folder: Path | None) -> str:
+def results_table(jobs: Mapping[int, Job], folder: SweepFolder | None) -> str:
     rows = [_row(job) for job in jobs.values()]
     titles = list(dict.fromkeys(title for row in rows for title in row))
     cells = [titles, *([row.get(title, "-") for title in titles] for row in rows)]
@@ -16,7 +16,7 @@ def results_table(jobs: Mapping[int, Job], folder: Path | None) -> str:
     scored = {number: score for number, score in scores.items() if score is not None}
     if folder and scored:
         best = max(scored, key=scored.__getitem__)
-        lines.append(f"The best score is that of job {best}, in {folder / str(best)}.")
+        lines.append(f"The best score is that of job {best}, in {folder / best}.")
     return "\n".join(lines)
 
 

@@ -48,12 +48,11 @@ def check_device(backend: str, device: Device) -> Iterator[Finding]:
 
 def check_other_cards(backend: str) -> Iterator[Finding]:
     """Nobody asked for these, so what is wrong with them is only a warning."""
-    for kind in providers()[backend].devices:
-        if kind == "cpu":
-            continue
-        if not diagnosis_of(backend).has_driver(kind):
-            yield note(f"No driver for {kind} was found; doctor device={kind} looks closer.")
-            continue
+    kinds = [kind for kind in providers()[backend].devices if kind != "cpu"]
+    present = list(filter(diagnosis_of(backend).has_driver, kinds))
+    if absent := [kind for kind in kinds if kind not in present]:
+        yield note(f"No driver was found for {', '.join(absent)}. doctor device=NAME looks closer.")
+    for kind in present:
         for finding in check_device(backend, Device(kind)):
             yield finding._replace(level="warning") if finding.level == "FAILED" else finding
 
@@ -84,5 +83,10 @@ def _load(name: str, device: Device) -> list[Finding]:
     total = compile(lambda x: x + 1, backend, "eager")(np.float32([1, 2])).numpy().tolist()
     if total != [2, 3]:
         raise BackendError(f"It computes [1, 2] + 1 as {total}.", "Reinstall it and the driver.")
-    cards = [] if device.kind == "cpu" else diagnosis_of(name).check_cards(device.kind)
-    return [ok(f"It loads and computes on {device}."), *cards]
+    findings = [ok(f"It loads and computes on {device}.")]
+    try:
+        findings.extend(() if device.kind == "cpu" else diagnosis_of(name).check_cards(device.kind))
+    except Exception as error:
+        # The device works, so the ops are still worth running.
+        findings.append(note(f"It cannot say more about its cards: {error}"))
+    return findings

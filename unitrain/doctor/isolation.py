@@ -15,7 +15,7 @@ _Result = TypeVar("_Result")
 
 # A first kernel on a card may take minutes to compile.
 PATIENCE_SECONDS = 600
-_MESSAGE_LINES, _LINE_LENGTH = 8, 300
+_MESSAGE_LINES = 8
 
 
 class Fault(NamedTuple):
@@ -64,7 +64,7 @@ def _guarded(function: Callable[..., _Result], *args: object) -> _Result | Fault
     except UnitrainError as error:
         return Fault(error.cause, error.remedy)
     except Exception as error:
-        lines = [line.strip()[:_LINE_LENGTH] for line in str(error).splitlines()]
+        lines = [line.strip() for line in str(error).splitlines()]
         # MindSpore frames its messages with rules of dashes.
         kept = [line for line in lines if line.strip("-")][:_MESSAGE_LINES]
         return Fault(f"{type(error).__name__}: " + "\n  ".join(kept))

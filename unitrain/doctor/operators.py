@@ -13,6 +13,7 @@ from unitrain.doctor.isolation import Fault, Isolated
 from unitrain.doctor.probes import PROBES, inputs_of
 from unitrain.doctor.reference import answer_to, as_tuple
 from unitrain.graph.function import Mode, compile
+from unitrain.ops.precision import Half, mixed_precision
 from unitrain.ops.spec import Array
 from unitrain.ops.tensors import Tensor
 
@@ -20,8 +21,11 @@ Part = Literal["value", "gradient"]
 
 # Of the largest expected magnitude, or of 1 if that is more.
 TOLERANCE = 1e-4
-# Cards may by default round the factors of a product to about ten bits, as TF32 does.
-_PRODUCTS, PRODUCT_TOLERANCE = ("conv2d", "matmul", "linear"), 5e-3
+# A few roundings to 11 and to 8 bits.
+HALF_TOLERANCES = {"float16": 5e-3, "bfloat16": 4e-2}
+# Mixed precision computes these in half precision. In float32, cards may by default round their
+# factors as finely as float16 does (TF32 and the like).
+_PRODUCTS = ("conv", "matmul", "linear")
 _SIMPLEST = "add"
 _REMEDY = "Keep this op out of models on this device, and attach the report to a bug."
 
@@ -30,9 +34,14 @@ class Check(NamedTuple):
     probe: str
     mode: Mode
     part: Part
+    half: Half | None = None
+
+    @property
+    def title(self) -> str:
+        return f"{self.probe} in {self.half}" if self.half else self.probe
 
     def __str__(self) -> str:
-        return f"{self.probe}: {self.part} in {self.mode} mode"
+        return f"{self.title}: {self.part} in {self.mode} mode"
 
 
 Outcome = float | Fault
@@ -52,6 +61,10 @@ def run_probes(
             actual = process.call(_compute, backend, device, check, watched, answer.upstream)
             return actual if isinstance(actual, Fault) else _error(actual, expected)
 
+        halves = process.call(_half_precisions, backend, device)
+        probes: list[tuple[str, Half | None]] = [(name, None) for name in names]
+        for half in () if isinstance(halves, Fault) else halves:
+            probes += [(name, half) for name in names if name.startswith(_PRODUCTS)]
         for mode in get_args(Mode):
             simplest = Check(_SIMPLEST, mode, "value")
             if isinstance(outcome := attempt(simplest), Fault):
@@ -59,9 +72,9 @@ def run_probes(
                 outcomes[simplest] = outcome._replace(cause=cause)
                 process.discard()
                 continue
-            for name in tqdm(names, f"{mode} mode", leave=False, disable=None):
+            for name, half in tqdm(probes, f"{mode} mode", leave=False, disable=None):
                 for part in get_args(Part)[: 2 if answer_to(name).gradients else 1]:
-                    check = Check(name, mode, part)
+                    check = Check(name, mode, part, half)
                     outcomes[check] = outcome = attempt(check)
                     # A failed kernel can leave a framework failing in whatever comes next.
                     if isinstance(outcome, Fault) and isinstance(attempt(simplest), Fault):
@@ -70,24 +83,26 @@ def run_probes(
 
 
 def judge(outcomes: dict[Check, Outcome], device: Device) -> Iterator[Finding]:
-    errors = []
+    passed: dict[Half | None, list[float]] = {}
     for check, outcome in outcomes.items():
+        limit = HALF_TOLERANCES[check.half] if check.half else TOLERANCE
         may_round = device.kind != "cpu" and check.probe.startswith(_PRODUCTS)
         if isinstance(outcome, Fault):
             yield failure(f"{check}. {outcome.cause}", _REMEDY)
-        elif outcome <= TOLERANCE:
-            errors.append(outcome)
-        elif may_round and outcome <= PRODUCT_TOLERANCE:
+        elif outcome <= limit:
+            passed.setdefault(check.half, []).append(outcome)
+        elif may_round and outcome <= HALF_TOLERANCES["float16"]:
             yield warning(
                 f"{check} is off by {outcome:.1e}, as a product in reduced precision is.",
                 "Training bears that. For closer results, see the vendor's precision settings.",
             )
         else:
-            yield failure(f"{check} is off by {outcome:.1e}; the limit is {TOLERANCE}.", _REMEDY)
-    if errors:
+            yield failure(f"{check} is off by {outcome:.1e}; the limit is {limit}.", _REMEDY)
+    for half, errors in passed.items():
+        total = sum(check.half == half for check in outcomes)
         yield ok(
-            f"{len(errors)} of {len(outcomes)} values and gradients agree with NumPy's in float64, "
-            f"to {max(errors):.1e} at worst."
+            f"{half or 'float32'}: {len(errors)} of {total} values and gradients agree with "
+            f"NumPy's, to {max(errors):.1e} at worst."
         )
 
 
@@ -95,10 +110,10 @@ def table(outcomes: dict[Check, Outcome]) -> list[str]:
     """Return a row of errors for each probe."""
     columns = [(mode, part) for mode in get_args(Mode) for part in get_args(Part)]
     rows = [["probe", *(f"{mode} {part}" for mode, part in columns)]]
-    for name in dict.fromkeys(check.probe for check in outcomes):
-        cells = (outcomes.get(Check(name, *column)) for column in columns)
-        rows.append([name, *map(_cell, cells)])
-    return [f"{name:<28}" + "".join(f"{cell:>16}" for cell in cells) for name, *cells in rows]
+    for title, check in {check.title: check for check in outcomes}.items():
+        cells = (outcomes.get(check._replace(mode=mode, part=part)) for mode, part in columns)
+        rows.append([title, *map(_cell, cells)])
+    return [f"{name:<34}" + "".join(f"{cell:>16}" for cell in cells) for name, *cells in rows]
 
 
 def _cell(outcome: Outcome | None) -> str:
@@ -116,14 +131,22 @@ def _error(actual: Sequence[Array], expected: Sequence[Array]) -> Outcome:
     return float(np.max(errors))
 
 
+def _half_precisions(backend: str, device: Device) -> list[Half]:
+    return [
+        half for half in get_args(Half) if half in load_backend(backend, device).half_precisions
+    ]
+
+
 def _compute(
     backend: str, device: Device, check: Check, watched: Sequence[int], upstream: Array
 ) -> list[Array]:
-    function = PROBES[check.probe].function
+    def function(*inputs: Tensor) -> tuple[Tensor, ...]:
+        with mixed_precision("O1" if check.half else "O0", check.half or "float16"):
+            return as_tuple(PROBES[check.probe].function(*inputs))
 
     def gradients(*inputs: Tensor) -> tuple[Tensor, ...]:
         def loss() -> Tensor:
-            return ops.sum(as_tuple(function(*inputs))[0] * upstream)
+            return ops.sum(function(*inputs)[0] * upstream)
 
         return tuple(ops.value_and_grad(loss, {str(p): inputs[p] for p in watched})[1].values())
 
@@ -133,4 +156,4 @@ def _compute(
         check.mode,
         deterministic=False,
     )
-    return [tensor.numpy() for tensor in as_tuple(compiled(*inputs_of(check.probe)))]
+    return [tensor.numpy() for tensor in compiled(*inputs_of(check.probe))]

@@ -40,7 +40,9 @@ class Report:
         """Add to the file alone. It is rewritten each time, so an interrupted run leaves one."""
         self._lines += map(_without_secrets, lines)
         if self._path is not None:
-            text = "\n".join([*self._lines, ""]).replace(f"{Path.home()}/", "~/")
+            text = "\n".join([*self._lines, ""])
+            if home := os.environ.get("HOME", "").rstrip("/"):
+                text = text.replace(f"{home}/", "~/")
             write_atomically(self._path, text.encode(errors="backslashreplace"))
 
 
