@@ -16,6 +16,8 @@ _FLAGS = {
     "--config-dir DIR": "Look for YAML files in DIR before the shipped ones.",
     "--config-name NAME": "Start from NAME.yaml instead of config.yaml.",
     "--multirun": "Run every combination of values written as key=a,b, each in its own folder.",
+    "--KEY=VALUE": "The same as KEY=VALUE, for platforms that pass only flags.",
+    "--data_url, --config_path, ...": "ModelArts' and the model zoo's: see docs/modelarts.md.",
     "--version": "Print the version.",
 }
 _COLUMN, _WIDTH = 34, 100

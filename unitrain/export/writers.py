@@ -13,7 +13,7 @@ from unitrain.export.processes import FreshProcess
 from unitrain.graph.ir import Graph
 from unitrain.inference.card import METADATA_KEY
 from unitrain.inference.formats import Format, require_packages
-from unitrain.interop.stored import export_native, native_backend
+from unitrain.interop.stored import converts_here, export_native
 from unitrain.ops.spec import Array
 
 
@@ -40,7 +40,7 @@ class NativeWriter(Writer):
 
     def write(self, source: Deployable, path: Path) -> None:
         card = source.card.to_json()
-        if native_backend(source.graph):
+        if converts_here(source.graph, self._backend):
             export_native(self._backend, source.graph, source.weights, path, card)
             return
         with FreshProcess(f"Converting to {self._format}") as process:
