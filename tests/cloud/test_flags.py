@@ -114,6 +114,11 @@ def test_a_zoo_file_gives_way_to_flags_and_those_to_settings(cli, encoding, newl
     assert "unused: checkpoint_file_path, loss_scale, all_reduce_fusion_config." in result.err
 
 
+def test_a_schedule_is_taken_if_there_is_one_like_it(cli, settings):
+    assert settings("--lr_decay_mode=linear")["schedule"]["name"] == "linear"
+    assert "unused: lr_decay_mode" in cli("--lr_decay_mode=poly", "--cfg", "job").err
+
+
 def test_another_optimizer_does_not_get_the_files_rate(settings):
     Path("zoo.yaml").write_text(ZOO_FILE)
     assert settings("--config_path=zoo.yaml", "--optimizer=Adam")["optimizer"]["lr"] == 0.001

@@ -26,8 +26,8 @@ from unitrain.config.loading import load_config
 from unitrain.distributed.placement import Placement
 
 
-def staging(*words):
-    return Staging(load_config(words).config, Placement())
+def staging(*words, world=1):
+    return Staging(load_config(words).config, Placement(world=world))
 
 
 def stage(url, *words, key="data.root"):
@@ -111,7 +111,7 @@ def test_a_download_waits_for_a_store_that_goes_away(store, caplog):
 
 def test_of_a_hosts_processes_one_copies_and_the_others_wait(store, reads, photos):
     store.put_folder("data", photos)
-    ranks, address = [staging() for _ in range(3)], Address.parse(store / "data")
+    ranks, address = [staging(world=3) for _ in range(3)], Address.parse(store / "data")
     with ThreadPoolExecutor(3) as pool:
         seen = list(pool.map(lambda rank: content(rank.stage(address, "data.root")), ranks))
     assert seen == [content(photos)] * 3

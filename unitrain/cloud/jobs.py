@@ -82,12 +82,13 @@ class Jobs:
 
     def create(self, body: dict[str, Any]) -> str:
         request = self._sdk.CreateTrainingJobRequest(body=body)
-        return str(self._ask("create the job", "create_training_job", request).metadata.id)
+        answer = self._described(self._ask("create the job", "create_training_job", request))
+        return str(answer.metadata.id)
 
     def status(self, job: str) -> Status:
         request = self._sdk.ShowTrainingJobDetailsRequest(training_job_id=job)
         answer = self._ask(f"show the job {job}", "show_training_job_details", request)
-        status = answer.status
+        status = self._described(answer).status
         messages = [f"{t.task}: {t.message}" for t in status.task_statuses or () if t.message]
         seconds, code = (status.duration or 0) // 1000, getattr(answer.algorithm, "code_dir", None)
         name, tasks = answer.metadata.name, status.tasks or []
@@ -131,6 +132,12 @@ class Jobs:
         answer = self._ask("show the log", "show_training_job_logs_preview", request)
         tail = (answer.content or "").encode(errors="replace")
         return tail, answer.full_size or len(tail)
+
+    def _described(self, answer: Any) -> Any:
+        """The SDK turns any other server's page into an answer with nothing in it."""
+        if answer.metadata is None:
+            raise JobError(f"{self._endpoint} describes no job.", "Check job.endpoint.")
+        return answer
 
     def _ask(self, what: str, method: str, request: Any) -> Any:
         from huaweicloudsdkcore.exceptions.exceptions import SdkException

@@ -80,7 +80,8 @@ class Staging(contextlib.ExitStack):
         books = Mirror(store, address, path).books
         with self._turn(books / "lock", address):
             done = books / f"{key}.done"
-            if not done.exists() or done.stat().st_mtime_ns < self._started:
+            is_fresh = done.exists() and done.stat().st_mtime_ns >= self._started
+            if not (is_fresh and self._placement.world > 1):
                 _copy(store, address, path, key)
                 done.touch()
         return path
