@@ -47,7 +47,8 @@ def run_command(arguments: Arguments) -> int:
     if submits:
         return int(module.run(loaded.config, arguments))
     # A config file may name paths that only other commands use.
-    config = dataclasses.replace(loaded.config, **dict.fromkeys(paths - set(command.paths)))
+    unused: dict[str, Any] = dict.fromkeys(paths - set(command.paths))
+    config = dataclasses.replace(loaded.config, **unused)
     with Staging(config, placement) as staging:
         if not placement.scheduler:
             staging.localise(with_data=arguments.command not in _WITHOUT_DATA)

@@ -182,7 +182,7 @@ def setting(config: Config, key: str) -> Any:
     """A section with a `_target_` has its keys, such as data.root, among that one's arguments."""
     section, _, name = key.rpartition(".")
     own = getattr(getattr(config, section) if section else config, name)
-    return config.replaced.get(section, {}).get(name, own)
+    return config.replaced.get(section, Target()).get(name, own)
 
 
 def storage_of(config: Config) -> StorageConfig:
