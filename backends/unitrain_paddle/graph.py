@@ -16,6 +16,7 @@ from unitrain.ops.interpreter import Handle
 from unitrain.ops.spec import Array
 from unitrain_paddle.builder import Builder
 from unitrain_paddle.cpu import replace_scalar_sums
+from unitrain_paddle.fallback import require_writes_in_place, use_in_main_block
 from unitrain_paddle.state import ScopeSlot
 from unitrain_paddle.transfers import CardTransfers
 
@@ -24,6 +25,8 @@ class Compiler(GraphRuntime):
     def __init__(self, lowerings: Lowerings, place: Any, onednn: bool) -> None:
         self._lowerings = lowerings
         self._place = place
+        self._on_card = not isinstance(place, paddle.CPUPlace)
+        self._checked_writes: set[str] = set()
         self._onednn = onednn
         self._flags = {"FLAGS_use_onednn": onednn}
         if onednn:
@@ -40,11 +43,13 @@ class Compiler(GraphRuntime):
         return np.array(handle)
 
     def prefetch(self, batches: Iterable[dict[str, Array]]) -> Iterator[dict[str, Array]]:
-        if isinstance(self._place, paddle.CPUPlace):
+        if not self._on_card:
             return super().prefetch(batches)
         return one_ahead(batches, CardTransfers(self._place), self._arrived)
 
     def compile(self, graph: Graph, state: Mapping[str, Slot]) -> Program:
+        if self._on_card:
+            require_writes_in_place(self, graph, self._checked_writes)
         program = paddle.static.Program()
         feeds = {name: self._fresh_name() for name in graph.inputs}
         slots = {value: state[name] for name, value in graph.state.items()}
@@ -59,17 +64,22 @@ class Compiler(GraphRuntime):
                 warnings.filterwarnings("ignore", "Tensor do not have 'place' interface")
                 Builder(self._lowerings, values).build_run(iter(graph.nodes))
             fetches = [paddle.assign(values[value]) for value in graph.outputs.values()]
+            if self._on_card:
+                use_in_main_block(values[v] for v in (*graph.inputs.values(), *slots))
             if self._onednn:
                 replace_scalar_sums(program.global_block())
         executor = paddle.static.Executor(self._place)
 
         def run(inputs: Mapping[str, Array], _alive: object = slots) -> Mapping[str, Handle]:
-            feed = {feeds[name]: self._arrived.get(id(x), x) for name, x in inputs.items()}
+            feed = {feeds[name]: self._fed(array) for name, array in inputs.items()}
             with self._static_mode():
                 results = executor.run(program, feed, fetches, scope=self._scope)
             return dict(zip(graph.outputs, results or [], strict=True))
 
         return run
+
+    def _fed(self, array: Array) -> Any:
+        return self._arrived[id(array)].get_tensor() if id(array) in self._arrived else array
 
     def _fresh_name(self) -> str:
         return f"unitrain_{next(self._numbers)}"

@@ -29,7 +29,7 @@ class CardTransfers(Transfers):
         self._waiting.batches.put(list(arrays))
 
     def receive(self) -> Sequence[Handle]:
-        return [tensor.get_tensor() for tensor in next(self._arrivals)]
+        return list(next(self._arrivals))
 
     def close(self) -> None:
         self._waiting.batches.put(None)

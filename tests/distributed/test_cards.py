@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import subprocess
-import sys
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -24,7 +23,16 @@ on_paddle = pytest.mark.parametrize("backend_name", ["paddle"], indirect=True)
 
 NOTE = "import json, os; json.dump({**os.environ}, open(os.environ['PADDLE_TRAINER_ID'], 'w'))"
 INCLUDES = "vector", "string", "cstring", "cstdlib", "cstdio", "iostream"
-ENTRY = 'extern "C" void InitPlugin(CustomRuntimeParams *p) { InitFakeCPUDevice(p); }'
+# One kernel of its own lets the card keep state in a static program.
+ENTRY = """
+#include "paddle/phi/capi/all.h"
+extern "C" void InitPlugin(CustomRuntimeParams *p) { InitFakeCPUDevice(p); }
+template <typename T>
+void Assign(const phi::Context& context, const phi::DenseTensor& x, phi::DenseTensor* out) {
+  std::memmove(context.template Alloc<T>(out), x.data<T>(), x.numel() * sizeof(T));
+}
+PD_BUILD_PHI_KERNEL(assign, FakeCPU, ALL_LAYOUT, Assign, float) {}
+"""
 
 
 @on_paddle
@@ -92,25 +100,37 @@ def plugins(tmp_path_factory):
     if not shutil.which("g++"):
         pytest.skip("Needs g++")
     folder = tmp_path_factory.mktemp("plugins")
-    headers = Path(find_spec("paddle").origin).parent / "include"
-    fake = (headers / "paddle/phi/backends/custom/fake_cpu_device.h").read_text()
+    wheel = Path(find_spec("paddle").origin).parent
+    fake = (wheel / "include/paddle/phi/backends/custom/fake_cpu_device.h").read_text()
     # It comes with one megabyte of memory.
     roomy = fake.replace("1024 * 1024UL", "1UL << 30")
     source = "\n".join([*(f"#include <{name}>" for name in INCLUDES), roomy, ENTRY])
-    flags = ["-std=c++17", "-shared", "-fPIC", "-DPADDLE_WITH_CUSTOM_DEVICE", f"-I{headers}"]
-    command = ["g++", *flags, "-x", "c++", "-", "-o", folder / "libfake.so"]
-    subprocess.run(command, input=source, text=True, check=True)
-    return folder
+    flags = ["-w", "-std=c++17", "-shared", "-fPIC", "-DPADDLE_WITH_CUSTOM_DEVICE"]
+    paths = [f"-I{wheel}/include", f"-L{wheel}/libs", f"-Wl,-rpath,{wheel}/libs"]
+    files = ["-x", "c++", "-", "-o", folder / "libfake.so", "-lphi_core", "-lcommon"]
+    subprocess.run(["g++", *flags, *paths, *files], input=source, text=True, check=True)
+    return str(folder)
 
 
 @on_paddle
-def test_a_training_on_paddles_fake_card_is_that_on_cpu(backend_name, plugins, mode, tmp_path):
+@pytest.mark.parametrize(("mode", "optimizer"), [("graph", "sgd"), ("eager", "adamw")])
+def test_a_training_on_paddles_fake_card_is_that_on_cpu(
+    backend_name, plugins, launch, mode, optimizer, tmp_path
+):
     words = ["data.limit=100", "data.batch_size=20", "train.epochs=1", "train.log_every=1"]
-    words += [f"mode={mode}", "optimizer.lr=0.005", "train.deterministic=true", "train.ema=0.9"]
-    command = [sys.executable, "-m", "unitrain", *words, "device=custom", f"out={tmp_path}/card"]
-    subprocess.run(command, env=os.environ | {"CUSTOM_DEVICE_ROOT": str(plugins)}, check=True)
+    words += [f"mode={mode}", f"optimizer={optimizer}", "train.deterministic=true", "train.ema=0.9"]
+    launch(*words, "device=custom", "out=card", CUSTOM_DEVICE_ROOT=plugins).finish()
     assert main([*words, "backend=paddle", f"out={tmp_path}/cpu"]) == 0
     np.testing.assert_allclose(losses(tmp_path / "card"), losses(tmp_path / "cpu"), atol=1e-4)
     card, cpu = summary_of(tmp_path / "card"), summary_of(tmp_path / "cpu")
     assert card["device"] == "custom"
     assert card["val"]["loss"] == pytest.approx(cpu["val"]["loss"], abs=1e-4)
+
+
+@on_paddle
+def test_an_update_that_would_fall_back_to_the_cpu_and_be_lost_is_refused(
+    backend_name, plugins, launch
+):
+    output = launch("device=custom", "data.limit=100", CUSTOM_DEVICE_ROOT=plugins).finish(2)
+    assert "The card has no kernel for momentum_update" in output
+    assert "Traceback" not in output
