@@ -109,9 +109,6 @@ def momentum_update(
 
 # Faster lowerings for training. Exports keep to those above, which other runtimes know too.
 tuned = Lowerings("MindSpore", lowering)
-# In a compiled graph the softmax kernel is sound.
-compiled = Lowerings("MindSpore", tuned)
-compiled.table["softmax"] = plain.softmax
 
 # From this many elements on, a matrix product finds what is not finite faster than IsFinite.
 _LARGE = 1 << 14
@@ -143,3 +140,8 @@ def max_pool2d_(b: Builder, x: Handle, *, kernel: Pair, stride: Pair, padding: P
             shape[axis] += 2 * width
     # MaxPool's backward pass pools again, in a reference kernel; this takes a third of the time.
     return b(cached(ops.MaxPoolWithArgmax, kernel, stride, "valid"), x, pick=0)
+
+
+# In a compiled graph the softmax kernel is sound. This copies `tuned`, so it comes last.
+compiled = Lowerings("MindSpore", tuned)
+compiled.table["softmax"] = plain.softmax
