@@ -196,4 +196,4 @@ def _plugin_errors(jobs: Jobs) -> Iterator[None]:
 
 
 def _opening(error: Exception) -> str:
-    return " ".join(str(error).partition("Config search path")[0].split())[:300]
+    return " ".join(str(error).partition("Config search path")[0].split())[:300] or repr(error)

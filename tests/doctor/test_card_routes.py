@@ -1,0 +1,86 @@
+"""What only cards run, as far as a CPU can run it."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from tests.distributed.test_cards import plugins  # noqa: F401
+from unitrain import Device, compile, ops
+from unitrain.doctor.operators import Check, _compute
+from unitrain.doctor.reference import answer_to
+from unitrain.ops.precision import mixed_precision
+
+on_mindspore = pytest.mark.parametrize("backend_name", ["mindspore"], indirect=True)
+on_paddle = pytest.mark.parametrize("backend_name", ["paddle"], indirect=True)
+
+
+def assert_probe_is_right(backend, name, mode, half=None, tolerance=1e-5):
+    answer = answer_to(name)
+    parts = {"value": ([], answer.values)}
+    if answer.gradients:
+        parts["gradient"] = list(answer.gradients), answer.gradients.values()
+    for part, (watched, expected) in parts.items():
+        check = Check(name, mode, part, half)
+        results = _compute(backend.name, Device(), check, watched, answer.upstream)
+        for actual, wanted in zip(results, expected, strict=True):
+            np.testing.assert_allclose(actual, wanted, atol=tolerance * np.abs(wanted).max())
+
+
+@on_mindspore
+def test_ascend_gets_a_grouped_convolution_as_plain_ones(backend, mode, monkeypatch):
+    from unitrain_mindspore import lowering
+
+    groups, cached = [], lowering.cached
+
+    def noting_groups(kind, *settings, **named):
+        op = cached(kind, *settings, **named)
+        groups.extend([op.group] if kind is lowering.ops.Conv2D else [])
+        return op
+
+    ascend = SimpleNamespace(device_target="Ascend")
+    monkeypatch.setattr(lowering, "get_current_device", lambda: ascend)
+    monkeypatch.setattr(lowering, "cached", noting_groups)
+    monkeypatch.setattr(getattr(backend, mode), "_lowerings", lowering.lowering)
+    assert_probe_is_right(backend, "conv2d grouped", mode)
+    assert set(groups) == {1}
+    assert_probe_is_right(backend, "conv2d depthwise", mode)
+    assert set(groups) == {1, 2}
+
+
+@pytest.fixture
+def as_on_xpu(backend, monkeypatch):
+    """Only our lowerings take the build for Kunlun's; Paddle's own code would look for a card."""
+    import paddle
+
+    from unitrain_paddle import lowering
+    from unitrain_paddle.graph import Compiler
+
+    pretence = SimpleNamespace(**{**vars(paddle), "is_compiled_with_xpu": lambda: True})
+    monkeypatch.setattr(lowering, "paddle", pretence)
+    monkeypatch.setattr(backend.eager, "_lowerings", lowering.lowering)
+    monkeypatch.setattr(backend, "graph", Compiler(lowering.lowering, paddle.CPUPlace(), False))
+    return backend
+
+
+@on_paddle
+def test_xpu_gets_no_kernel_that_it_lacks(as_on_xpu, mode, monkeypatch):
+    """Paddle's CPU has no convolution or pooling in half precision either, so they would raise."""
+    monkeypatch.delattr("unitrain_paddle.lowering.paddle.isfinite")
+    assert_probe_is_right(as_on_xpu, "all_finite", mode)
+    assert_probe_is_right(as_on_xpu, "conv2d depthwise", mode, "float16", 5e-3)
+
+    def pooled(x):
+        with mixed_precision("O2", "bfloat16"):
+            return ops.max_pool2d(ops.conv2d(x, ops.ones((2, 1, 1, 1)), groups=2), 2)
+
+    x = np.arange(8, dtype=np.float32).reshape(1, 2, 2, 2)
+    assert compile(pooled, as_on_xpu, mode)(x).numpy().ravel().tolist() == [3, 7]
+
+
+@on_paddle
+def test_doctor_passes_on_paddles_fake_card(backend_name, doctor, plugins, monkeypatch):  # noqa: F811
+    monkeypatch.setenv("CUSTOM_DEVICE_ROOT", str(plugins))
+    out = doctor("device=custom")
+    assert "Visible cards: FakeCPU" in out
+    assert "The first 5 losses differ" in out
