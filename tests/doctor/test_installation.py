@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from unitrain.cli import main
 from unitrain.doctor import host, versions
 from unitrain.doctor.versions import check_wheel
 from unitrain_mindspore import diagnosis as ascend
@@ -149,6 +150,14 @@ def test_ascend_without_cann_fails_and_runs_nothing_on_the_cpu(doctor, monkeypat
     assert "set_env.sh" in out
     assert "No op and no training was run on ascend" in out
     assert "Backend paddle" not in out
+
+
+@pytest.mark.parametrize(
+    "words", ["device=tpu", "device=ascend backend=paddle", "devices=0", "output=."]
+)
+def test_a_mistake_is_refused_before_any_check(capsys, words):
+    assert main(["doctor", *words.split()]) == 2
+    assert capsys.readouterr().out == ""
 
 
 def test_the_accepted_cann_versions_are_mindspores_own():

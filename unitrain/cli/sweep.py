@@ -72,10 +72,6 @@ def _grid(swept: Sequence[str]) -> list[tuple[str, ...]]:
 
 def _examples(swept: Sequence[str]) -> list[tuple[str, ...]]:
     """Return a few points of a search space, which between them show each listed value."""
-    if not swept:
-        raise ConfigError(
-            "Optuna has nothing to search.", 'Give a range, as "optimizer.lr=interval(0.01,0.1)".'
-        )
     samples = [samples_of(word) for word in swept]
-    turns = range(max(map(len, samples)))
+    turns = range(max(map(len, samples), default=1))
     return [tuple(values[turn % len(values)] for values in samples) for turn in turns]

@@ -109,6 +109,9 @@ class Search:
         self._config = hydra_config
         self._swept = list(swept)
         sweeper = hydra_config.hydra.sweeper
+        if not (swept or sweeper.search_space or sweeper.custom_search_space):
+            remedy = 'Give a range, as "optimizer.lr=interval(0.01,0.1)".'
+            raise ConfigError("Optuna has nothing to search.", remedy)
         for key in ("n_trials", "n_jobs"):
             count = sweeper[key]
             require(1 <= count <= MAX_JOBS, f"hydra.sweeper.{key}", count, f"1 to {MAX_JOBS}")

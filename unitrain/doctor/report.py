@@ -7,6 +7,7 @@ from pathlib import Path
 
 from unitrain.doctor.findings import Finding, Level
 from unitrain.files import write_atomically
+from unitrain.train.display import say
 
 _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|AUTH|(^|_)(AK|SK|PASS)(_|$)", re.I)
 _SHORTEST_SECRET = 6
@@ -34,7 +35,7 @@ class Report:
 
     def say(self, text: str) -> None:
         self.attach([text])
-        print(self._lines[-1], flush=True)
+        say(self._lines[-1])
 
     def attach(self, lines: Iterable[str]) -> None:
         """Add to the file alone. It is rewritten each time, so an interrupted run leaves one."""

@@ -10,13 +10,15 @@ from unitrain.doctor import frameworks, host, operators
 from unitrain.doctor.report import Report
 from unitrain.doctor.training import check_training
 from unitrain.doctor.versions import check_unitrain
+from unitrain.errors import require
+from unitrain.train.display import say
 
 REPORT = Path("unitrain-doctor.txt")
 
 
 def run(loaded: Loaded) -> int:
     config = loaded.config
-    device = Device.parse(config.device) if "device" in loaded.stated else None
+    device = _device(config) if loaded.stated.keys() & {"device", "devices"} else None
     backends = _backends(config.backend, device or Device())
     path = config.output or (REPORT if device else None)
     report = Report(path)
@@ -36,8 +38,18 @@ def run(loaded: Loaded) -> int:
     )
     report.say(f"\nFailures: {report.count('FAILED')}. Warnings: {report.count('warning')}.")
     if path is not None:
-        print(f"The report is in {path}.")
+        say(f"The report is in {path}.")
     return 1 if report.count("FAILED") else 0
+
+
+def _device(config: Config) -> Device:
+    """The ops run on the first of the listed cards, since card 0 may be someone else's."""
+    device, cards = Device.parse(config.device), config.devices
+    count = cards if isinstance(cards, int) else len(cards)
+    require(count >= 1, "devices", cards, "1 or more cards")
+    if isinstance(cards, int) or device.kind == "cpu" or device.index is not None:
+        return device
+    return Device(device.kind, cards[0])
 
 
 def _backends(name: str | None, device: Device) -> list[str]:
