@@ -17,6 +17,7 @@ from unitrain.errors import ConfigError
 
 # These name a file of conf/, or a variant, and are no leaves of the schema.
 _CHOICES = (*GROUPS, "experiment", *(f"{section}.name" for section in VARIANTS))
+_MAYBE_PATHS = "model.pretrained", "a", "b"
 
 
 def parse(word: str) -> tuple[str, Any]:
@@ -90,7 +91,7 @@ def _split(word: str) -> tuple[str, str]:
 
 def _is_path(key: str) -> bool:
     field = all_keys().get(key)
-    return key == "model.pretrained" or (field is not None and Path in alternatives(field.hint))
+    return key in _MAYBE_PATHS or (field is not None and Path in alternatives(field.hint))
 
 
 def _path(text: str) -> str | None:

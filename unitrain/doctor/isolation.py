@@ -16,6 +16,7 @@ _Result = TypeVar("_Result")
 # A first kernel on a card may take minutes to compile.
 PATIENCE_SECONDS = 600
 _MESSAGE_LINES = 8
+_FRAME = re.compile(r'^( *)File ".*", line \d+.*\n(\1 .*\n)*', re.MULTILINE)
 
 
 class Fault(NamedTuple):
@@ -64,7 +65,7 @@ def _guarded(function: Callable[..., _Result], *args: object) -> _Result | Fault
     except UnitrainError as error:
         return Fault(error.cause, error.remedy)
     except Exception as error:
-        lines = [line.strip() for line in str(error).splitlines()]
-        # MindSpore frames its messages with rules of dashes.
+        # Paddle's messages open with a traceback, and MindSpore's have rules of dashes.
+        lines = map(str.strip, _FRAME.sub("", str(error)).splitlines())
         kept = [line for line in lines if line.strip("-")][:_MESSAGE_LINES]
         return Fault(f"{type(error).__name__}: " + "\n  ".join(kept))
