@@ -3,11 +3,14 @@ from pathlib import Path
 
 import pytest
 
+from tests.cli.conftest import _in_an_empty_folder, cli
 from tests.parity import faults
 from tests.parity.subjects import SHORT, Net, images
 from unitrain import optim
 from unitrain.backend import Provider, providers
 from unitrain.parity import record
+
+__all__ = ["_in_an_empty_folder", "cli"]
 
 OPTIMIZERS = {"nesterov": lambda: optim.Nesterov(weight_decay=5e-4), "adamw": optim.AdamW}
 

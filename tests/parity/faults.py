@@ -130,7 +130,7 @@ def no_bias_correction(right, call, *operands, **attrs):
 def wrong_only_after_a_norm(right, call, x):
     """As a faulty fusion would be: alone, the node is right."""
     fused = "batch_norm" in x.get_defining_op().name()
-    return right(call, x) * 1.05 if fused else right(call, x)
+    return right(call, x - 0.05 if fused else x)
 
 
 @on_paddle("conv2d")
