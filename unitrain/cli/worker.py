@@ -1,6 +1,5 @@
 """What the vendor's launcher runs for each card: the command, under its supervisor."""
 
-import io
 import json
 import os
 import signal
@@ -32,8 +31,8 @@ def _work(folder: Path) -> None:
     if order["cpu_processes"] and not placement.scheduler:
         _take_own_cores(placement.local_rank, order["cpu_processes"])
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(line_buffering=True)
+    # The old stream takes its descriptor for the launcher's log file, and would seek in a pipe.
+    sys.stdout = os.fdopen(1, "w", buffering=1, encoding=sys.stdout.encoding, closefd=False)
     try:
         code = main(order["argv"])
     except SystemExit as request:
