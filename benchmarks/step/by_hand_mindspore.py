@@ -6,7 +6,7 @@ from typing import Any
 os.environ.update(ONEDNN_MAX_CPU_ISA="AVX2", MS_DEV_JIT_PIPELINE="0")
 
 import mindspore as ms
-from mindspore import nn, ops
+from mindspore import communication, nn, ops
 
 from benchmarks.step.workload import LR, MOMENTUM, WEIGHT_DECAY, Step, Workload
 
@@ -53,8 +53,10 @@ def layers_of(workload: Workload) -> list[Any]:
     return [*layers, GlobalMean(), nn.Dense(widths[-1], workload.classes)]
 
 
-def make_step(workload: Workload, mode: str) -> Step:
+def make_step(workload: Workload, mode: str, world: int = 1) -> Step:
     ms.set_device("CPU")
+    if world > 1:
+        communication.init("mccl")
     if mode == "eager":
         ms.runtime.launch_blocking()
     model = nn.SequentialCell(layers_of(workload)).set_train()
@@ -69,9 +71,11 @@ def make_step(workload: Workload, mode: str) -> Step:
 
     differentiate = ms.value_and_grad(forward, None, optimizer.parameters)
 
+    reduce = nn.DistributedGradReducer(optimizer.parameters, True, world) if world > 1 else None
+
     def step(x: Any, y: Any) -> Any:
         loss, gradients = differentiate(x, y)
-        optimizer(gradients)
+        optimizer(reduce(gradients) if world > 1 else gradients)  # type: ignore[misc]
         return loss
 
     run = ms.jit(step) if mode == "graph" else step

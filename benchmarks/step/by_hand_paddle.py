@@ -63,7 +63,7 @@ def layers_of(workload: Workload) -> list[Any]:
     return [*layers, nn.AdaptiveAvgPool2D(1), nn.Flatten(), nn.Linear(widths[-1], workload.classes)]
 
 
-def make_step(workload: Workload, mode: str) -> Step:
+def make_step(workload: Workload, mode: str, world: int = 1) -> Step:
     paddle.base.core.set_num_threads(cpu_threads())
     keep_freed_memory()
     if mode == "graph":
@@ -89,6 +89,9 @@ def make_step(workload: Workload, mode: str) -> Step:
 
     for parameter, first in first_weights:
         parameter.set_value(first)
+    if world > 1:
+        paddle.distributed.init_parallel_env()
+        model = paddle.DataParallel(model)
 
     def step(x: Any, y: Any) -> float:
         loss = nn.functional.cross_entropy(model(paddle.to_tensor(x)), paddle.to_tensor(y))

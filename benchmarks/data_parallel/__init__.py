@@ -1,0 +1,1 @@
+"""One process against two, beside each framework's own data parallel."""
