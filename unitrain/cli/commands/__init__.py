@@ -11,7 +11,7 @@ class Command(NamedTuple):
     inherits: tuple[str, ...] = ()
     """The settings that it takes over from the config.yaml of `run`."""
     actions: tuple[str, ...] = ()
-    """The words that may follow it. Its `run` then takes the word as a second argument."""
+    """The words that may follow it. Its `run` takes the word too; job's, all the arguments."""
 
 
 COMMANDS = {
