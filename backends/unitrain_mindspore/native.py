@@ -1,6 +1,7 @@
 """Running a user's own Cell."""
 
 from collections.abc import Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import mindspore as ms
@@ -24,11 +25,26 @@ class _Compiled(ms.nn.Cell):  # type: ignore[misc]
     def __init__(self, cell: Any) -> None:
         super().__init__(auto_prefix=False)
         self.cell = cell
+        # The compiler turns a dict into a tuple of its values, so the keys are noted as it works.
+        self.noted = noted = SimpleNamespace(keys=())
+
+        def note(keys: tuple[Any, ...]) -> None:
+            noted.keys = keys
+
+        self.note = ms.constexpr(note, reuse_result=False)
+
+    def call(self, inputs: Sequence[Handle]) -> Any:
+        result, keys = self(*inputs), self.noted.keys
+        return dict(zip(keys, result, strict=True)) if keys else result
 
     # Under the default syntax level, what the compiler cannot follow gets zero gradients.
     @ms.jit(fullgraph=True)  # type: ignore[untyped-decorator]
     def construct(self, *inputs: Handle) -> Any:
-        return self.cell(*inputs)
+        result = self.cell(*inputs)
+        if isinstance(result, dict):
+            self.note(tuple(result.keys()))
+            return tuple(result.values())
+        return result
 
 
 def _item(result: Any, key: Any) -> Handle:
@@ -62,7 +78,7 @@ class NativeCell(Native):
             return self.model(*inputs)
         if training not in self._compiled:
             self._compiled[training] = _Compiled(self.model)
-        return self._compiled[training](*inputs)
+        return self._compiled[training].call(inputs)
 
     def reseed(self, seed: int) -> None:
         # This reaches `mint`'s ops. The kernel of nn.Dropout has a generator that nothing rewinds.

@@ -1,5 +1,6 @@
 """Running a user's own Layer."""
 
+import functools
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -63,17 +64,17 @@ class NativeLayer(Native):
     def __init__(self, model: Any) -> None:
         super().__init__(model)
         self._state = _distinct(model.state_dict())
+        self._slots = {name: _SharedSlot(x) for name, x in self._state.items()}
         self._compiled: Any = None
 
     def slots(self) -> dict[str, tuple[Slot, bool]]:
         trained = {id(p) for p in self.model.parameters() if not p.stop_gradient}
-        return {name: (_SharedSlot(x), id(x) in trained) for name, x in self._state.items()}
+        return {name: (self._slots[name], id(x) in trained) for name, x in self._state.items()}
 
     def run(
         self, inputs: Sequence[Handle], watched: Mapping[str, Handle], training: bool, jit: bool
     ) -> Any:
-        self._set_training(training)
-        call = self._compiled_for(training) if jit else lambda inputs: self.model(*inputs)
+        call = functools.partial(self._call, training=training, jit=jit)
         if not watched:
             with paddle.set_grad_enabled(any(not x.stop_gradient for x in inputs)):
                 return call(list(inputs))
@@ -106,6 +107,15 @@ class NativeLayer(Native):
         result = paddle.jit.dy2static.Call(self.model)(*inputs)
         return result if keys is None else [result[key] for key in keys]
 
+    def _call(self, inputs: list[Handle], training: bool, jit: bool) -> Any:
+        self._set_training(training)
+        result = self._compiled_for(training)(inputs) if jit else self.model(*inputs)
+        # `self.count = self.count + 1` gives a buffer another tensor.
+        for name, buffer in self.model.named_buffers():
+            if name in self._slots:
+                self._slots[name].handle = buffer.detach()
+        return result
+
     def _compiled_for(self, training: bool) -> Any:
         if self._compiled is None:
             # Paddle's own full_like sets this off.
@@ -121,5 +131,5 @@ class NativeLayer(Native):
 
 def _distinct(tensors: Mapping[str, Handle]) -> dict[str, Handle]:
     """A shared parameter keeps its first name."""
-    names = {id(x): name for name, x in reversed(tensors.items())}
+    names = {id(x): name for name, x in reversed(list(tensors.items()))}
     return {name: x for name, x in tensors.items() if names[id(x)] == name}

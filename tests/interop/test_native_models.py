@@ -11,6 +11,7 @@ from unitrain.data import Loader
 from unitrain.errors import BackendError, CheckpointError, ConfigError, ModelError
 from unitrain.inference import load_artifact
 from unitrain.interop import NativeModule, to_native
+from unitrain.interop.bridge import bridge_of
 from unitrain.parity import compare
 from unitrain.train.checkpoints import Checkpoints
 
@@ -165,12 +166,8 @@ def test_what_is_no_model_is_refused():
 
 def two_headed(backend_name):
     body = native_cnn(backend_name)
-    if backend_name == "paddle":
-        from paddle.nn import Layer as Base
-    else:
-        from mindspore.nn import Cell as Base
 
-    class TwoHeaded(Base):
+    class TwoHeaded(bridge_of(backend_name).model_class):
         def __init__(self):
             super().__init__()
             self.body = body
@@ -200,3 +197,26 @@ def test_a_model_with_several_outputs_trains_and_exports(backend, tmp_path):
     outputs = load_artifact(path)(image=IMAGES)
     np.testing.assert_allclose(outputs["unused"], outputs["logits"] * 2, rtol=1e-6)
     np.testing.assert_array_equal(outputs["positive"], outputs["logits"] > 0)
+
+
+def test_a_buffer_that_the_model_changes_is_saved_and_resumed(backend, tmp_path):
+    class Counting(bridge_of(backend.name).model_class):
+        def __init__(self):
+            super().__init__()
+            self.body = native_cnn(backend.name)
+            self.register_buffer("steps", backend.eager.upload(np.zeros(1, np.float32)))
+
+        def forward(self, x):
+            if self.training and backend.name == "paddle":
+                self.steps = self.steps + 1
+            elif self.training:
+                self.steps.copy_(self.steps + 1)
+            return self.body(x)
+
+        construct = forward
+
+    fit(tmp_path, Counting(), ema=0.5, stop_after=2)
+    fit(tmp_path, Counting(), ema=0.5)
+    state = Checkpoints(tmp_path).load("last").state
+    assert state["model"]["steps"] == 6
+    assert 5 < state["ema"]["steps"] < 6

@@ -7,6 +7,7 @@ import pickle
 import signal
 import threading
 import traceback
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
@@ -158,7 +159,10 @@ def _serve(connection: Connection) -> None:
     _ignore_stop_signals()
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     with suppress(EOFError, ConnectionError):
-        function = receive(connection)
+        with warnings.catch_warnings():
+            # The main process has shown what the dataset's imports warn of.
+            warnings.simplefilter("ignore")
+            function = receive(connection)
         # A dataset's module may have imported Paddle, which takes SIGTERM for itself.
         _ignore_stop_signals()
         while True:

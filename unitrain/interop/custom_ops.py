@@ -95,13 +95,13 @@ class CustomOp:
 
     def _result_specs(self, operands: Sequence[Spec], attrs: Mapping[str, Any]) -> tuple[Spec, ...]:
         result = self._rule(*operands, **attrs)
-        specs = result if type(result) in (tuple, list) and result else [result]
+        specs: Any = result if type(result) in (tuple, list) and result else [result]
         if not all(isinstance(spec, Spec) and spec.dtype in DTYPES for spec in specs):
             raise located(
                 f"the rule of {self.name} returns {result!r}.",
                 f"Return Spec(shape, dtype), or a tuple of them. The types: {', '.join(DTYPES)}.",
             )
-        return tuple(Spec(tuple(shape), dtype) for shape, dtype in specs)  # type: ignore[misc]
+        return tuple(Spec(tuple(shape), dtype) for shape, dtype in specs)
 
     def _storable(self, key: str, value: Any) -> Any:
         """Return the attribute as it will be read back from a checkpoint."""
@@ -161,7 +161,7 @@ class _Packed:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         # Unlike pickle, it can send what a script or a notebook defines.
-        import cloudpickle
+        import cloudpickle  # type: ignore[import-untyped,unused-ignore]
 
         self._path, self._fault, self._code = list(sys.path), "", b""
         try:

@@ -83,8 +83,9 @@ class NativeModule(Module):
         except Exception as error:
             # The framework's own report stays attached.
             compiler = " If its framework cannot compile it, use mode=eager." * self.jit
-            raise located(
-                f"{self.title} fails on {', '.join(str(x.spec) for x in inputs)}. {_gist(error)}",
+            specs = ", ".join(str(x.spec) for x in inputs)
+            raise ModelError(
+                f"{type(self.model).__name__} fails on {specs}. {_gist(error)}",
                 f"Check what input it takes; data.channels and data.size set an image's.{compiler}",
             ) from error
         tensors = [Tensor(self._spec(x), x, interpreter) for x in tensors_of(self._native, result)]
