@@ -98,7 +98,8 @@ class Supervisor:
                 return 128 + signals[0], "A host was stopped before training began."
             if failed:
                 return self._report(failed)
-            if launcher_ended:
+            # Once the workers are there it has done its part, and SIGTERM may end it before them.
+            if launcher_ended and not all_there:
                 cause = f"The launcher ended with exit code {launcher.returncode}:"
                 raise LauncherError(f"{cause}\n{_tail(self._launcher_log)}", "Mend what it names.")
             if signals and not forwarded:

@@ -13,6 +13,7 @@ from unitrain.nn import Module
 from unitrain.optim import Schedule
 from unitrain.tasks import Task
 
+FIRST_BATCH = "first batch"
 _SHOWN = 6
 _FREE_TO_CHANGE = {
     *("stop_after", "log_every", "patience", "detect_anomaly", "profile", "sanity"),
@@ -83,9 +84,14 @@ def require_same_recipe(run: Path, old: Mapping[str, Any], new: Mapping[str, Any
         )
 
 
-def require_same_on_all_ranks(settings: Mapping[str, Any], group: Group) -> None:
+def require_same_on_all_ranks(
+    recipe: Mapping[str, Any], settings: Mapping[str, Any], group: Group
+) -> None:
     """Ranks that differ would wait for each other in vain, or quietly train on other data."""
-    if changes := _changes(group.broadcast(settings), settings, f"on rank {group.rank}"):
+    shared = {**recipe, **flatten({key: settings[key] for key in ("mode", "train", "checkpoint")})}
+    # A dataset may have random transforms of its own.
+    shared.pop(f"data.{FIRST_BATCH}", None)
+    if changes := _changes(group.broadcast(shared), shared, f"on rank {group.rank}"):
         raise ConfigError(
             f"Rank 0 has other settings:\n{changes}",
             "Give every host the same command and the same data.",

@@ -35,6 +35,7 @@ from unitrain.train.display import Display
 from unitrain.train.evaluation import Totals, predict_batch, tally
 from unitrain.train.loop import Loop
 from unitrain.train.recipe import (
+    FIRST_BATCH,
     batch_digest,
     flatten,
     recipe_of,
@@ -46,6 +47,7 @@ from unitrain.train.run_folder import RunFolder, fresh_folder
 from unitrain.train.signals import Interrupted, deferred_signals
 from unitrain.train.step import Outcome, TrainStep
 from unitrain.train.stopping import StopVote
+from unitrain.train.summary import summary_of
 
 if TYPE_CHECKING:
     from unitrain.export import ExportConfig
@@ -141,23 +143,25 @@ class Trainer:
         """
         train = self.config if epochs is None else dataclasses.replace(self.config, epochs=epochs)
         train_set, val_set = indexable(train_set), None if val_set is None else indexable(val_set)
-        group, parts = self._group, train.accumulate
-        require(batch_size % parts == 0, "train.accumulate", parts, f"a divisor of {batch_size}")
+        group = self._group
         probe = Loader(train_set, batch_size, collate=self.task.collate, seed=self.seed)
+        rows = self._shard(batch_size, train.accumulate).rows(batch_size)
         first = next(probe.train_batches(0, 1))
-        example = {name: x[self._shard(batch_size).rows(batch_size)] for name, x in first.items()}
+        example = {name: x[rows] for name, x in first.items()}
         self._prepare(example)
         self._train_set, self._val_set = train_set, () if val_set is None else val_set
+        inputs = {name: example[name] for name in self.task.inputs}
+        self._graph = functools.cache(
+            lambda: snapshots.evaluation_graph(self._outputs, self._evaluated, inputs)
+        )
         sizes = [len(part) for part in (train_set, val_set) if part is not None]
-        origin = {"data": {"sizes": sizes, "first batch": batch_digest(first)}, **(origin or {})}
+        origin = {"data": {"sizes": sizes, FIRST_BATCH: batch_digest(first)}, **(origin or {})}
         settings = self._settings(train)
-        config = config or settings
         recipe = flatten(origin) | recipe_of(settings, self.model, self.task, batch_size)
         if not dataclasses.is_dataclass(self.schedule):
             steps = probe.steps_per_epoch
             recipe["schedule.values"] = schedule_samples(self.schedule, steps, steps * train.epochs)
-        cadence = flatten({key: settings[key] for key in ("mode", "train", "checkpoint")})
-        require_same_on_all_ranks(recipe | cadence, group)
+        require_same_on_all_ranks(recipe, settings, group)
         self.out = Path(group.broadcast(None if group.rank else str(self.out or fresh_folder())))
         folder = RunFolder(self.out)
         with contextlib.ExitStack() as stack:
@@ -165,68 +169,28 @@ class Trainer:
             if group.rank == 0:
                 stack.enter_context(folder.hold())
                 progress = snapshots.restore(self._step.state(), folder.resume_point(recipe))
-                folder.begin(progress, recipe, config)
-            progress = snapshots.follow_rank_0(self._step.state(), progress, group)
-            train_loader = stack.enter_context(self._loader(train_set, batch_size, workers))
-            val_loader = None
-            if val_set is not None:
-                val_loader = stack.enter_context(self._loader(val_set, batch_size, workers))
+                folder.begin(progress, recipe, config or settings)
             run = RunState(
                 self.out,
                 self.backend.name,
                 str(self.backend.device),
                 batch_size,
-                train_loader.steps_per_epoch,
+                probe.steps_per_epoch,
                 train.epochs,
-                progress,
+                snapshots.follow_rank_0(self._step.state(), progress, group),
                 trainer=self,
-                settings=config,
+                settings=config or settings,
                 train_set=train_set,
                 val_set=val_set,
                 rank=group.rank,
                 world=group.world,
                 batch=example,
             )
-            inputs = {name: example[name] for name in self.task.inputs}
-            self._graph = functools.cache(
-                lambda: snapshots.evaluation_graph(self._outputs, self._evaluated, inputs)
-            )
-            signals = run.signals = stack.enter_context(deferred_signals())
-            # An accumulated batch reaches the card in parts, each when it is needed.
-            prefetches = train.prefetch and self.mode == "graph" and parts == 1
-            loop = Loop(
-                run,
-                folder,
-                train,
-                self.checkpointing,
-                self.callbacks,
-                StopVote(group, signals),
-                train_loader,
-                val_loader,
-                learning_rate=functools.partial(self._learning_rate, run),
-                step=self._watched_step() if train.detect_anomaly else self._step,
-                loss_scale=self._step.loss_scale,
-                prefetch=self.backend.graph.prefetch if prefetches else iter,
-                tally=self._tally,
-                metrics=self._metrics,
-                score=self.task.score,
-                save=functools.partial(self._save, folder, progress, recipe),
-            )
-            for callback in self.callbacks:
-                callback.on_start(run)
-                stack.callback(callback.on_end, run)
-            # Every rank must compile the same step.
-            self._step.keep_gradients(group.broadcast(run.gradients_every))
-            loop()
-            summary = self._summary(loop)
-            if group.rank == 0:
-                folder.write_summary(summary)
-            for callback in self.callbacks:
-                callback.on_finish(run, summary)
-        if signals:
-            name = signal.Signals(signals[0]).name
-            message = f"{name}: stopped after step {progress.step}. out={self.out} resumes the run."
-            raise Interrupted(message, signals[0])
+            summary = self._train(stack, run, folder, train, recipe, workers)
+        if run.signals:
+            name, step = signal.Signals(run.signals[0]).name, run.progress.step
+            message = f"{name}: stopped after step {step}. out={self.out} resumes the run."
+            raise Interrupted(message, run.signals[0])
         return summary
 
     def evaluate(
@@ -282,6 +246,53 @@ class Trainer:
         log.info(export_model(model, Path(path), checkpoint.task, config, data).render())
         return Path(path)
 
+    def _train(
+        self,
+        stack: contextlib.ExitStack,
+        run: RunState,
+        folder: RunFolder,
+        train: TrainConfig,
+        recipe: dict[str, Any],
+        workers: int,
+    ) -> dict[str, Any]:
+        size, parts, val_loader = run.batch_size, train.accumulate, None
+        train_loader = stack.enter_context(self._loader(run.train_set, size, workers, parts))
+        if run.val_set is not None:
+            val_loader = stack.enter_context(self._loader(run.val_set, size, workers))
+        signals = run.signals = stack.enter_context(deferred_signals())
+        # An accumulated batch reaches the card in parts, each when it is needed.
+        prefetches = train.prefetch and self.mode == "graph" and parts == 1
+        loop = Loop(
+            run,
+            folder,
+            train,
+            self.checkpointing,
+            self.callbacks,
+            StopVote(self._group, signals),
+            train_loader,
+            val_loader,
+            learning_rate=functools.partial(self._learning_rate, run),
+            step=self._watched_step() if train.detect_anomaly else self._step,
+            loss_scale=self._step.loss_scale,
+            prefetch=self.backend.graph.prefetch if prefetches else iter,
+            tally=self._tally,
+            metrics=self._metrics,
+            score=self.task.score,
+            save=functools.partial(self._save, folder, run.progress, recipe),
+        )
+        for callback in self.callbacks:
+            callback.on_start(run)
+            stack.callback(callback.on_end, run)
+        # Every rank must compile the same step.
+        self._step.keep_gradients(self._group.broadcast(run.gradients_every))
+        loop()
+        summary = summary_of(loop, self.task, self._group)
+        if run.rank == 0:
+            folder.write_summary(summary)
+        for callback in self.callbacks:
+            callback.on_finish(run, summary)
+        return summary
+
     def _watched_step(self) -> Callable[[Batch, int, float], Outcome]:
         # Comparing builds on this package.
         from unitrain.parity.anomaly import AnomalyDetector
@@ -289,16 +300,14 @@ class Trainer:
         eager_twin = functools.partial(self._make_step, mode="eager")
         return AnomalyDetector(self._step, self.backend, eager_twin)
 
-    def _shard(self, batch_size: int) -> Shard:
-        shard = Shard(self._group.rank, self._group.world, self.config.accumulate)
-        if shard.world == 1:
-            return Shard()
-        shares = shard.world * shard.parts
+    def _shard(self, batch_size: int, parts: int) -> Shard:
+        require(batch_size % parts == 0, "train.accumulate", parts, f"a divisor of {batch_size}")
+        shares = self._group.world * parts
         require(batch_size % shares == 0, "data.batch_size", batch_size, f"a multiple of {shares}")
-        return shard
+        return Shard(self._group.rank, self._group.world, parts)
 
-    def _loader(self, dataset: Dataset, batch_size: int, workers: int) -> Loader:
-        collate, shard = self.task.collate, self._shard(batch_size)
+    def _loader(self, dataset: Dataset, batch_size: int, workers: int, parts: int = 1) -> Loader:
+        collate, shard = self.task.collate, self._shard(batch_size, parts)
         return Loader(
             dataset, batch_size, collate=collate, seed=self.seed, workers=workers, shard=shard
         )
@@ -339,26 +348,3 @@ class Trainer:
         content = recipe, self.task.describe(), self.graph()
         keep = self.checkpointing.keep
         return snapshots.save(self._step.state(), folder, progress, *content, keep)
-
-    def _summary(self, loop: Loop) -> dict[str, Any]:
-        run, progress = loop.run, loop.run.progress
-        loaders = filter(None, (loop.train_loader, loop.val_loader))
-        own = {file: why for loader in loaders for file, why in loader.skipped.items()}
-        skipped = {file: why for each in self._group.gather(own) for file, why in each.items()}
-        for file in sorted(skipped.keys() - own.keys()):
-            log.warning("Skipped %s: %s.", file, skipped[file])
-        return {
-            "backend": run.backend,
-            "device": run.device,
-            "processes": run.world,
-            "steps": progress.step,
-            "finished": progress.step == run.total_steps or loop.out_of_patience,
-            "classes": self.task.describe().get("classes"),
-            "images_per_second": progress.images_per_second,
-            "best_step": progress.best_step,
-            "val": progress.best_val,
-            "score": self.task.score(progress.best_val) if progress.best_val else None,
-            "last_val": progress.val,
-            "skipped_updates": progress.skipped_updates,
-            "skipped_files": skipped,
-        }
