@@ -7,8 +7,11 @@ import pytest
 
 from tests.distributed.test_cards import plugins  # noqa: F401
 from unitrain import Device, compile, ops
-from unitrain.doctor.operators import Check, _compute
+from unitrain.config.loading import load_config
+from unitrain.doctor.frameworks import check_device
+from unitrain.doctor.operators import Check, _compute, judge, run_probes
 from unitrain.doctor.reference import answer_to
+from unitrain.doctor.training import check_training
 from unitrain.ops.precision import mixed_precision
 
 on_mindspore = pytest.mark.parametrize("backend_name", ["mindspore"], indirect=True)
@@ -79,8 +82,16 @@ def test_xpu_gets_no_kernel_that_it_lacks(as_on_xpu, mode, monkeypatch):
 
 
 @on_paddle
-def test_doctor_passes_on_paddles_fake_card(backend_name, doctor, plugins, monkeypatch):  # noqa: F811
-    monkeypatch.setenv("CUSTOM_DEVICE_ROOT", str(plugins))
-    out = doctor("device=custom")
-    assert "Visible cards: FakeCPU" in out
-    assert "The first 5 losses differ" in out
+def test_doctor_finds_what_paddles_fake_card_lacks(backend_name, plugins, monkeypatch):  # noqa: F811
+    monkeypatch.setenv("CUSTOM_DEVICE_ROOT", plugins)
+    card = Device("custom")
+    *_, cards = check_device("paddle", card)
+    assert cards.text.startswith("Visible cards: FakeCPU")
+    copy, _, momentum, rest = judge(run_probes("paddle", card, ["copy", "momentum_update"]), card)
+    assert copy.text.startswith("copy: value in graph mode. RuntimeError")
+    assert "UnavailableError" in copy.text
+    assert 'File "' not in copy.text
+    assert "The card has no kernel for momentum_update" in momentum.text
+    assert rest.text.startswith("float32: 3 of 6 ")
+    findings = check_training("paddle", load_config(["device=custom", "mode=eager"]).config)
+    assert [finding.level for finding in findings] == ["ok", "ok"]

@@ -94,13 +94,13 @@ class Mirror:
         folders = {name.rpartition("/")[0] for name in entries}
         folders |= {parent.as_posix() for name in folders for parent in PurePath(name).parents}
         wanted = [
-            (name, entry)
+            name
             for name, entry in entries.items()
             if (entry.size or name not in folders) and not self._has(name, entry)
         ]
         if not wanted:
             return
-        size = sum(entry.size for _, entry in wanted)
+        size = sum(entries[name].size for name in wanted)
         log.info("Fetching %d files (%s) from %s.", len(wanted), _bytes(size), self.address)
         with writing(self.folder):
             self.folder.mkdir(parents=True, exist_ok=True)
@@ -108,7 +108,7 @@ class Mirror:
             # A future for each of a million files would take gigabytes.
             for start in range(0, len(wanted), _FILES_IN_A_ROUND):
                 some = wanted[start : start + _FILES_IN_A_ROUND]
-                for _ in pool.map(lambda item: self._fetch(*item, advance), some):
+                for _ in pool.map(lambda name: self._fetch(name, entries[name], advance), some):
                     pass
 
     def _has(self, name: str, entry: Entry) -> bool:

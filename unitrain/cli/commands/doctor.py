@@ -21,6 +21,7 @@ def run(loaded: Loaded) -> int:
     device = _device(config) if loaded.stated.keys() & {"device", "devices"} else None
     backends = _backends(config.backend, device or Device())
     path = config.output or (REPORT if device else None)
+    require(path is None or not path.is_dir(), "output", path, "a file, not a folder")
     report = Report(path)
     report.section("Host", host.check_host())
     report.section("Packages", check_unitrain(list(providers())))
