@@ -40,7 +40,8 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = x + self.attention(self.norm(x), is_causal=True)
-        return x + self.mlp(x)
+        change: Tensor = self.mlp(x)
+        return x + change
 
 
 class CharTransformer(nn.Module):

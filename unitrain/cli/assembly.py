@@ -46,8 +46,8 @@ def assemble(loaded: Loaded) -> Assembly:
     config = loaded.config
     if loaded.withheld:
         raise ConfigError(
-            f"{config.run} has a _target_ for {', '.join(loaded.withheld)}, and code is never taken "
-            "from a stored file.",
+            f"{config.run} has a _target_ for {', '.join(loaded.withheld)}, and code is never "
+            "taken from a stored file.",
             f"Name it again, or trust the run's own config with --config-dir {config.run}.",
         )
     weights = pretrained_weights(config)

@@ -28,7 +28,8 @@ def to_array(value: Any) -> NDArray[Any]:
             f"A sample is a PIL image of mode {value.mode}.",
             'Convert it with .convert("RGB") or .convert("L"), or return an array.',
         )
-    return np.atleast_3d(np.asarray(value, np.float32) / 255).transpose(2, 0, 1)
+    pixels: NDArray[Any] = np.atleast_3d(np.asarray(value, np.float32) / 255)
+    return pixels.transpose(2, 0, 1)
 
 
 def indexable(dataset: Any) -> Dataset:

@@ -80,7 +80,7 @@ def _check_loading(backend: str, device: Device) -> Iterator[Finding]:
 
 def _load(name: str, device: Device) -> list[Finding]:
     backend = load_backend(name, device)
-    total = compile(lambda x: x + 1, backend, "eager")(np.float32([1, 2])).numpy().tolist()
+    total = compile(lambda x: x + 1, backend, "eager")(np.arange(1, 3.0)).numpy().tolist()
     if total != [2, 3]:
         raise BackendError(f"It computes [1, 2] + 1 as {total}.", "Reinstall it and the driver.")
     findings = [ok(f"It loads and computes on {device}.")]

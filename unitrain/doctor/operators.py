@@ -63,8 +63,8 @@ def run_probes(
 
         halves = process.call(_half_precisions, backend, device)
         probes: list[tuple[str, Half | None]] = [(name, None) for name in names]
-        for half in () if isinstance(halves, Fault) else halves:
-            probes += [(name, half) for name in names if name.startswith(_PRODUCTS)]
+        for dtype in () if isinstance(halves, Fault) else halves:
+            probes += [(name, dtype) for name in names if name.startswith(_PRODUCTS)]
         for mode in get_args(Mode):
             simplest = Check(_SIMPLEST, mode, "value")
             if isinstance(outcome := attempt(simplest), Fault):

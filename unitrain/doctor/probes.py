@@ -107,7 +107,7 @@ def _labels(a: Tensor, b: Tensor) -> tuple[Tensor, ...]:
 _X, _ROW, _WIDE = _floats(3, 4), _floats(4), _floats(4, 6, low=-8, high=8)
 _POSITIVE, _CUBE = _floats(3, 4, low=0.5), _floats(2, 3, 4)
 _FLAGS, _IMAGES = _integers(3, 4, high=2, dtype="bool"), _floats(2, 2, 5, 6)
-_CHANNELS, _EACH, _POINT = _floats(2, 3, 2, 3), _floats(3), np.float32([-1, 0.5, 2])
+_CHANNELS, _EACH, _POINT = _floats(2, 3, 2, 3), _floats(3), np.array([-1, 0.5, 2], "float32")
 _LEVELS = _integers(3, 4, dtype="float32")
 
 PROBES: dict[str, Probe] = {
@@ -145,7 +145,7 @@ PROBES: dict[str, Probe] = {
     "where": _probe(ops.where, _FLAGS, _X, _ROW),
     "all_finite": _probe(
         lambda x, scales: tuple(ops.all_finite(x, x * scale) for scale in ops.split(scales, 1)),
-        *(_X, lambda _: np.float32([1, np.inf, np.nan])),
+        *(_X, lambda _: np.array([1, np.inf, np.nan], "float32")),
     ),
     "cast": _probe(
         lambda x, n: (x.astype("int32"), x.astype("int64"), n.astype("float32"), n.astype("bool")),

@@ -56,7 +56,7 @@ def scaled_dot_product_attention(
             "Queries and keys must be equally wide, and there must be a value for each key.",
         )
     scores = (query * (query.shape[-1] ** -0.5 if scale is None else scale)) @ key.transpose(-2, -1)
-    allowed = tensor(np.tri(*scores.shape[-2:], dtype=bool)) if is_causal else None
+    allowed = tensor(np.tri(scores.shape[-2], scores.shape[-1], 0, bool)) if is_causal else None
     seeing = None
     if attn_mask is not None:
         mask = _checked(tensor(attn_mask), scores)
