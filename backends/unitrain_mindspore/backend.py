@@ -4,10 +4,13 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
 
+import mindspore as ms
+
 from unitrain.backend import Backend, Device, Exported
+from unitrain.backend.tuning import tuning_applies
 from unitrain.graph.ir import Graph
 from unitrain.ops.spec import Array
-from unitrain_mindspore import collectives, cpu
+from unitrain_mindspore import collectives, cpu, tuned
 from unitrain_mindspore.eager import Eager
 from unitrain_mindspore.export import write_mindir
 from unitrain_mindspore.export_runtime import load_mindir
@@ -25,8 +28,10 @@ class MindSporeBackend(Backend):
         self.device = device
         on_cpu = device.kind == "cpu"
         self._lowerings = cpu.lowering if on_cpu else lowering
-        self.eager = Eager(cpu.tuned if on_cpu else lowering, blocking=on_cpu)
-        self.graph = Compiler(cpu.compiled if on_cpu else lowering, device.kind == "ascend")
+        is_tuned = on_cpu and tuning_applies("MindSpore", ms.__version__, tuned.VERSIONS)
+        self.eager = Eager(tuned.eager if is_tuned else self._lowerings, blocking=on_cpu)
+        self.graph = Compiler(tuned.graph if is_tuned else self._lowerings, device.kind == "ascend")
+        self.graph.folds_norms = is_tuned
         self.half_precisions = ("float16", "bfloat16") if device.kind == "ascend" else ("float16",)
 
     def join(self) -> Callable[[Array], Array]:

@@ -1,15 +1,11 @@
-"""Lowerings for the CPU, in place of kernels that are faulty or slow there."""
+"""Lowerings for the CPU, in place of kernels that are faulty there."""
 
-import math
-
-import mindspore as ms
 import numpy as np
 from mindspore import ops
 
 from unitrain.backend import Lowerings
 from unitrain.ops.interpreter import Handle
 from unitrain.ops.spatial import Pair
-from unitrain.ops.spec import Shape
 from unitrain_mindspore import lowering as plain
 from unitrain_mindspore.builder import Builder, cached
 
@@ -105,43 +101,3 @@ def momentum_update(
     direction = b(add, b(multiply, moved, b.scalar(momentum)), gradient)
     b(assign, velocity, moved)
     b(assign, parameter, b(cached(ops.Sub), parameter, b(multiply, direction, lr)))
-
-
-# Faster lowerings for training. Exports keep to those above, which other runtimes know too.
-tuned = Lowerings("MindSpore", lowering)
-
-# From this many elements on, a matrix product finds what is not finite faster than IsFinite.
-_LARGE = 1 << 14
-
-
-@tuned
-def all_finite(b: Builder, *xs: Handle) -> Handle:
-    def condensed(x: Handle, shape: Shape) -> Handle:
-        """Multiply the rows with zeros, which gives NaN for a row that is not finite."""
-        if len(shape) < 2 or math.prod(shape) < _LARGE:
-            return x
-        zeros = b.constant(np.zeros((math.prod(shape[1:]), 1), np.float32))
-        return b(cached(ops.MatMul), b(cached(ops.Reshape), x, (shape[0], -1)), zeros)
-
-    if isinstance(xs[0], ms.Tensor):
-        # In eager mode NumPy can read the same memory, at a tenth of the cost of launching ops.
-        return b.constant(np.array(all(np.isfinite(x.asnumpy()).all() for x in xs)))
-    return plain.all_finite(b, *map(condensed, xs, (spec.shape for spec in b.call.inputs)))
-
-
-@tuned
-def max_pool2d_(b: Builder, x: Handle, *, kernel: Pair, stride: Pair, padding: Pair) -> Handle:
-    shape, dtype = list(b.call.inputs[0].shape), b.call.inputs[0].dtype
-    for axis, width in zip((2, 3), padding, strict=True):
-        if width:
-            # Joining borders on takes a quarter of the time of Pad.
-            border = b.constant(np.full([*shape[:axis], width, *shape[axis + 1 :]], -np.inf, dtype))
-            x = plain.concat(b, border, x, border, axis=axis)
-            shape[axis] += 2 * width
-    # MaxPool's backward pass pools again, in a reference kernel; this takes a third of the time.
-    return b(cached(ops.MaxPoolWithArgmax, kernel, stride, "valid"), x, pick=0)
-
-
-# In a compiled graph the softmax kernel is sound. This copies `tuned`, so it comes last.
-compiled = Lowerings("MindSpore", tuned)
-compiled.table["softmax"] = plain.softmax

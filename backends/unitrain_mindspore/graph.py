@@ -103,16 +103,21 @@ class _Writer(Builder):
     def _write_gradient(self, watch: Node, nodes: Iterator[Node]) -> None:
         function, gradients = self._fresh(), self._fresh()
         stand_ins = self._bind(watch.outputs)
-        with self._block(f"def {function}({', '.join(stand_ins)}):"):
+        outside, opening = set(self._names) - set(watch.outputs), len(self.lines)
+        with self._block(""):
             *body, closing = self._write_run(nodes)
             escaping = self._used_outside([watch, *body])
             returned = [*closing.inputs, *escaping]
             self._line(f"return {self._render(tuple(self._names[v] for v in returned))}")
+        # The compiler miscounts the arguments of a closure that calls a Cell with its own bprop.
+        read = (self._names[v] for node in (*body, closing) for v in node.inputs if v in outside)
+        passed = [name for name in dict.fromkeys(read) if not name.startswith("self.")]
+        self.lines[opening] += f"def {function}({', '.join([*stand_ins, *passed])}):"
         positions = tuple(range(len(stand_ins)))
         self._line(
             f"{self._render((self._fresh(), *self._bind(escaping)))}, {gradients} = "
             f"ms.value_and_grad({function}, {positions}, has_aux=True)"
-            f"({', '.join(self._operands(watch))})"
+            f"({', '.join([*self._operands(watch), *passed])})"
         )
         # With one position, MindSpore returns the gradient itself and not a tuple.
         self._line(f"{', '.join(self._bind(closing.outputs))} = {gradients}")

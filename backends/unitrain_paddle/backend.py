@@ -4,11 +4,14 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
 
+import paddle
+
 from unitrain.backend import Backend, Device, Exported
+from unitrain.backend.tuning import tuning_applies
 from unitrain.graph.ir import Graph
 from unitrain.inference.sidecar import write_sidecar
 from unitrain.ops.spec import Array
-from unitrain_paddle import collectives, cpu
+from unitrain_paddle import collectives, cpu, tuned
 from unitrain_paddle.eager import Eager
 from unitrain_paddle.export import write_inference_model, write_onnx
 from unitrain_paddle.export_runtime import load_inference_model
@@ -25,8 +28,10 @@ class PaddleBackend(Backend):
         place = select_device(device)
         on_cpu = device.kind == "cpu"
         self.device = device
-        self.eager = Eager(cpu.eager if on_cpu else lowering)
-        self.graph = Compiler(cpu.onednn if on_cpu else lowering, place, onednn=on_cpu)
+        plain = cpu.lowering if on_cpu else lowering
+        is_tuned = tuning_applies("Paddle", paddle.__version__, tuned.VERSIONS)
+        self.eager = Eager(tuned.eager if is_tuned and on_cpu else plain)
+        self.graph = Compiler(plain, place, is_tuned)
         self.half_precisions = () if on_cpu else half_precisions()
 
     def join(self) -> Callable[[Array], Array]:

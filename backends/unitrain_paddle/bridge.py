@@ -31,7 +31,7 @@ class PaddleBridge(Bridge):
         flag = "FLAGS_use_onednn"
         if paddle.in_dynamic_mode() or not paddle.get_flags(flag)[flag]:
             return function(*operands)
-        # The user's code would meet the faults that cpu.py avoids, such as a gradient of the
+        # The user's code would meet the faults that tuned.py avoids, such as a gradient of the
         # wrong sign. oneDNN has no kernels for float64.
         result = function(*(_cast(x, paddle.float32, paddle.float64) for x in operands))
         results = result if isinstance(result, tuple | list) else [result]

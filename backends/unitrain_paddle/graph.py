@@ -1,6 +1,5 @@
 """Graph mode: a graph becomes a static program, the only route on which Paddle uses oneDNN."""
 
-import contextlib
 import itertools
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
@@ -11,30 +10,34 @@ import paddle
 
 from unitrain.backend import GraphRuntime, Lowerings, Program, Slot
 from unitrain.backend.transfers import one_ahead
-from unitrain.graph.ir import Graph
+from unitrain.graph.ir import Graph, Value
 from unitrain.ops.interpreter import Handle
-from unitrain.ops.spec import Array
+from unitrain.ops.spec import Array, Spec
+from unitrain_paddle import tuned
 from unitrain_paddle.builder import Builder
-from unitrain_paddle.cpu import replace_scalar_sums
 from unitrain_paddle.fallback import require_writes_in_place, use_in_main_block
+from unitrain_paddle.running import DirectRunner, Runner, flags_set, static_mode
 from unitrain_paddle.state import ScopeSlot
 from unitrain_paddle.transfers import CardTransfers
 
 
 class Compiler(GraphRuntime):
-    def __init__(self, lowerings: Lowerings, place: Any, onednn: bool) -> None:
+    def __init__(self, lowerings: Lowerings, place: Any, is_tuned: bool) -> None:
         self._lowerings = lowerings
         self._place = place
         self._on_card = not isinstance(place, paddle.CPUPlace)
         self._checked_writes: set[str] = set()
-        self._onednn = onednn
-        self._flags = {"FLAGS_use_onednn": onednn}
-        if onednn:
-            # Among oneDNN's ops, this pass overwrites tensors that are still needed.
-            self._flags["FLAGS_pir_apply_inplace_pass"] = False
+        self._runner = DirectRunner if is_tuned else Runner
+        self._tunes_for_cpu = self.folds_norms = is_tuned and not self._on_card
         self._scope = paddle.static.Scope()
         self._numbers = itertools.count()
         self._arrived: dict[int, Handle] = {}
+        if self._tunes_for_cpu:
+            # If the first program of a process has a condition, Paddle files oneDNN's buffers
+            # under another name from its second run on, and so keeps them twice.
+            x = Value(0, Spec((), "float32"))
+            self._first_program = self.compile(Graph({"x": x}, outputs={"x": x}), {})
+            self._first_program({"x": np.zeros((), np.float32)})
 
     def allocate(self, array: Array) -> Slot:
         return ScopeSlot(self._scope, self._place, self._fresh_name(), array)
@@ -50,11 +53,18 @@ class Compiler(GraphRuntime):
     def compile(self, graph: Graph, state: Mapping[str, Slot]) -> Program:
         if self._on_card:
             require_writes_in_place(self, graph, self._checked_writes)
+        lowerings, flags = self._lowerings, {"FLAGS_use_onednn": False}
+        if self._tunes_for_cpu:
+            lowerings, flags = tuned.route_for(graph)
         program = paddle.static.Program()
         feeds = {name: self._fresh_name() for name in graph.inputs}
         slots = {value: state[name] for name, value in graph.state.items()}
         slots |= {value: self.allocate(array) for value, array in graph.constants.items()}
-        with self._static_mode(), paddle.static.program_guard(program, paddle.static.Program()):
+        with (
+            flags_set(flags),
+            static_mode(self._place),
+            paddle.static.program_guard(program, paddle.static.Program()),
+        ):
             values = {v: paddle.static.data(feeds[n], *v.spec) for n, v in graph.inputs.items()}
             for value, slot in slots.items():
                 values[value] = paddle.static.data(slot.handle, *value.spec)
@@ -62,19 +72,18 @@ class Compiler(GraphRuntime):
             with warnings.catch_warnings(), paddle.enable_grad():
                 # Paddle's own full_like sets this off, at the start of every gradient.
                 warnings.filterwarnings("ignore", "Tensor do not have 'place' interface")
-                Builder(self._lowerings, values).build_run(iter(graph.nodes))
+                Builder(lowerings, values).build_run(iter(graph.nodes))
             fetches = [paddle.assign(values[value]) for value in graph.outputs.values()]
             if self._on_card:
                 use_in_main_block(values[v] for v in (*graph.inputs.values(), *slots))
-            if self._onednn:
-                replace_scalar_sums(program.global_block())
-        executor = paddle.static.Executor(self._place)
+            if lowerings is tuned.onednn:
+                tuned.replace_scalar_sums(program.global_block())
+        runner = self._runner(program, fetches, self._place, self._scope)
 
         def run(inputs: Mapping[str, Array], _alive: object = slots) -> Mapping[str, Handle]:
             feed = {feeds[name]: self._fed(array) for name, array in inputs.items()}
-            with self._static_mode():
-                results = executor.run(program, feed, fetches, scope=self._scope)
-            return dict(zip(graph.outputs, results or [], strict=True))
+            with flags_set(flags):
+                return dict(zip(graph.outputs, runner(feed), strict=True))
 
         return run
 
@@ -83,15 +92,3 @@ class Compiler(GraphRuntime):
 
     def _fresh_name(self) -> str:
         return f"unitrain_{next(self._numbers)}"
-
-    @contextlib.contextmanager
-    def _static_mode(self) -> Iterator[None]:
-        """The switches are global, and the oneDNN one would crash a user's own `to_static`."""
-        flags = paddle.get_flags(list(self._flags))
-        paddle.set_flags(self._flags)
-        paddle.enable_static()
-        try:
-            yield
-        finally:
-            paddle.disable_static(self._place)
-            paddle.set_flags(flags)

@@ -55,7 +55,7 @@ def plain_layer(
 def _run(layer: PlainLayer, inputs: Sequence[Handle]) -> Any:
     """Under `to_static` this adds the same ops to a program, and needs no rewriting for that."""
     graph = layer._graphs[layer.training]
-    lowerings = cpu.eager if layer._on_cpu else lowering
+    lowerings = cpu.lowering if layer._on_cpu else lowering
     if not paddle.in_dynamic_mode():
         lowerings = lowering if layer.training else export.lowering
     values = dict(zip(graph.inputs.values(), inputs, strict=True))

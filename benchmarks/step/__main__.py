@@ -1,69 +1,70 @@
-"""Run as `python -m benchmarks.step` on an idle machine. It prints a Markdown table."""
+"""Run as `python -m benchmarks.step` on an idle machine. It prints Markdown tables."""
 
 import argparse
-import itertools
-import multiprocessing
-import os
-import statistics
-import time
+import tempfile
+from pathlib import Path
 
 import numpy as np
 
-from benchmarks.step.contender import serve
+from benchmarks.step import contender
+from benchmarks.step.with_unitrain import write_material
 from benchmarks.step.workload import WORKLOADS
+from benchmarks.turns import Contender, Result, print_header, print_row, race
 
-# Long enough for the other contender's threads to stop spinning.
-PAUSE_SECONDS = 0.3
+DEFAULT_MODELS = ["resnet20", "resnet18", "resnet50", "mobilenet_v2", "yolov5n", "mlp"]
+BACKENDS = ("mindspore", "paddle")
 
 
-def race(model: str, backend: str, mode: str, rounds: int, seconds: float) -> str:
-    """Let unitrain and the hand-written step take turns, so that both meet the same noise."""
-    context = multiprocessing.get_context("spawn")
-    connections, losses = [], []
-    for by_hand in (False, True):
-        ours, theirs = context.Pipe()
-        context.Process(
-            target=serve, args=(theirs, model, backend, mode, by_hand), daemon=True
-        ).start()
-        theirs.close()
-        connections.append(ours)
-        losses.append(ours.recv())
-    np.testing.assert_allclose(
-        losses[0], losses[1], rtol=1e-2, err_msg="The two do not take the same step."
-    )
-    rates: list[list[float]] = [[], []]
-    for number in range(rounds):
-        for side in (number % 2, 1 - number % 2):
-            time.sleep(PAUSE_SECONDS)
-            connections[side].send(seconds)
-            rates[side].append(connections[side].recv())
-    for connection in connections:
-        connection.send(0)
-    ratios = [one / other for one, other in zip(*rates, strict=True)]
-    speeds = " | ".join(f"{statistics.median(side):.1f}" for side in rates)
-    spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
-    return (
-        f"| {model} | {backend} | {mode} | {speeds} | {statistics.median(ratios):.2f} | {spread} |"
-    )
+def contenders(model: str, folder: str, options: argparse.Namespace) -> dict[str, Contender]:
+    def taking(*words: str) -> Contender:
+        return Contender(contender.__name__, [model, folder, *words])
+
+    chosen = {}
+    for backend in options.backends:
+        for mode in ("graph", "eager") if model == "mlp" or options.eager else ("graph",):
+            chosen[f"unitrain {backend} {mode}"] = taking("with_unitrain", backend, mode)
+        chosen[f"{backend} eager"] = taking(f"by_hand_{backend}", "eager")
+        # On the other models, Paddle's hand-written static program meets faulty kernels.
+        if backend == "mindspore" or model in ("mlp", "resnet20", "resnet18", "resnet50"):
+            chosen[f"{backend} graph"] = taking(f"by_hand_{backend}", "graph")
+    if "mindspore graph" in chosen:
+        chosen["mindspore graph, blocking"] = blocking = chosen["mindspore graph"]
+        chosen["mindspore graph"] = blocking._replace(environment={"MS_DEV_JIT_PIPELINE": "1"})
+    if options.torch and model != "yolov5n":
+        chosen["torch eager"] = taking("by_hand_torch", "eager")._replace(python=options.torch)
+    return chosen
+
+
+def report(model: str, results: dict[str, Result]) -> None:
+    reference = next(iter(results.values())).greeting["losses"]
+    for name, result in results.items():
+        np.testing.assert_allclose(
+            result.greeting["losses"], reference, 1e-2, err_msg=f"{name} takes another step."
+        )
+        ours = {
+            other.removeprefix("unitrain "): results[other].over(result)
+            for other in results
+            if other.startswith("unitrain") and name.split()[0] in (other.split()[1], "torch")
+        }
+        ratios = "; ".join(f"{other} {ratio}" for other, ratio in ours.items())
+        first = result.greeting["seconds to the first step"]
+        print_row(model, name, f"{result.rate:.1f}", ratios, f"{first:.0f}", f"{result.peak_megabytes:.0f}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    axes = {
-        "models": [*WORKLOADS],
-        "backends": ["mindspore", "paddle"],
-        "modes": ["graph", "eager"],
-    }
-    for name, choices in axes.items():
-        parser.add_argument(f"--{name}", nargs="+", choices=choices, default=choices)
-    parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--seconds", type=float, default=1.0, help="the least length of a turn")
+    parser.add_argument("--models", nargs="+", choices=WORKLOADS, default=DEFAULT_MODELS)
+    parser.add_argument("--backends", nargs="+", choices=BACKENDS, default=BACKENDS)
+    parser.add_argument("--eager", action="store_true", help="unitrain's eager mode on all models")
+    parser.add_argument("--torch", metavar="PYTHON", help="an interpreter that has PyTorch")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=0.7, help="the least length of a turn")
     options = parser.parse_args()
-    os.environ["PYTHONWARNINGS"] = "ignore"
-    print("| Model | Backend | Mode | unitrain, images/s | By hand | Ratio | Range of the rounds |")
-    print("|---|---|---|--:|--:|--:|---|")
-    for case in itertools.product(options.models, options.backends, options.modes):
-        print(race(*case, options.rounds, options.seconds), flush=True)
+    print_header("Model", "Contender", "Images/s", "unitrain over it", "First step, s", "Peak, MB")
+    for model in options.models:
+        with tempfile.TemporaryDirectory() as folder:
+            write_material(WORKLOADS[model], Path(folder))
+            report(model, race(contenders(model, folder, options), options.rounds, options.seconds))
 
 
 if __name__ == "__main__":

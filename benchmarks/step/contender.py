@@ -1,29 +1,29 @@
-"""One way of taking the step, in a process of its own. It runs whenever it is asked to."""
+"""One way of taking the step, in a process of its own."""
 
 import importlib
-import os
+import sys
 import time
-from multiprocessing.connection import Connection
+from pathlib import Path
 
-from benchmarks.step.workload import WORKLOADS, Step
+from benchmarks import turns
+from benchmarks.step.workload import WORKLOADS, Step, read_batch
 
-WARM_UP_STEPS = 3
+WARM_UP_STEPS = 2
 
 
-def serve(connection: Connection, model: str, backend: str, mode: str, by_hand: bool) -> None:
-    """Send the warm-up's losses; then answer each number of seconds with a rate in images/s."""
-    # The frameworks' own chatter would break up the table.
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-    os.environ.update(GLOG_v="3" if backend == "mindspore" else "0", GLOG_minloglevel="2")
-    workload = WORKLOADS[model]
-    module = f"by_hand_{backend}" if by_hand else "with_unitrain"
-    arguments = (mode,) if by_hand else (backend, mode)
-    step: Step = importlib.import_module(f"{__package__}.{module}").make_step(workload, *arguments)
-    images, labels = workload.batch()
-    connection.send([step(images, labels) for _ in range(WARM_UP_STEPS)])
-    while seconds := connection.recv():
-        steps, start = 0, time.perf_counter()
-        while (elapsed := time.perf_counter() - start) < seconds:
-            step(images, labels)
-            steps += 1
-        connection.send(steps * len(images) / elapsed)
+def main(address: str, model: str, folder: str, module: str, *settings: str) -> None:
+    started = time.perf_counter()
+    make_step = importlib.import_module(f"benchmarks.step.{module}").make_step
+    step: Step = make_step(WORKLOADS[model], Path(folder), *settings)
+    batch = read_batch(Path(folder))
+    losses = [step(batch)]
+    first = time.perf_counter() - started
+    losses += [step(batch) for _ in range(WARM_UP_STEPS - 1)]
+    runner = turns.Runner(address, {"losses": losses, "seconds to the first step": first})
+    while True:
+        step(batch)
+        runner.count(len(batch["image"]))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -12,6 +12,7 @@ import yaml
 from tests.cloud import seaweed
 from unitrain.cloud import s3
 from unitrain.cloud.credentials import Credentials
+from unitrain.cloud.store import UnreachableError
 from unitrain.cloud.hooks import After
 from unitrain.errors import ConfigError
 from unitrain.train import Callback
@@ -150,6 +151,27 @@ def test_a_failed_upload_fails_the_run_and_the_same_command_mends_it(store, trai
     store.relay.away = False
     assert "Resuming after step 8" in train().out
     assert logged_steps(store) == list(range(1, 9))
+    assert stored_steps(store)[-1] == 8
+
+
+def test_an_upload_whose_answer_is_lost_is_not_taken_for_another_machines(
+    store, train, monkeypatch
+):
+    upload = s3.S3Store.upload
+
+    def unanswered(self, file, address):
+        result = upload(self, file, address)
+        if str(address).endswith(".safetensors"):
+            store.relay.away = True
+            raise UnreachableError("The answer was lost.", "Try again.")
+        return result
+
+    with monkeypatch.context() as patch:
+        patch.setattr(s3.S3Store, "upload", unanswered)
+        ACTIONS[3] = lambda: until(lambda: store.relay.away)
+        train("storage.patience=0", code=1)
+    store.relay.away = False
+    assert "Resuming after step 8" in train().out
     assert stored_steps(store)[-1] == 8
 
 

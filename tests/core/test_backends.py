@@ -171,10 +171,10 @@ def through_python(x):
 def test_our_jit_is_strict_and_the_users_own_is_not(backend, monkeypatch, tmp_path):
     import mindspore as ms
 
-    from unitrain_mindspore.cpu import tuned
+    from unitrain_mindspore import tuned
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setitem(tuned.table, "exp", lambda b, x: b(through_python, x))
+    monkeypatch.setitem(tuned.graph.table, "exp", lambda b, x: b(through_python, x))
     with pytest.raises((AttributeError, RuntimeError, TypeError), match="asnumpy"):
         unitrain.compile(unitrain.ops.exp, backend)([3.0])
     assert ms.jit(through_python)(ms.Tensor([3.0])).asnumpy() == 9

@@ -14,11 +14,11 @@ def _open(device):
     backend = providers()["paddle"].open(Device())
     import paddle
 
-    from unitrain_paddle import cpu
+    from unitrain_paddle import tuned
 
     def same_value_half_the_gradient(call, x):
         y = paddle.tanh(x)
-        return 0.5 * y + 0.5 * cpu.eager.table["detach"](call, y)
+        return 0.5 * y + 0.5 * tuned.eager.table["detach"](call, y)
 
     def stale_velocity(call, parameter, velocity, gradient, lr, **settings):
         paddle.assign(parameter - lr * gradient, parameter)
@@ -36,8 +36,8 @@ def _open(device):
     }
     for entry in os.environ["FAULTS"].split():
         op, _, mode = entry.partition(":")
-        for table in {"graph": [cpu.onednn], "eager": [cpu.eager]}.get(
-            mode, [cpu.onednn, cpu.eager]
+        for table in {"graph": [tuned.onednn], "eager": [tuned.eager]}.get(
+            mode, [tuned.onednn, tuned.eager]
         ):
             table.table[op] = faults[op]
     return backend

@@ -89,7 +89,9 @@ class Board:
 
     def processes(self):
         (record,) = self.workspace.glob("*.json")
-        return [psutil.Process(pid) for pid, _ in json.loads(record.read_text())["processes"]]
+        # MindInsight starts helpers that end by themselves.
+        recorded = {pid for pid, _ in json.loads(record.read_text())["processes"]}
+        return [process for process in psutil.process_iter() if process.pid in recorded]
 
     def assert_on_loopback_and_stops(self):
         processes = self.processes()

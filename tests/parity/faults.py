@@ -15,7 +15,7 @@ def on_paddle(op):
     def register(wrong):
         def open_backend(device):
             backend = unitrain_paddle.provider.open(device)
-            from unitrain_paddle.cpu import onednn
+            from unitrain_paddle.tuned import onednn
 
             right = onednn.table[op]
             onednn.table[op] = lambda *operands, **attrs: wrong(right, *operands, **attrs)
@@ -129,7 +129,9 @@ def no_bias_correction(right, call, *operands, **attrs):
 @on_paddle("relu")
 def wrong_only_after_a_norm(right, call, x):
     """As a faulty fusion would be: alone, the node is right."""
-    fused = "batch_norm" in x.get_defining_op().name()
+    from unitrain_paddle.tuned import _norms_own
+
+    fused = _norms_own(x) is not None
     return right(call, x - 0.05 if fused else x)
 
 
@@ -141,9 +143,9 @@ def crashes(right, *operands, **attrs):
 def _with_the_vendors_momentum(device):
     """On CPU, MindSpore's own kernel ignores use_nesterov."""
     backend = unitrain_mindspore.provider.open(device)
-    from unitrain_mindspore import cpu, lowering
+    from unitrain_mindspore import lowering, tuned
 
-    cpu.tuned.table["momentum_update"] = lowering.lowering.table["momentum_update"]
+    tuned.graph.table["momentum_update"] = lowering.lowering.table["momentum_update"]
     return backend
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -41,6 +41,9 @@ class Runtime(Origin):
 
 
 class GraphRuntime(Runtime):
+    folds_norms = False
+    """Whether it wants evaluation's BatchNorm merged into the convolutions before it."""
+
     @abstractmethod
     def compile(self, graph: Graph, state: Mapping[str, Slot]) -> Program: ...
 
@@ -70,10 +73,10 @@ class EagerRuntime(Runtime):
         """Call `loss_of` once on stand-ins for `inputs`, and return the loss's gradients."""
 
     def constant(self, array: Array) -> Handle:
-        return self.upload(array) if array.ndim else self._scalar(array.dtype.name, array.tobytes())
+        return self.upload(array) if array.ndim else self._scalar(array.dtype, array.tobytes())
 
     @functools.lru_cache(maxsize=1024)  # noqa: B019 (a runtime lives as long as its process)
-    def _scalar(self, dtype: str, content: bytes) -> Handle:
+    def _scalar(self, dtype: np.dtype[Any], content: bytes) -> Handle:
         return self.upload(np.frombuffer(content, dtype).reshape(()).copy())
 
 

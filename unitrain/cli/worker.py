@@ -41,6 +41,9 @@ def _work(folder: Path) -> None:
         traceback.print_exc()
         code = 1
     channel.end(code)
+    # While MindSpore unloads, its threads log without regard to the level.
+    sys.stderr.flush()
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 
 
 if __name__ == "__main__":

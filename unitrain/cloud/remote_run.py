@@ -28,6 +28,8 @@ _RECIPE = "checkpoints/recipe.json"
 _OWN_FILES = "config.yaml", "metrics.jsonl", "summary.json"
 _PROBE = ".unitrain-probe"
 _REFUSALS_TO_STOP = 4
+# In the ledger while a checkpoint goes up. The store may take it, and its answer may be lost.
+_ON_ITS_WAY = "on its way"
 
 
 def require_writable(store: Store, folder: Address) -> None:
@@ -73,7 +75,8 @@ class RemoteRun(Mirror):
             news = [
                 name
                 for name, entry in entries.items()
-                if _is_checkpoint(name) and self.ledger.get(name, [None])[0] != entry.version
+                if _is_checkpoint(name)
+                and self.ledger.get(name, [None])[0] not in (entry.version, _ON_ITS_WAY)
             ]
             if not news:
                 log.info("%s is ahead of the store, so the run goes on from there.", self.folder)
@@ -108,6 +111,8 @@ class RemoteRun(Mirror):
             checkpoints, frozen = self._freeze(outbox)
         for name in sorted(frozen, key=lambda name: (name != _RECIPE, _is_checkpoint(name), name)):
             file, stamp = frozen[name]
+            if _is_checkpoint(name):
+                self.note(name, (_ON_ITS_WAY, (0, 0)))
             self.note(name, (self.store.send(file, self.address / name).version, stamp))
             file.unlink()
         dropped = set(filter(_is_checkpoint, self.ledger)) - checkpoints

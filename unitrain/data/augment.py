@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageEnhance
 
 from unitrain.data.config import AugmentConfig
+from unitrain.data.decode import Pixels, opencv
 from unitrain.data.preprocessing import Preprocessing
 from unitrain.data.rand_augment import rand_augment
 
@@ -19,19 +20,43 @@ _ERASE_ASPECT = 1 / 0.3
 _ENHANCERS = (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color)
 
 
+def side_needed(config: AugmentConfig, preprocessing: Preprocessing) -> int:
+    """How small a photo may be decoded so that no crop of it has to be enlarged."""
+    return math.ceil(max(preprocessing.size) * math.sqrt(_CROP_ASPECT / config.crop_area[0]))
+
+
 def augment(
-    image: Image.Image, config: AugmentConfig, preprocessing: Preprocessing, random: Generator
+    source: Image.Image | Pixels,
+    config: AugmentConfig,
+    preprocessing: Preprocessing,
+    random: Generator,
 ) -> NDArray[np.float32]:
     """Return a training input for a decoded image."""
-    image = preprocessing.convert(image)
-    if config.crop == "random_resized":
-        image = _random_resized_crop(image, config.crop_area, preprocessing, random)
-    else:
-        image = preprocessing.fit(image)
-    if config.crop == "pad":
-        image = _pad_and_crop(image, config.crop_padding, random)
+    crop = _random_resized_crop if config.crop == "random_resized" else _fitted
+    image = crop(source, config, preprocessing, random)
     if config.flip and random.random() < config.flip:
-        image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+        image = _mirrored(image)
+    if config.jitter or config.hue or config.rand_augment:
+        image = _recoloured(_as_image(image), config, preprocessing, random)
+    values = preprocessing.normalise(image)
+    if config.erase and random.random() < config.erase:
+        _erase(values, random)
+    return values
+
+
+def _as_image(source: Image.Image | Pixels) -> Image.Image:
+    return source if isinstance(source, Image.Image) else Image.fromarray(source)
+
+
+def _mirrored(source: Image.Image | Pixels) -> Image.Image | Pixels:
+    if isinstance(source, Image.Image):
+        return source.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+    return np.asarray(opencv().flip(source, 1))
+
+
+def _recoloured(
+    image: Image.Image, config: AugmentConfig, preprocessing: Preprocessing, random: Generator
+) -> Image.Image:
     if config.jitter:
         image = _jitter(image, config.jitter, random)
     if config.hue and image.mode == "RGB":
@@ -39,19 +64,38 @@ def augment(
     if config.rand_augment:
         strength = config.rand_augment_magnitude / 10
         image = rand_augment(image, config.rand_augment, strength, preprocessing, random)
-    values = preprocessing.normalise(image)
-    if config.erase and random.random() < config.erase:
-        _erase(values, random)
-    return values
+    return image
+
+
+def _fitted(
+    source: Image.Image | Pixels,
+    config: AugmentConfig,
+    preprocessing: Preprocessing,
+    random: Generator,
+) -> Image.Image | Pixels:
+    image = preprocessing.fit(preprocessing.convert(_as_image(source)))
+    return _pad_and_crop(image, config.crop_padding, random) if config.crop == "pad" else image
 
 
 def _random_resized_crop(
-    image: Image.Image, area: tuple[float, float], preprocessing: Preprocessing, random: Generator
-) -> Image.Image:
-    height, width = preprocessing.size
-    box = _random_box(*image.size, area, width / height, _CROP_ASPECT, random)
+    source: Image.Image | Pixels,
+    config: AugmentConfig,
+    preprocessing: Preprocessing,
+    random: Generator,
+) -> Image.Image | Pixels:
+    pixels, (height, width) = np.asarray(source), preprocessing.size
+    rows, columns = pixels.shape[:2]
+    box = _random_box(columns, rows, config.crop_area, width / height, _CROP_ASPECT, random)
     if box is None:
-        return preprocessing.fit(image)
+        return _fitted(source, config, preprocessing, random)
+    left, top, right, bottom = box
+    fits = (pixels.ndim == 3) == (preprocessing.channels == 3)
+    # OpenCV takes a fifth of Pillow's time. It does not smooth first, which a strong shrink needs.
+    is_mild = right - left <= 2 * width and bottom - top <= 2 * height
+    if fits and is_mild and preprocessing.interpolation == "bilinear":
+        cv2, part = opencv(), pixels[top:bottom, left:right]
+        return np.asarray(cv2.resize(part, (width, height), interpolation=cv2.INTER_LINEAR_EXACT))
+    image = preprocessing.convert(_as_image(source))
     return image.resize((width, height), preprocessing.resampling, box)
 
 

@@ -1,4 +1,4 @@
-"""Downloads and unpacked archives, kept between runs."""
+"""Downloads, unpacked archives and the like, kept between runs."""
 
 import hashlib
 import logging

@@ -13,7 +13,7 @@ DataName = Literal[
 ]
 
 # on_error is among them so that a run which a bad file stopped can resume with "skip".
-_FREE_TO_CHANGE = ("root", "label_names", "workers", "on_error", "max_unpacked_gb")
+_FREE_TO_CHANGE = ("root", "label_names", "workers", "cache", "on_error", "max_unpacked_gb")
 
 
 @dataclass(frozen=True)
@@ -100,6 +100,10 @@ class DataConfig:
 
     workers: int = 0
     """Processes that load batches ahead. 0 loads in the training process."""
+
+    cache: bool = False
+    """Keep training photos decoded in the cache folder, at 3 bytes a pixel. It serves
+    augment.crop=random_resized, and data with boxes."""
 
     on_error: Literal["stop", "skip"] = "stop"
     """What an unreadable image does: stop the run, or get left out and listed."""

@@ -1,13 +1,22 @@
 """The one image decoder, shared by training, evaluation and prediction."""
 
+import functools
+import importlib
+import os
 import warnings
 from contextlib import suppress
 from pathlib import Path
+from typing import IO, Any, NamedTuple, TypeAlias
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+import simplejpeg
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from unitrain.errors import DataError
+
+Pixels: TypeAlias = NDArray[np.uint8]
+"""Shaped (height, width), or (height, width, 3)."""
 
 IMAGE_SUFFIXES = (
     ".jpg",
@@ -26,6 +35,8 @@ MAX_PIXELS = 150_000_000
 
 # Pillow knows more, but some of those, such as EPS, are opened by running another program.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
+_PLAIN_JPEG_BYTES = 1 << 20
+_APP1, _START_OF_SCAN = 0xE1, 0xDA
 
 
 class UnreadableImageError(DataError):
@@ -38,25 +49,90 @@ class UnreadableImageError(DataError):
         self.reason = reason
 
 
+class Photo(NamedTuple):
+    pixels: Pixels
+    size: tuple[int, int]
+    """The file's own width and height, upright. The pixels may be fewer."""
+
+
 def decode_image(path: Path) -> Image.Image:
     """Return the picture as a viewer shows it: upright, opaque, in 8-bit grey or RGB.
 
     The file's content decides its format, not its name.
     """
+    decoded, _ = _decode(path, None)
+    return decoded if isinstance(decoded, Image.Image) else Image.fromarray(decoded)
+
+
+def decode_photo(path: Path, least_side: int | None = None) -> Photo:
+    """The same as an array, which spares a usual JPEG two copies.
+
+    A JPEG is decoded at a half, a quarter or an eighth of its size if `least_side` allows.
+    """
+    decoded, size = _decode(path, least_side)
+    return Photo(np.asarray(decoded), size)
+
+
+@functools.cache
+def opencv() -> Any:
+    """It is slow to import, and many runs never need it."""
+    cv2 = importlib.import_module("cv2")
+    # Loading is spread over processes, and more threads would only take the framework's cores.
+    cv2.setNumThreads(0)
+    return cv2
+
+
+def _decode(path: Path, least_side: int | None) -> tuple[Image.Image | Pixels, tuple[int, int]]:
     try:
-        with warnings.catch_warnings():
-            # Pillow warns of damaged metadata, which is not used, and of sizes checked here.
-            warnings.simplefilter("ignore")
-            with path.open("rb") as file:
-                image = Image.open(file, formats=_FORMATS)
-                if image.width * image.height > MAX_PIXELS:
-                    raise Image.DecompressionBombError
-                image.load()
-                with suppress(Exception):  # Viewers, too, show a picture whose EXIF is damaged.
-                    ImageOps.exif_transpose(image, in_place=True)
-                return _as_grey_or_rgb(image)
+        with path.open("rb") as file:
+            is_small = os.fstat(file.fileno()).st_size < _PLAIN_JPEG_BYTES
+            pixels = _plain_jpeg(file.read(_PLAIN_JPEG_BYTES), least_side) if is_small else None
+            if pixels is None:
+                return _any_image(file, least_side)
+            return pixels, (pixels.shape[1], pixels.shape[0])
     except Exception as error:  # Damaged files raise almost any type from inside Pillow.
         raise UnreadableImageError(str(path), _reason(path, error)) from error
+
+
+def _plain_jpeg(content: bytes, least_side: int | None) -> Pixels | None:
+    """The same pixels as Pillow's, in two thirds of the time. Anything unusual is left to it."""
+    if not content.startswith(b"\xff\xd8") or _may_be_turned(content):
+        return None
+    with suppress(ValueError):
+        height, width, colours, _ = simplejpeg.decode_jpeg_header(content)
+        shrinks = least_side is not None and min(height, width) >= 2 * least_side
+        if colours == "YCbCr" and height * width <= MAX_PIXELS and not shrinks:
+            return np.asarray(simplejpeg.decode_jpeg(content, strict=True))
+    return None
+
+
+def _may_be_turned(content: bytes) -> bool:
+    """Walk the segments up to the first scan. EXIF and XMP both live in APP1."""
+    place = 2
+    while len(marker := content[place : place + 4]) == 4 and marker[0] == 0xFF:
+        if marker[1] in (_APP1, _START_OF_SCAN):
+            return marker[1] == _APP1
+        place += 2 + int.from_bytes(marker[2:], "big")
+    return True
+
+
+def _any_image(file: IO[bytes], least_side: int | None) -> tuple[Image.Image, tuple[int, int]]:
+    with warnings.catch_warnings():
+        # Pillow warns of damaged metadata, which is not used, and of sizes checked here.
+        warnings.simplefilter("ignore")
+        image = Image.open(file, formats=_FORMATS)
+        if image.width * image.height > MAX_PIXELS:
+            raise Image.DecompressionBombError
+        size = stored = image.size
+        if least_side:
+            image.draft(None, (least_side, least_side))
+        shrunk = image.size != stored
+        image.load()
+        with suppress(Exception):  # Viewers, too, show a picture whose EXIF is damaged.
+            turned = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+            ImageOps.exif_transpose(image, in_place=True)
+            size = (stored[1], stored[0]) if turned else stored
+        return _as_grey_or_rgb(image), size if shrunk else image.size
 
 
 def _as_grey_or_rgb(image: Image.Image) -> Image.Image:

@@ -15,7 +15,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
-from unitrain.data.decode import decode_image
+from unitrain.data.decode import Photo, decode_image, decode_photo
+from unitrain.data.photo_cache import cached_photo
 from unitrain.errors import DataError
 
 Integers: TypeAlias = NDArray[np.int64]
@@ -26,6 +27,9 @@ Complain: TypeAlias = Callable[[DataError], None]
 
 class Images(Protocol):
     def read(self, row: int) -> Image.Image: ...
+
+    def read_photo(self, row: int, least_side: int | None, cached: bool) -> Photo:
+        """`least_side` is as in `decode_photo`, and `cached` is `data.cache`."""
 
     def name(self, row: int) -> str:
         """Where a user finds the image."""
@@ -87,6 +91,9 @@ class ArrayImages:
         mode = "L" if pixels.ndim == 2 else "RGB"
         return Image.frombytes(mode, (pixels.shape[1], pixels.shape[0]), pixels.tobytes())
 
+    def read_photo(self, row: int, least_side: int | None, cached: bool) -> Photo:
+        return Photo(self.pixels[row], (self.pixels.shape[2], self.pixels.shape[1]))
+
     def name(self, row: int) -> str:
         return f"{self.image_file}, index {row}"
 
@@ -122,6 +129,9 @@ class FileImages:
 
     def read(self, row: int) -> Image.Image:
         return decode_image(self.path(row))
+
+    def read_photo(self, row: int, least_side: int | None, cached: bool) -> Photo:
+        return (cached_photo if cached else decode_photo)(self.path(row), least_side)
 
     def name(self, row: int) -> str:
         return str(self.path(row))

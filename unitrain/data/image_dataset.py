@@ -1,19 +1,23 @@
 """Labelled images as datasets of `{"image": float32 CHW, "label": ...}`."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TypeVar
 
 import numpy as np
 from numpy.random import Generator
 from PIL import Image
 
-from unitrain.data.augment import augment
+from unitrain.data.augment import augment, side_needed
 from unitrain.data.config import AugmentConfig
 from unitrain.data.dataset import Sample, SkippableError
-from unitrain.data.decode import UnreadableImageError
+from unitrain.data.decode import Photo, Pixels, UnreadableImageError
 from unitrain.data.examples import Examples
 from unitrain.data.mixing import mix
 from unitrain.data.preprocessing import Preprocessing
 from unitrain.errors import DataError
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -21,18 +25,23 @@ class ImageDataset:
     examples: Examples
     preprocessing: Preprocessing
     skip_unreadable: bool
+    cached: bool = field(default=False, kw_only=True)
 
     def __len__(self) -> int:
         return len(self.examples)
 
     def __getitem__(self, index: int) -> Sample:
-        image = self.preprocessing(self._read(index))
+        image = self.preprocessing(self._read(index, self.examples.images.read))
         return {"image": image, "label": int(self.examples.labels[index])}
 
-    def _read(self, index: int) -> Image.Image:
+    def _photo(self, index: int, least_side: int | None) -> Photo:
+        read = self.examples.images.read_photo
+        return self._read(index, lambda row: read(row, least_side, self.cached))
+
+    def _read(self, index: int, read: Callable[[int], T]) -> T:
         images, row = self.examples.images, int(self.examples.rows[index])
         try:
-            return images.read(row)
+            return read(row)
         except UnreadableImageError as error:
             if self.skip_unreadable:
                 raise SkippableError(error.file, error.reason) from error
@@ -48,7 +57,12 @@ class AugmentedImageDataset(ImageDataset):
     config: AugmentConfig
 
     def augmented(self, index: int, random: Generator) -> Sample:
-        image = augment(self._read(index), self.config, self.preprocessing, random)
+        source: Image.Image | Pixels
+        if self.config.crop == "random_resized":
+            source = self._photo(index, side_needed(self.config, self.preprocessing)).pixels
+        else:
+            source = self._read(index, self.examples.images.read)
+        image = augment(source, self.config, self.preprocessing, random)
         return {"image": image, "label": int(self.examples.labels[index])}
 
 

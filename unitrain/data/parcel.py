@@ -8,6 +8,8 @@ import mmap
 import os
 import pickle
 import tempfile
+import weakref
+from collections.abc import Callable
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle, send_handle
 from typing import IO, Any
@@ -18,12 +20,16 @@ _SMALLEST_MAPPED = 1 << 20
 
 
 class Parcel:
-    """One pickled object, ready to be sent to any number of processes."""
+    """One pickled object, ready to be sent to any number of processes.
 
-    def __init__(self, content: object) -> None:
+    It may take over the memory of a `spent` one: getting fresh pages takes longer than the copy.
+    """
+
+    def __init__(self, content: object, spent: "Parcel | None" = None) -> None:
         arrays: list[pickle.PickleBuffer] = []
         stream = pickle.dumps(content, protocol=5, buffer_callback=arrays.append)
-        self._file = _anonymous_file()
+        self._file: IO[bytes] = spent._file if spent else _anonymous_file()
+        self._file.seek(0)
         self._spans = []
         for part in (memoryview(stream), *(array.raw() for array in arrays)):
             self._file.write(bytes(-self._file.tell() % _ALIGNMENT))
@@ -40,18 +46,22 @@ class Parcel:
         self._file.close()
 
 
-def receive(connection: Connection) -> Any:
-    """Return the content of the next parcel. Writing to its arrays affects no other process."""
+def receive(connection: Connection, when_spent: Callable[[], object] = lambda: None) -> Any:
+    """Return the content of the next parcel. Writing to its arrays affects no other process.
+
+    `when_spent` is called once nothing here refers to the parcel's memory.
+    """
     spans = connection.recv()
     descriptor = recv_handle(connection)
     _keep_blocking(connection)
     try:
         size = spans[-1].stop
-        memory = memoryview(
-            mmap.mmap(descriptor, size, access=mmap.ACCESS_COPY)
-            if size >= _SMALLEST_MAPPED
-            else bytearray(os.pread(descriptor, size, 0))
-        )
+        if size >= _SMALLEST_MAPPED:
+            memory = memoryview(mapping := mmap.mmap(descriptor, size, access=mmap.ACCESS_COPY))
+            weakref.finalize(mapping, when_spent)
+        else:
+            memory = memoryview(bytearray(os.pread(descriptor, size, 0)))
+            when_spent()
     finally:
         os.close(descriptor)
     stream, *arrays = (memory[span] for span in spans)

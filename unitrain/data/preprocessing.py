@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from unitrain.data.decode import Pixels, opencv
 from unitrain.errors import ConfigError
 
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos"]
@@ -79,11 +80,15 @@ class Preprocessing:
         )
         return image.resize((width, height), self.resampling, box)
 
-    def normalise(self, image: Image.Image) -> NDArray[np.float32]:
+    def normalise(self, image: Image.Image | Pixels) -> NDArray[np.float32]:
         """Turn an image of the input's size and channels into float32, channels first."""
         scale, shift = self._scale_and_shift
-        pixels = np.frombuffer(image.tobytes(), np.uint8).reshape(*self.size, self.channels)
-        values = pixels.transpose(2, 0, 1).astype(np.float32, order="C")
+        # Either library takes the channels apart faster than NumPy transposes them.
+        if isinstance(image, Image.Image):
+            bands = b"".join(image.tobytes("raw", band) for band in image.getbands())
+            values = np.frombuffer(bands, np.uint8).reshape(self.input_shape).astype(np.float32)
+        else:
+            values = np.stack(opencv().split(image), dtype=np.float32)
         values *= scale
         values += shift
         return values

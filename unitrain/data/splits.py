@@ -110,11 +110,11 @@ def _warn_of_empty_classes(train: Examples, classes: tuple[str, ...]) -> None:
 def _training_set(
     examples: Examples, preprocessing: Preprocessing, config: DataConfig, num_classes: int
 ) -> ImageDataset:
-    skip, augment = config.on_error == "skip", config.augment
+    skip, augment, cached = config.on_error == "skip", config.augment, config.cache
     if augment.mixup or augment.cutmix:
-        return MixedImageDataset(examples, preprocessing, skip, augment, num_classes)
+        return MixedImageDataset(examples, preprocessing, skip, augment, num_classes, cached=cached)
     if augment != AugmentConfig():
-        return AugmentedImageDataset(examples, preprocessing, skip, augment)
+        return AugmentedImageDataset(examples, preprocessing, skip, augment, cached=cached)
     # Spares the loader a random generator for each sample, which costs as much as a small image.
     return ImageDataset(examples, preprocessing, skip)
 

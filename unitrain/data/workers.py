@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection
 from multiprocessing.util import Finalize
@@ -24,6 +25,7 @@ Question = TypeVar("Question")
 Answer = TypeVar("Answer")
 
 _PREFETCH_PER_WORKER = 2
+_MOST_LENT = _PREFETCH_PER_WORKER + 4
 _STOP_SIGNALS = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 
 
@@ -74,6 +76,8 @@ class _Worker:
         self._connection, far_end = context.Pipe()
         self._process = context.Process(target=_serve, args=(far_end,), daemon=True)
         self._pending: deque[_Pending] = deque()
+        self._answers = itertools.count()
+        self._spent: deque[int] = deque()
         with far_end:
             self._process.start()
 
@@ -83,7 +87,7 @@ class _Worker:
 
     def ask(self, question: object) -> _Pending:
         with self._death_reported():
-            self._connection.send(question)
+            self._connection.send((question, self._spent.popleft() if self._spent else None))
         self._pending.append(_Pending(self))
         return self._pending[-1]
 
@@ -93,7 +97,7 @@ class _Worker:
             while not self._connection.poll(1):
                 if not self._process.is_alive():
                     raise EOFError
-            answer = receive(self._connection)
+            answer = receive(self._connection, partial(self._spent.append, next(self._answers)))
         oldest = self._pending.popleft()
         oldest.answer, oldest.answered = answer, True
 
@@ -165,9 +169,13 @@ def _serve(connection: Connection) -> None:
             function = receive(connection)
         # A dataset's module may have imported Paddle, which takes SIGTERM for itself.
         _ignore_stop_signals()
-        while True:
-            with closing(_answer(function, connection.recv())) as parcel:
-                parcel.send(connection)
+        lent: dict[int, Parcel] = {}
+        for number in itertools.count():
+            question, spent = connection.recv()
+            lent[number] = _answer(function, question, lent.pop(spent, None))
+            lent[number].send(connection)
+            if len(lent) > _MOST_LENT:
+                lent.pop(min(lent)).close()
 
 
 def _ignore_stop_signals() -> None:
@@ -175,9 +183,9 @@ def _ignore_stop_signals() -> None:
         signal.signal(stop_signal, signal.SIG_IGN)
 
 
-def _answer(function: Callable[[Any], object], question: object) -> Parcel:
+def _answer(function: Callable[[Any], object], question: object, spent: Parcel | None) -> Parcel:
     try:
-        return Parcel(function(question))
+        return Parcel(function(question), spent)
     except UnitrainError as error:
         return Parcel(error)
     except Exception:

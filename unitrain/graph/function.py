@@ -11,6 +11,7 @@ from unitrain.backend import Backend, EagerRuntime, GraphRuntime, Program
 from unitrain.errors import ConfigError
 from unitrain.graph.draws import Draws
 from unitrain.graph.eager import Eager
+from unitrain.graph.folding import with_folded_norms
 from unitrain.graph.tracer import Tracer
 from unitrain.ops.interpreter import active, located
 from unitrain.ops.spec import Array, Spec, as_array
@@ -115,6 +116,7 @@ class Function:
 
         tracer = Tracer(host_draws=self.draws is not None)
         graph = tracer.trace(flat, specs)
+        graph = with_folded_norms(graph) if runtime.folds_norms else graph
         state = {name: variable.slot(runtime) for name, variable in tracer.variables.items()}
         return _Variant(tracer, runtime.compile(graph, state), layout)
 

@@ -26,6 +26,9 @@ class Native(ABC):
     def __init__(self, model: Any) -> None:
         self.model = model
 
+    def copied_model(self, memo: dict[int, Any]) -> Any:
+        return copy.deepcopy(self.model, memo)
+
     @abstractmethod
     def slots(self) -> dict[str, tuple[Slot, bool]]:
         """Return the memory of each parameter and buffer, and whether it is trained."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, NoReturn, cast
 
@@ -74,13 +75,19 @@ def is_symbolic(size: object) -> bool:
     return isinstance(size, BatchSize)
 
 
+@functools.cache
+def dtype_name(dtype: np.dtype[Any]) -> DType:
+    """NumPy spells the name out anew each time, which takes as long as a small op."""
+    return cast(DType, dtype.name)
+
+
 class Spec(NamedTuple):
     shape: Shape
     dtype: DType
 
     @classmethod
     def of(cls, array: Array) -> Spec:
-        return cls(array.shape, cast(DType, array.dtype.name))
+        return cls(array.shape, dtype_name(array.dtype))
 
     @property
     def ndim(self) -> int:

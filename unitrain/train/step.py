@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import dataclasses
 import functools
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -16,11 +15,12 @@ from unitrain.distributed.buckets import all_reduce_many
 from unitrain.distributed.group import Group
 from unitrain.distributed.sync_norm import synchronised_norms
 from unitrain.errors import ConfigError, require
+from unitrain.graph.draws import Draws
 from unitrain.graph.function import Function, Mode, compile
 from unitrain.nn import Buffer, Module
 from unitrain.ops.interpreter import current
 from unitrain.ops.precision import mixed_precision
-from unitrain.ops.tensors import Tensor
+from unitrain.ops.tensors import Operand, Tensor
 from unitrain.ops.variables import Variable
 from unitrain.optim import Optimizer
 from unitrain.tasks import Task
@@ -85,7 +85,9 @@ class TrainStep:
         # The average starts with a short memory, or the first weights would linger in it.
         decay = min(self._config.ema or 0.0, (number + 1) / (number + 10))
         keep = self._keep_every is not None and (number + 1) % self._keep_every == 0
-        settings = float(self._optimizer.lr if lr is None else lr), decay, keep
+        # Each input is a transfer, so the two that a run does not use are left out.
+        settings: list[float] = [float(self._optimizer.lr if lr is None else lr)]
+        settings += [decay, keep] if self._config.ema or self.kept_gradients else []
         size, parts = len(next(iter(batch.values()))), self._config.accumulate
         require(size % parts == 0, "train.accumulate", parts, f"a divisor of {size}")
         rows, rank, world = size // parts, self._group.rank, self._group.world
@@ -122,7 +124,7 @@ class TrainStep:
         self._sums, self._loss_and_count = self._like_parameters(), Buffer(np.zeros(2))
         self._part, self._finish = self._compile(self._add_part), self._compile(self._apply_sums)
 
-    def _loss(self, batch: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+    def _loss(self, batch: Mapping[str, Tensor]) -> tuple[Tensor, Operand]:
         inputs = {name: batch[name] for name in self._task.inputs}
         with contextlib.ExitStack() as passes:
             passes.enter_context(mixed_precision(self._level, self._config.dtype))
@@ -131,29 +133,34 @@ class TrainStep:
             outputs = self._task.predict(self._model, inputs)
         total, count = self._task.loss(outputs, batch)
         self._moved |= current().written
-        return total, ops.tensor(count, "float32")
+        return total, count
+
+    def _sums_of(self, batch: Mapping[str, Tensor]) -> Tensor:
+        return ops.stack([ops.tensor(part, "float32") for part in self._loss(batch)])
 
     def _scaled(self, loss: Tensor) -> Tensor:
         return loss * self.loss_scale.scale if self.loss_scale else loss
 
-    def _whole_step(self, lr: Tensor, decay: Tensor, keep: Tensor, /, **batch: Tensor) -> Outcome:
+    def _whole_step(self, /, *settings: Tensor, **batch: Tensor) -> Outcome:
         def objective() -> tuple[Tensor, Tensor]:
-            total, count = self._loss(batch)
             if self._group.world == 1:
-                return self._scaled(loss := total / _or_one(count)), loss
-            all_total, all_count = ops.all_reduce(ops.stack([total, count]).detach())
-            return self._scaled(total / _or_one(all_count)), all_total / _or_one(all_count)
+                total, count = self._loss(batch)
+                divisor = _or_one(count) if isinstance(count, Tensor) else float(count) or 1.0
+                return self._scaled(loss := total / divisor), loss
+            sums = self._sums_of(batch)
+            all_total, all_count = ops.all_reduce(sums.detach())
+            return self._scaled(sums[0] / _or_one(all_count)), all_total / _or_one(all_count)
 
         (_, loss), gradients = ops.value_and_grad(objective, self._parameters)
         gradients = self._summed_over_ranks(gradients)
         if self.loss_scale:
             gradients = _times(gradients, 1 / self.loss_scale.scale)
-        return Outcome(loss, self._update(gradients, lr, decay, keep))
+        return Outcome(loss, self._update(gradients, *settings))
 
     def _add_part(self, /, **batch: Tensor) -> None:
         def objective() -> tuple[Tensor, Tensor]:
             # The count is known only after the last part. Rows keep the size of a mean till then.
-            sums = ops.stack(self._loss(batch)) / len(next(iter(batch.values())))
+            sums = self._sums_of(batch) / len(next(iter(batch.values())))
             return self._scaled(sums[0]), sums
 
         (_, sums), gradients = ops.value_and_grad(objective, self._parameters)
@@ -161,12 +168,12 @@ class TrainStep:
             self._sums[name].assign(self._sums[name] + gradient)
         self._loss_and_count.assign(self._loss_and_count + sums)
 
-    def _apply_sums(self, lr: Tensor, decay: Tensor, keep: Tensor) -> Outcome:
+    def _apply_sums(self, *settings: Tensor) -> Outcome:
         sums = self._loss_and_count
         total, count = ops.all_reduce(sums) if self._group.world > 1 else sums
         share = 1 / self._scaled(_or_one(count))
         gradients = _times(self._summed_over_ranks(self._sums), share)
-        outcome = Outcome(total / _or_one(count), self._update(gradients, lr, decay, keep))
+        outcome = Outcome(total / _or_one(count), self._update(gradients, *settings))
         for buffer in (*self._sums.values(), sums):
             buffer.assign(0.0)
         return outcome
@@ -181,19 +188,20 @@ class TrainStep:
             buffer.assign(total / self._group.world)
         return dict(zip(gradients, sums[len(moved) :], strict=True))
 
-    def _update(
-        self, gradients: Mapping[str, Tensor], lr: Tensor, decay: Tensor, keep: Tensor
-    ) -> Tensor:
+    def _update(self, gradients: Mapping[str, Tensor], lr: Tensor, *others: Tensor) -> Tensor:
+        """`others` are the average's decay, and whether to keep the gradients."""
+
         def update() -> None:
             self._optimizer.step(self._parameters, self._clipped(gradients), lr)
-            self._move_average(1 - decay)
+            if self.average is not None:
+                self._move_average(self.average, 1 - others[0])
 
         def keep_gradients() -> None:
             for name, buffer in self.kept_gradients.items():
                 buffer.assign(gradients[name])
 
         if self.kept_gradients:
-            ops.when(keep, keep_gradients)
+            ops.when(others[1], keep_gradients)
         finite = ops.all_finite(*gradients.values())
         ops.when(finite, update)
         if self.loss_scale:
@@ -207,10 +215,8 @@ class TrainStep:
         norm = ops.sqrt(ops.stack([(g * g).sum() for g in gradients.values()]).sum())
         return _times(gradients, limit / ops.maximum(norm, limit))
 
-    def _move_average(self, share: Tensor) -> None:
-        if self.average is None:
-            return
-        averages = self.average.variables()
+    def _move_average(self, model: Module, share: Tensor) -> None:
+        averages = model.variables()
         for name, variable in self._model.variables().items():
             average = averages[name]
             if variable.dtype != "float32":
@@ -230,5 +236,5 @@ def _or_one(count: Tensor) -> Tensor:
 
 def _keyed(function: Function, step: int, first_row: int) -> Function:
     if function.draws is not None:
-        function.draws = dataclasses.replace(function.draws, step=step, first_row=first_row)
+        function.draws = Draws(function.draws.seed, step, first_row)
     return function

@@ -1,0 +1,73 @@
+"""Running one static program again and again."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import paddle
+
+from unitrain.ops.interpreter import Handle
+
+
+@contextlib.contextmanager
+def flags_set(flags: Mapping[str, bool]) -> Iterator[None]:
+    """The switches are global, and the oneDNN one would crash a user's own `to_static`."""
+    before = paddle.get_flags(list(flags))
+    paddle.set_flags(dict(flags))
+    try:
+        yield
+    finally:
+        paddle.set_flags(before)
+
+
+@contextlib.contextmanager
+def static_mode(place: Any) -> Iterator[None]:
+    paddle.enable_static()
+    try:
+        yield
+    finally:
+        paddle.disable_static(place)
+
+
+class Runner:
+    """The public route."""
+
+    def __init__(self, program: Any, fetches: Sequence[Handle], place: Any, scope: Any) -> None:
+        self._program, self._fetches, self._place, self._scope = program, fetches, place, scope
+        self._executor: Any = paddle.static.Executor(place)
+
+    def __call__(self, feed: dict[str, Any]) -> Sequence[Handle]:
+        with static_mode(self._place):
+            return self._executor.run(self._program, feed, self._fetches, scope=self._scope) or []
+
+
+class DirectRunner(Runner):
+    """Keeps what the first run built, through calls that are private to Paddle.
+
+    `Executor.run` finds that by printing the whole program, on every call. The first run also
+    changes the program, so the second would build it again, with a second set of oneDNN's buffers.
+    """
+
+    _built: tuple[Any, Any, list[Any]] | None = None
+
+    def __call__(self, feed: dict[str, Any]) -> Sequence[Handle]:
+        if self._built is None:
+            return self._first_run(feed)
+        program, engine, inputs = self._built
+        self._executor._pir_feed_data(program, feed, self._scope, inputs)
+        return engine.run(list(feed), True, False) or []
+
+    def _first_run(self, feed: dict[str, Any]) -> Sequence[Handle]:
+        cache = self._executor._executor_cache
+        build = cache.get_pir_program_and_executor
+
+        def keep(*arguments: Any) -> Any:
+            program, engine, inputs = built = build(*arguments)
+            self._built = program, engine, [entry for entry in inputs if entry[0] in feed]
+            return built
+
+        cache.get_pir_program_and_executor = keep
+        try:
+            return super().__call__(feed)
+        finally:
+            del cache.get_pir_program_and_executor

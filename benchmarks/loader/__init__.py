@@ -1,0 +1,1 @@
+"""From JPEG files to normalised batches of 224 px, beside mindspore.dataset."""

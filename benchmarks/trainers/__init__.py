@@ -1,0 +1,1 @@
+"""Whole trainers on photos, loading included: unitrain beside MindCV and PaddleClas."""
