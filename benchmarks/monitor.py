@@ -10,6 +10,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 
 import unitrain
+from benchmarks.step.with_unitrain import model_of, samples_of
 from benchmarks.step.workload import LR, MOMENTUM, WORKLOADS, Workload
 from unitrain.data import Dataset, Loader
 from unitrain.monitor import MonitorConfig
@@ -17,6 +18,7 @@ from unitrain.train import TrainStep
 from unitrain.train.callbacks import Callback, RunState
 
 TURN = MonitorConfig().every
+_CLASSIFIERS = [name for name in WORKLOADS if name != "yolov5n"]
 MOST_TURNS, LEAST_TURNS = 200, 5
 
 
@@ -32,7 +34,7 @@ class Turns(Callback):
 
     def __init__(self, workload: Workload, dataset: Dataset, backend: str, seconds: float) -> None:
         task, optimizer = unitrain.Classification(), unitrain.optim.Momentum(LR, MOMENTUM)
-        self._step = TrainStep(workload.model(), task, optimizer, unitrain.load_backend(backend))
+        self._step = TrainStep(model_of(workload), task, optimizer, unitrain.load_backend(backend))
         loader = Loader(dataset, workload.batch_shape[0], collate=task.collate)
         self._batches = loader.train_batches(0, loader.steps_per_epoch)
         self._seconds = seconds
@@ -57,11 +59,11 @@ class Turns(Callback):
 
 def measure(model: str, backend: str, seconds: float) -> str:
     workload = WORKLOADS[model]
-    dataset = list(zip(*workload.batch(), strict=True)) * TURN * MOST_TURNS
+    dataset = samples_of(workload) * TURN * MOST_TURNS
     turns = Turns(workload, dataset, backend, seconds)
     with tempfile.TemporaryDirectory() as folder:
         trainer = unitrain.Trainer(
-            workload.model(),
+            model_of(workload),
             unitrain.optim.Momentum(LR, MOMENTUM),
             backend=backend,
             out=folder,
@@ -78,7 +80,9 @@ def measure(model: str, backend: str, seconds: float) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", choices=WORKLOADS, default=["small_cnn", "resnet20"])
+    parser.add_argument(
+        "--models", nargs="+", choices=_CLASSIFIERS, default=["small_cnn", "resnet20"]
+    )
     parser.add_argument("--backends", nargs="+", default=["mindspore", "paddle"])
     parser.add_argument("--seconds", type=float, default=40, help="the least length of a case")
     options = parser.parse_args()

@@ -11,7 +11,7 @@ from unitrain.interop.bridge import Native
 from unitrain.ops.interpreter import Handle
 from unitrain.ops.spec import Array
 from unitrain_mindspore.eager import Eager
-from unitrain_mindspore.state import ParameterSlot, upload
+from unitrain_mindspore.state import ParameterSlot, download, upload
 
 
 class _SharedSlot(ParameterSlot):
@@ -60,6 +60,12 @@ class NativeCell(Native):
         # MindSpore would fill a parameter on its first use, from the generator as it is by then.
         model.init_parameters_data()
         self._compiled: dict[bool, _Compiled] = {}
+
+    def copied_model(self, memo: dict[int, Any]) -> Any:
+        # The deep copy of a Tensor shares its memory.
+        for _, buffer in self.model.named_buffers():
+            memo[id(buffer)] = upload(download(buffer))
+        return super().copied_model(memo)
 
     def slots(self) -> dict[str, tuple[Slot, bool]]:
         state = [*self.model.parameters_and_names(), *self.model.named_buffers()]

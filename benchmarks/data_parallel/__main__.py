@@ -19,12 +19,12 @@ from typing import Any
 import numpy as np
 
 from benchmarks.data_parallel import rank
+from benchmarks.step.with_unitrain import write_material
 from benchmarks.step.workload import WORKLOADS
+from benchmarks.turns import PAUSE_SECONDS
 from unitrain.backend import providers
 from unitrain.backend.launch import Command, Launch
 
-# Long enough for the last contender's threads to stop spinning.
-PAUSE_SECONDS = 0.3
 CONTENDERS = list(itertools.product(("unitrain", "by hand"), (1, 2)))
 
 
@@ -32,7 +32,8 @@ CONTENDERS = list(itertools.product(("unitrain", "by hand"), (1, 2)))
 def started(model: str, backend: str, mode: str, contender: str, world: int) -> Iterator[list[Any]]:
     """Yield a connection to each rank."""
     with tempfile.TemporaryDirectory() as folder, Listener(f"{folder}/ranks") as listener:
-        words = ["-m", rank.__name__, listener.address, model, backend, mode, contender]
+        write_material(WORKLOADS[model], Path(folder))
+        words = ["-m", rank.__name__, listener.address, folder, model, backend, mode, contender]
         environment = {**os.environ, "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
         command = Command([sys.executable, *words], environment)
         if world > 1:

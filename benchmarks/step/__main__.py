@@ -48,7 +48,14 @@ def report(model: str, results: dict[str, Result]) -> None:
         }
         ratios = "; ".join(f"{other} {ratio}" for other, ratio in ours.items())
         first = result.greeting["seconds to the first step"]
-        print_row(model, name, f"{result.rate:.1f}", ratios, f"{first:.0f}", f"{result.peak_megabytes:.0f}")
+        print_row(
+            model,
+            name,
+            f"{result.rate:.1f}",
+            ratios,
+            f"{first:.0f}",
+            f"{result.peak_megabytes:.0f}",
+        )
 
 
 def main() -> None:

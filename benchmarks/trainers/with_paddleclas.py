@@ -29,9 +29,15 @@ def settings(photos: Path) -> dict[str, Any]:
     order = {"batch_size": BATCH, "drop_last": True, "shuffle": True}
     return {
         "Global": {
-            **{"checkpoints": None, "pretrained_model": None, "output_dir": "output"},
-            **{"device": "cpu", "epochs": EPOCHS, "save_interval": EPOCHS},
-            **{"eval_during_train": False, "print_batch_step": 20, "use_visualdl": False},
+            "checkpoints": None,
+            "pretrained_model": None,
+            "output_dir": "output",
+            "device": "cpu",
+            "epochs": EPOCHS,
+            "save_interval": EPOCHS,
+            "eval_during_train": False,
+            "print_batch_step": 20,
+            "use_visualdl": False,
         },
         "Arch": {"name": "ResNet18", "class_num": len(classes)},
         "Loss": {"Train": [{"CELoss": {"weight": 1.0}}]},
@@ -59,8 +65,14 @@ def main(address: str, photos: str) -> None:
     assert package is not None
     assert package.origin is not None
     sys.path.append(str(Path(package.origin).parent))
-    engine = importlib.import_module("ppcls.engine.engine").Engine(settings(Path(photos)))
-    loop, steps, runners = importlib.import_module("ppcls.engine.train.train"), itertools.count(1), []
+    config = importlib.import_module("ppcls.utils.config").AttrDict(settings(Path(photos)))
+    config["Global"] = type(config)(config["Global"])
+    engine = importlib.import_module("ppcls.engine.engine").Engine(config)
+    loop, steps, runners = (
+        importlib.import_module("ppcls.engine.train.train"),
+        itertools.count(1),
+        [],
+    )
 
     def after_step(*_: object) -> None:
         if (step := next(steps)) == 2:

@@ -12,8 +12,8 @@ import yaml
 from tests.cloud import seaweed
 from unitrain.cloud import s3
 from unitrain.cloud.credentials import Credentials
-from unitrain.cloud.store import UnreachableError
 from unitrain.cloud.hooks import After
+from unitrain.cloud.store import UnreachableError
 from unitrain.errors import ConfigError
 from unitrain.train import Callback
 from unitrain.train.checkpoint import Checkpoint

@@ -31,7 +31,9 @@ def cached_photo(path: Path, least_side: int | None) -> Photo:
         content = entry.read_bytes()
         rows, columns, channels, width, height = _HEADER.unpack_from(content)
         shape = (rows, columns, 3) if channels == 3 else (rows, columns)
-        return Photo(np.frombuffer(content, np.uint8, -1, _HEADER.size).reshape(shape), (width, height))
+        return Photo(
+            np.frombuffer(content, np.uint8, -1, _HEADER.size).reshape(shape), (width, height)
+        )
     photo = decode_photo(path, least_side)
     _store(photo, entry)
     return photo

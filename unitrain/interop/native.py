@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import re
 import textwrap
 from collections.abc import Mapping, Sequence
@@ -149,7 +148,7 @@ class NativeModule(Module):
         return Spec(tuple(tensor.shape), dtype)  # type: ignore[arg-type,unused-ignore]
 
     def __deepcopy__(self, memo: dict[int, Any]) -> NativeModule:
-        twin = NativeModule(copy.deepcopy(self.model, memo))
+        twin = NativeModule(self._native.copied_model(memo))
         twin.training, twin.jit = self.training, self.jit
         for name, parameter in twin.parameters().items():
             parameter.trainable = vars(self)[name].trainable

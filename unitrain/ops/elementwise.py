@@ -150,6 +150,17 @@ def clip(x: Tensor, low: Operand | None = None, high: Operand | None = None) -> 
     return x if high is None else where(x > high, high, x)
 
 
+def atan(x: Tensor) -> Tensor:
+    """The inverse tangent. It is composed, so it needs no kernel of its own on any card."""
+    # Beyond this the result is a right angle in float32, and the square would overflow.
+    x = clip(cast(x, "float32"), -1e9, 1e9)
+    # Halving the angle three times leaves so little that five terms of the series are exact.
+    for _ in range(3):
+        x = x / (1 + sqrt(1 + x * x))
+    square = x * x
+    return x * (8 + square * (-8 / 3 + square * (8 / 5 + square * (-8 / 7 + square * (8 / 9)))))
+
+
 def all_finite(*tensors: Tensor) -> Tensor:
     """Tell, as one boolean, whether no element of any tensor is infinite or NaN."""
     return _all_finite(*tensors) if tensors else tensor(True)

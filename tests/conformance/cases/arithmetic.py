@@ -21,6 +21,7 @@ UNARY = [
     ("sqrt", ops.sqrt, np.sqrt, 0.1),
     ("sin", ops.sin, np.sin, -3),
     ("cos", ops.cos, np.cos, -3),
+    ("atan", ops.atan, np.arctan, -30),
     ("erf", ops.erf, special.erf, -3),
     ("floor", ops.floor, np.floor, -3),
     ("copy", ops.copy, np.copy, -3),

@@ -51,6 +51,11 @@ CASES = [
     convolution("depthwise", 5, 5, 3, groups=5, padding=1, stride=2, bias=False),
     convolution("depthwise_dilated", 3, 3, (3, 2), groups=3, dilation=2, padding=(2, 1)),
     convolution("depthwise_multiplier", 3, 6, 3, groups=3, padding=(1, 0), stride=(1, 2)),
+    # These have the sizes for which MindSpore's CPU takes a filter row by row.
+    convolution("narrow", 5, 4, 3, size=(9, 4), padding=1),
+    convolution("narrow_unequal", 4, 4, (3, 2), size=(8, 3), padding=(2, 0), bias=False),
+    convolution("depthwise_tall", 3, 3, 3, size=(20, 3), groups=3, padding=1),
+    convolution("depthwise_tall_unequal", 3, 3, (5, 3), size=(21, 2), groups=3, padding=(1, 2)),
     convolution("to_one_pixel", 3, 4, (6, 5)),
     convolution("stem", 3, 4, 7, stride=2, padding=3, bias=False),
     *(
