@@ -19,7 +19,7 @@ _LATE = {
     "interop": ("interop",),
     "models": ("models",),
     "parity": ("CompareConfig", "compare"),
-    "tasks": ("Classification", "Supervised", "Task"),
+    "tasks": ("Classification", "Detection", "DetectionConfig", "Supervised", "Task"),
     "train": ("Callback", "CheckpointConfig", "RunState", "TrainConfig", "Trainer", "TrainStep"),
 }
 
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from unitrain.export import ExportConfig
     from unitrain.inference import Predictor
     from unitrain.parity import CompareConfig, compare
-    from unitrain.tasks import Classification, Supervised, Task
+    from unitrain.tasks import Classification, Detection, DetectionConfig, Supervised, Task
     from unitrain.train import Callback, CheckpointConfig, RunState, TrainConfig, Trainer, TrainStep
 else:
 
@@ -53,6 +53,8 @@ __all__ = [
     "Classification",
     "CompareConfig",
     "Dataset",
+    "Detection",
+    "DetectionConfig",
     "Device",
     "ExportConfig",
     "Module",

@@ -16,7 +16,7 @@ from unitrain.errors import ConfigError
     [
         ("batch_size", 0),
         ("workers", -1),
-        ("val_fraction", 0),
+        ("val_fraction", -0.1),
         ("val_every", 1),
         ("channels", 4),
         ("mean", (123.7, 116.3, 103.5)),

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from unitrain.cli.sources import data_for, data_of_model, pretrained_weights
+from unitrain.cli.tasks import detects, new_task, trained_task
 from unitrain.config.loading import Loaded
 from unitrain.config.targets import TARGET, Target
 from unitrain.data import Dataset, Preprocessing, Splits
@@ -16,6 +17,7 @@ from unitrain.models import Weights, build_model, freeze
 from unitrain.nn import Module
 from unitrain.optim import Optimizer, Schedule
 from unitrain.tasks import Classification, Task
+from unitrain.tasks.stored import ImageTask, is_shipped
 from unitrain.train import Callback
 
 log = logging.getLogger(__name__)
@@ -56,10 +58,12 @@ def assemble(loaded: Loaded) -> Assembly:
     data = _own_data(loaded) or _shipped_data(loaded, weights)
     smoothing = config.train.label_smoothing
     task = _own_task(loaded, data.classes, data.preprocessing, smoothing)
-    task = task or Classification(data.classes, data.preprocessing, smoothing)
+    unnamed = range(config.model.num_classes or 0) if detects(config) else ()
+    classes = data.classes or tuple(map(str, unnamed))
+    task = task or new_task(config, classes, data.preprocessing, weights, data.train)
     source = config.replaced.get("model", {"name": config.model.name})
     origin = {"model": {**source, "pretrained": weights and _digest(weights)}, **data.origin}
-    model = _model(loaded, data, weights)
+    model = _model(loaded, data, weights, task)
     return Assembly(model, task, data.train, data.val, optimizer, schedule, origin)
 
 
@@ -75,10 +79,11 @@ def callbacks_of(loaded: Loaded) -> list[Callback]:
 
 def task_and_data(loaded: Loaded, description: Mapping[str, Any], origin: str) -> tuple[Task, Data]:
     """Return what scores a trained model, whose task described itself as `description`."""
-    stored = Classification()
-    if loaded.config.task is None or Classification.describes(description):
-        stored = Classification.from_description(description)
-    task = _own_task(loaded, stored.classes, stored.preprocessing, stored.label_smoothing)
+    stored: ImageTask = Classification()
+    if loaded.config.task is None or is_shipped(description):
+        stored = trained_task(loaded, description)
+    smoothing = description.get("label_smoothing", 0.0)
+    task = _own_task(loaded, stored.classes, stored.preprocessing, smoothing)
     if task is None and "loss" in description:
         log.warning(
             "Any loss here is cross entropy, but %s was trained on %s.", origin, description["loss"]
@@ -122,7 +127,7 @@ def _shipped_data(loaded: Loaded, weights: Weights | None) -> Data:
     return Data(data.train, data.val, data.classes, data.preprocessing, origin)
 
 
-def _model(loaded: Loaded, data: Data, weights: Weights | None) -> Module:
+def _model(loaded: Loaded, data: Data, weights: Weights | None, task: Task) -> Module:
     config = loaded.config.model
     count = config.num_classes or len(data.classes) or None
     shape = data.preprocessing.input_shape if data.preprocessing else None
@@ -143,14 +148,14 @@ def _model(loaded: Loaded, data: Data, weights: Weights | None) -> Module:
     return build_model(
         config,
         num_classes=count,
-        input_shape=shape or _image_shape(data.train),
+        input_shape=shape or _image_shape(data.train, task),
         weights=weights,
         classes=data.classes,
     )
 
 
-def _image_shape(dataset: Dataset) -> tuple[int, int, int]:
-    shape = Classification().collate([dataset[0]])["image"].shape[1:]
+def _image_shape(dataset: Dataset, task: Task) -> tuple[int, int, int]:
+    shape = task.collate([dataset[0]])[task.inputs[0]].shape[1:]
     if len(shape) != 3:
         raise ConfigError(
             f"The shipped models take images of (channels, height, width), not of {shape}.",

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, cast
 from omegaconf import OmegaConf
 
 from unitrain.backend import load_backend
+from unitrain.cli.tasks import detects, new_task, require_suitable_data
 from unitrain.cloud.staging import staged_data
 from unitrain.config.checking import build_config
 from unitrain.config.files import read_yaml
@@ -22,7 +23,8 @@ from unitrain.interop.stored import place
 from unitrain.interop.targets import stored_model
 from unitrain.models import Weights, build_model, head_classes, read_weights
 from unitrain.ops.spec import Array, Spec
-from unitrain.tasks import Classification
+from unitrain.tasks import Detection
+from unitrain.tasks.stored import ImageTask, is_shipped, stored_task
 from unitrain.train.checkpoints import Checkpoints
 
 
@@ -44,13 +46,15 @@ def pretrained_weights(config: Config) -> Weights | None:
         return read_weights(source)
     checkpoint = checkpoints.load(config.checkpoint.load)
     state = checkpoint.weights(config.checkpoint.ema)
-    if not Classification.describes(checkpoint.task):
+    if not is_shipped(checkpoint.task):
         return Weights(state, None, None, source)
-    task = Classification.from_description(checkpoint.task)
-    return Weights(state, task.preprocessing, task.classes, source)
+    task = stored_task(checkpoint.task)
+    anchors = task.anchors if isinstance(task, Detection) else None
+    return Weights(state, task.preprocessing, task.classes, source, anchors)
 
 
 def data_for(config: Config, weights: Weights | None, **known: Any) -> Splits:
+    require_suitable_data(config, detects(config), f"model={config.model.name}")
     preprocessing = weights.preprocessing if weights else None
     return load_data(config.data, seed=config.seed, preprocessing=preprocessing, **known)
 
@@ -114,7 +118,7 @@ def from_weights(
         reset_head=False,
     ).eval()
     classes = weights.classes or tuple(map(str, range(count)))
-    task = Classification(classes, preprocessing, config.train.label_smoothing)
+    task = new_task(config, classes, preprocessing, weights, None)
     frozen = FrozenModel.trace(
         lambda **inputs: task.predict(model, inputs),
         {"image": Spec((config.data.batch_size, *shape), "float32")},
@@ -186,7 +190,7 @@ def names_data(loaded: Loaded) -> bool:
     return "name" in loaded.stated.get("data", {}) or "data" in loaded.config.replaced
 
 
-def data_of_model(loaded: Loaded, task: Classification, origin: str) -> Splits:
+def data_of_model(loaded: Loaded, task: ImageTask, origin: str) -> Splits:
     """Load the data with a trained model's classes and preprocessing."""
     config = loaded.config
     if not names_data(loaded):
@@ -195,6 +199,7 @@ def data_of_model(loaded: Loaded, task: Classification, origin: str) -> Splits:
             "Give data= too. A data._target_ is never taken from a stored file, so name it again, "
             "or name the config that the training had.",
         )
+    require_suitable_data(config, isinstance(task, Detection), f"the model of {origin}")
     data = load_data(
         config.data,
         seed=config.seed,

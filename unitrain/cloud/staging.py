@@ -57,10 +57,11 @@ class Staging(contextlib.ExitStack):
         """What is written is checked first, since staging the data may take hours."""
         if out := Address.parse(self.config.out):
             self._replace("out", self._run_folder(out))
-        if output := Address.parse(self.config.output):
-            folder = self._local(output.parent, "results")
-            self._send_afterwards(folder, output.parent)
-            self._replace("output", folder / output.name)
+        for key in ("output", "pictures", "coco_results"):
+            if output := Address.parse(getattr(self.config, key)):
+                folder = self._local(output.parent, "results")
+                self._send_afterwards(folder, output.parent)
+                self._replace(key, folder / output.name)
         for key in READ:
             if with_data or not key.startswith("data."):
                 self.localise_input(key)

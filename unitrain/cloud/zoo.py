@@ -55,7 +55,7 @@ _SETTINGS = {
 }
 _CHOICES = {
     "model": {"mobilenetv2": "mobilenet_v2"},
-    "data": {"imagenet2012": "folder", "imagenet": "folder", "mnist": "idx"},
+    "data": {"imagenet2012": "folder", "imagenet": "folder", "mnist": "idx", "coco2017": "coco"},
     "device": {"npu": "ascend"},
     "mode": {"pynative": "eager"},
     "optimizer": {"adamweightdecay": "adamw"},

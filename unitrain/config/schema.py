@@ -8,6 +8,8 @@ from unitrain import optim
 from unitrain.cloud.config import JobConfig, StorageConfig
 from unitrain.config.targets import Target
 from unitrain.data import DataConfig
+from unitrain.detection.config import DetectionConfig
+from unitrain.detection.suppression import MIN_SCORE
 from unitrain.export import ExportConfig
 from unitrain.graph.function import Mode
 from unitrain.inference import RuntimeConfig
@@ -77,6 +79,12 @@ class Config:
     """The image, or the folder of images, for predict."""
     top_k: int = TOP_K
     """How many classes predict gives for each image."""
+    min_score: float = MIN_SCORE
+    """The least score of a box that predict reports."""
+    pictures: Path | None = None
+    """A folder in which predict draws each image with its boxes."""
+    coco_results: Path | None = None
+    """A file in which eval lists a detector's boxes, in COCO's format for results."""
     output: Path | None = None
     """The exported model, check-data's picture, or the results of another command."""
     a: str | None = None
@@ -88,7 +96,8 @@ class Config:
     such as top1; with hydra.sweeper.direction=minimize, the loss."""
     task: Target | None = None
     """The kind of problem, as task._target_=MODULE.NAME with its arguments as task.NAME=VALUE.
-    Unset: classification. model, data, optimizer and schedule take a _target_ too."""
+    Unset: the model's, classification or detection. model, data, optimizer and schedule take a
+    _target_ too."""
     callbacks: dict[str, Target | None] = field(default_factory=dict)
     """Your own callbacks, each under a name of your choice: callbacks.NAME._target_=MODULE.CLASS,
     with its arguments beside that. callbacks.NAME=null turns one off."""
@@ -96,6 +105,7 @@ class Config:
     """The sections that have a `_target_`. Their schemas then hold only `NOT_ARGUMENTS`."""
     model: ModelConfig = field(default_factory=ModelConfig)
     data: DataConfig = field(default_factory=DataConfig)
+    detection: DetectionConfig = field(default_factory=DetectionConfig)
     optimizer: optim.Optimizer
     schedule: optim.Schedule
     train: TrainConfig = field(default_factory=TrainConfig)

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
+from unitrain.data.annotations import AnnotatedImages
 from unitrain.data.config import DataConfig
 from unitrain.data.decode import UnreadableImageError
-from unitrain.data.examples import Examples
+from unitrain.data.examples import Examples, Integers
 from unitrain.data.picture import draw_training_batch
 from unitrain.data.preprocessing import Preprocessing
 from unitrain.data.splits import load_data
@@ -25,7 +26,8 @@ _IMAGES_PER_TASK = 64
 class Report:
     problems: list[DataError] = field(default_factory=list)
     counts: list[tuple[str, int, int]] = field(default_factory=list)
-    """Each class's name, and its number of readable training and validation images."""
+    """Each class's name, and its number of readable training and validation `unit`."""
+    unit: str = "images"
     picture: Path | None = None
     """Where the augmented batch was drawn, if any training image could be read."""
 
@@ -43,7 +45,7 @@ class Report:
         rows = [
             ("label", "class", "train", "val"),
             *((label, *row) for label, row in enumerate(self.counts)),
-            ("", "total", sum(train), sum(val)),
+            ("", "total" if self.unit == "images" else f"total {self.unit}", sum(train), sum(val)),
         ]
         # The name goes last, where the double width of Chinese cannot bend the columns.
         return "\n".join(f"{label:>5} {a:>9} {b:>9}  {name}" for label, name, a, b in rows)
@@ -78,13 +80,22 @@ def check_data(
         return report
     train, train_digests = _readable(splits.train.examples, config.workers, report)
     val, val_digests = _readable(splits.val.examples, config.workers, report)
-    report.problems += _duplicates([(train, train_digests), (val, val_digests)])
-    counts = (np.bincount(split.labels, minlength=len(splits.classes)) for split in (train, val))
+    held_out = [] if splits.val.examples is splits.train.examples else [(val, val_digests)]
+    report.problems += _duplicates([(train, train_digests), *held_out])
+    report.unit = "boxes" if config.has_boxes else "images"
+    counts = (np.bincount(_labels(split), minlength=len(splits.classes)) for split in (train, val))
     report.counts = list(zip(splits.classes, *(count.tolist() for count in counts), strict=True))
     if train:
         draw_training_batch(replace(splits.train, examples=train), splits.classes, seed, picture)
         report.picture = picture
     return report
+
+
+def _labels(examples: Examples) -> Integers:
+    if not isinstance(images := examples.images, AnnotatedImages):
+        return examples.labels
+    of_boxes = (images.boxes(row).labels for row in examples.rows.tolist())
+    return np.concatenate([np.zeros(0, np.int64), *of_boxes])
 
 
 def _readable(examples: Examples, workers: int, report: Report) -> tuple[Examples, list[bytes]]:

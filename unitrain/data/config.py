@@ -9,8 +9,21 @@ from unitrain.data.preprocessing import Interpolation, Resize
 from unitrain.errors import ConfigError
 
 DataName = Literal[
-    "sample", "fashion_mnist", "cifar10", "cifar100", "folder", "list", "idx", "numpy"
+    "sample",
+    "fashion_mnist",
+    "cifar10",
+    "cifar100",
+    "folder",
+    "list",
+    "idx",
+    "numpy",
+    "coco",
+    "voc",
+    "yolo",
 ]
+
+_FOR_BOXES = ("mosaic", "scale", "rotate", "translate")
+_FOR_WHOLE_IMAGES = ("crop", "rand_augment", "erase", "mixup", "cutmix")
 
 # on_error is among them so that a run which a bad file stopped can resume with "skip".
 _FREE_TO_CHANGE = ("root", "label_names", "workers", "cache", "on_error", "max_unpacked_gb")
@@ -30,11 +43,24 @@ class AugmentConfig:
     crop_padding: int = 4
     """The width in pixels of the border that crop=pad adds."""
 
+    mosaic: float = 0.0
+    """With boxes: the probability of joining four images into one."""
+
+    scale: float = 0.0
+    """With boxes: the image grows or shrinks by up to this fraction."""
+
+    rotate: float = 0.0
+    """With boxes: it turns by up to this many degrees, and each box grows to hold its corners."""
+
+    translate: float = 0.0
+    """With boxes: it moves by up to this fraction of each side."""
+
     flip: float = 0.0
     """The probability of mirroring left to right."""
 
     jitter: float = 0.0
-    """Colour jitter: brightness, contrast and saturation each change by up to this fraction."""
+    """Colour jitter: brightness, contrast and saturation each change by up to this fraction.
+    With boxes, HSV's saturation and value do."""
 
     hue: float = 0.0
     """Colour jitter: the hue turns by up to this fraction of the colour wheel, at most 0.5."""
@@ -59,6 +85,10 @@ class AugmentConfig:
         if not 0 < least <= greatest <= 1:
             raise _refusal("augment.crop_area", self.crop_area, "two rising fractions above 0")
         _check_range("augment.crop_padding", self.crop_padding, 0)
+        _check_range("augment.mosaic", self.mosaic, 0, 1)
+        _check_range("augment.scale", self.scale, 0, 0.9)
+        _check_range("augment.rotate", self.rotate, 0, 180)
+        _check_range("augment.translate", self.translate, 0, 0.5)
         _check_range("augment.flip", self.flip, 0, 1)
         _check_range("augment.jitter", self.jitter, 0, 1)
         _check_range("augment.hue", self.hue, 0, 0.5)
@@ -81,12 +111,12 @@ class DataConfig:
     and cifar100 are downloaded."""
 
     label_names: Path | None = None
-    """A text file that names the classes of list, idx or numpy data. Unset: label_list.txt,
-    labels.txt or classes.txt in data.root, if there is one."""
+    """A text file that names the classes of list, idx, numpy, voc or yolo data. Unset:
+    label_list.txt, labels.txt or classes.txt in data.root, if there is one."""
 
     val_fraction: float = 0.2
     """The share of each class that the seed holds out when the data has no validation split.
-    1 evaluates on everything."""
+    1 evaluates on everything. 0 holds out nothing, and validates on the training images."""
 
     val_every: int | None = None
     """Hold out every Nth image of each class instead of data.val_fraction. Files count in sorted
@@ -113,7 +143,7 @@ class DataConfig:
 
     size: int | None = None
     """The height and width of the model's input. Unset: that of the weights; else the images'
-    own, if they are alike and no larger than 224; else 224."""
+    own, if they are alike and no larger than 224; else 224. With boxes, 640."""
 
     width: int | None = None
     """The width of an input that is not square. data.size is then its height."""
@@ -124,7 +154,7 @@ class DataConfig:
 
     mean: tuple[float, ...] | None = None
     """Subtracted from pixels in 0..1: one value, or one for each channel. Unset: that of the
-    weights; else measured on small images; else ImageNet's."""
+    weights; else measured on small images; else ImageNet's. With boxes, 0."""
 
     std: tuple[float, ...] | None = None
     """Divides the pixels after data.mean is subtracted. Unset: chosen as data.mean is."""
@@ -133,8 +163,8 @@ class DataConfig:
     """The filter for resizing. Unset: that of the weights, else bilinear."""
 
     resize: Resize | None = None
-    """How evaluation fits an image to the input: crop keeps its proportions, squash does not.
-    Unset: as the weights have it, else crop."""
+    """How evaluation fits an image to the input: crop keeps its proportions, squash does not,
+    and letterbox pads it. Unset: as the weights have it, else crop. Boxes need letterbox."""
 
     crop_fraction: float | None = None
     """The share of each side that evaluation's centre crop keeps. Unset: that of the weights;
@@ -144,7 +174,7 @@ class DataConfig:
     """Random changes to training images."""
 
     def __post_init__(self) -> None:
-        _check_fraction("val_fraction", self.val_fraction)
+        _check_range("val_fraction", self.val_fraction, 0, 1)
         _check_range("val_every", self.val_every, 2)
         _check_range("limit", self.limit, 1)
         _check_range("batch_size", self.batch_size, 1)
@@ -160,7 +190,7 @@ class DataConfig:
             raise _refusal("mean", self.mean, "values from 0 to 1 (divide pixel values by 255)")
         if self.std is not None and not all(0 < value <= 1 for value in self.std):
             raise _refusal("std", self.std, "values above 0, up to 1 (divide pixel values by 255)")
-        if self.label_names and self.name not in ("list", "idx", "numpy"):
+        if self.label_names and self.name not in ("list", "idx", "numpy", "voc", "yolo"):
             raise ConfigError(
                 f"data.label_names is set, but data={self.name} has class names of its own.",
                 "Leave it out.",
@@ -170,15 +200,36 @@ class DataConfig:
                 "data.root is set, but data=sample reads only the images shipped with unitrain.",
                 "Name the format too, such as data=folder or data=list.",
             )
+        self._require_suited_to_format()
+
+    @property
+    def has_boxes(self) -> bool:
+        return self.name in ("coco", "voc", "yolo")
+
+    def _require_suited_to_format(self) -> None:
+        unsuited = [
+            f"augment.{key}"
+            for key in (_FOR_WHOLE_IMAGES if self.has_boxes else _FOR_BOXES)
+            if getattr(self.augment, key) != getattr(AugmentConfig, key)
+        ]
+        if self.has_boxes and self.resize not in (None, "letterbox"):
+            unsuited.append("resize")
+        if unsuited:
+            raise ConfigError(
+                f"data.{unsuited[0]} does not apply to data={self.name}, which has "
+                f"{'boxes' if self.has_boxes else 'no boxes'}.",
+                "Leave it out.",
+            )
 
     def content_settings(self) -> dict[str, Any]:
         """The settings that decide the batches, as JSON reads them back. A resume must match."""
+        unused = _FOR_WHOLE_IMAGES if self.has_boxes else _FOR_BOXES
         return asdict(
             self,
             dict_factory=lambda items: {
                 key: list(value) if isinstance(value, tuple) else value
                 for key, value in items
-                if key not in _FREE_TO_CHANGE
+                if key not in (*_FREE_TO_CHANGE, *unused)
             },
         )
 

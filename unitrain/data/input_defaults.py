@@ -1,6 +1,7 @@
 """The preprocessing of a run: the config first, then the weights, then what suits the images."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 from PIL import Image
@@ -10,7 +11,7 @@ from unitrain.data.decode import UnreadableImageError
 from unitrain.data.examples import Examples, evenly_spread
 from unitrain.data.preprocessing import Preprocessing
 
-_PHOTO_SIDE = 224
+_PHOTO_SIDE, _SIDE_WITH_BOXES = 224, 640
 _IMAGENET_STATISTICS = {
     3: ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
     1: ((0.449,), (0.226,)),
@@ -21,6 +22,8 @@ _PROBED_IMAGES = 512
 def choose_preprocessing(
     config: DataConfig, of_weights: Preprocessing | None, examples: Examples
 ) -> Preprocessing:
+    if of_weights and config.has_boxes:
+        of_weights = replace(of_weights, resize="letterbox", crop_fraction=1.0)
     return with_overrides(of_weights or _suited_to(examples, config), config)
 
 
@@ -39,6 +42,11 @@ def with_overrides(base: Preprocessing, config: DataConfig) -> Preprocessing:
 
 
 def _suited_to(examples: Examples, config: DataConfig) -> Preprocessing:
+    if config.has_boxes:
+        size, channels = (_SIDE_WITH_BOXES, _SIDE_WITH_BOXES), config.channels or 3
+        return Preprocessing(
+            size, channels, (0.0,) * channels, (1.0,) * channels, resize="letterbox"
+        )
     # Random crops enlarge objects, and evaluation has to see them at a similar scale.
     crop_fraction = 0.875 if config.augment.crop == "random_resized" else 1.0
     if images := _small_and_alike(examples):

@@ -9,15 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
+from unitrain.data.box_dataset import BoxDataset
 from unitrain.data.dataset import Batch, Sample
+from unitrain.data.drawing import draw_boxes, legible_name
 from unitrain.data.image_dataset import ImageDataset
 from unitrain.data.loader import Loader
-from unitrain.data.preprocessing import Preprocessing
 from unitrain.errors import DataError
 
-_IMAGES = 32
-_COLUMNS = 8
-_TILE = 160
+# How many images, in how many columns, and of what size.
+_WITH_LABELS, _WITH_BOXES = (32, 8, 160), (12, 4, 400)
 _CAPTION = 28
 _MARGIN = 4
 
@@ -25,18 +25,25 @@ _MARGIN = 4
 def draw_training_batch(
     dataset: ImageDataset, classes: Sequence[str], seed: int, path: Path
 ) -> None:
-    """Write a grid of augmented images, each above its label."""
-    count = min(_IMAGES, len(dataset))
-    batch = next(Loader(dataset, count, collate=_stack, seed=seed).train_batches(0, 1))
-    cell_width, cell_height = _TILE + _MARGIN, _TILE + _CAPTION
-    size = (min(count, _COLUMNS) * cell_width, math.ceil(count / _COLUMNS) * cell_height)
+    """Write a grid of augmented images, each above its label or with its boxes."""
+    count, columns, side = _WITH_BOXES if isinstance(dataset, BoxDataset) else _WITH_LABELS
+    count, scale = min(count, len(dataset)), side / max(dataset.preprocessing.size)
+    height, width = (math.ceil(each * scale) for each in dataset.preprocessing.size)
+    cell_width, cell_height = width + _MARGIN, height + _CAPTION
+    size = (min(count, columns) * cell_width, math.ceil(count / columns) * cell_height)
     sheet = Image.new("RGB", size, "white")
-    for place, (values, label) in enumerate(zip(batch["image"], batch["label"], strict=True)):
-        left, top = place % _COLUMNS * cell_width, place // _COLUMNS * cell_height
-        tile = _tile(values, dataset.preprocessing)
+    batch = next(Loader(dataset, count, collate=_unstacked, seed=seed).train_batches(0, 1))
+    for place, sample in enumerate(batch["samples"]):
+        left, top = place % columns * cell_width, place // columns * cell_height
+        tile = dataset.preprocessing.restore(sample["image"])
+        tile = tile.resize((width, height), Image.Resampling.BOX)
+        if "boxes" in sample:
+            boxes = zip((sample["boxes"] * scale).tolist(), sample["labels"].tolist(), strict=True)
+            tile = draw_boxes(tile, ((box, n, legible_name(n, classes)) for box, n in boxes))
+        else:
+            caption = _caption(np.asarray(sample["label"]), classes)
+            ImageDraw.Draw(sheet).text((left, top + height), caption, "black", spacing=2)
         sheet.paste(tile, (left, top))
-        caption = _caption(label, classes)
-        ImageDraw.Draw(sheet).text((left, top + tile.height), caption, "black", spacing=2)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         sheet.save(path)
@@ -46,22 +53,13 @@ def draw_training_batch(
         ) from error
 
 
-def _stack(samples: list[Sample]) -> Batch:
-    return {key: np.stack([sample[key] for sample in samples]) for key in samples[0]}
-
-
-def _tile(values: NDArray[np.float32], preprocessing: Preprocessing) -> Image.Image:
-    pixels = (values.transpose(1, 2, 0) * preprocessing.std + preprocessing.mean) * 255
-    rgb = np.broadcast_to(pixels.round().clip(0, 255), (*preprocessing.size, 3))
-    scale = _TILE / max(preprocessing.size)
-    height, width = (math.ceil(side * scale) for side in preprocessing.size)
-    return Image.fromarray(rgb.astype(np.uint8)).resize((width, height), Image.Resampling.BOX)
+def _unstacked(samples: list[Sample]) -> Batch:
+    return {"samples": np.array(samples, object)}
 
 
 def _caption(label: NDArray[Any], classes: Sequence[str]) -> str:
     def describe(index: int) -> str:
-        # Pillow's built-in font has no Chinese, so such a class goes by its label alone.
-        return f"{index} {classes[index][:18]}" if classes[index].isascii() else str(index)
+        return f"{index} {legible_name(index, classes)}"
 
     if label.ndim == 0:
         return describe(int(label))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,34 @@ from unitrain.data.decode import Pixels, opencv
 from unitrain.errors import ConfigError
 
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos"]
-Resize = Literal["crop", "squash"]
+Resize = Literal["crop", "squash", "letterbox"]
+
+PADDING = 114
+"""The grey around a letterboxed image."""
+
+
+class Frame(NamedTuple):
+    """Where an image lies in a letterboxed input, and how large it was."""
+
+    left: int
+    top: int
+    width: int
+    height: int
+    original_width: int
+    original_height: int
+
+    @classmethod
+    def whole(cls, width: int, height: int) -> "Frame":
+        return cls(0, 0, width, height, width, height)
+
+    def from_fractions(self, boxes: NDArray[Any]) -> NDArray[np.float64]:
+        """From fractions of the image's sides to the input's pixels."""
+        return np.asarray(boxes * np.tile(self[2:4], 2) + np.tile(self[:2], 2))
+
+    def to_original(self, boxes: NDArray[Any]) -> NDArray[np.float64]:
+        """From the input's pixels to the image's own, cut to its edges."""
+        fractions = (boxes - np.tile(self[:2], 2)) / np.tile(self[2:4], 2)
+        return np.asarray(fractions.clip(0, 1) * np.tile(self[4:], 2))
 
 
 @dataclass(frozen=True)
@@ -31,7 +58,8 @@ class Preprocessing:
     crop_fraction: float = 1.0
     """The image is resized to `size / crop_fraction`, and `size` is cut from its centre."""
     resize: Resize = "crop"
-    """Whether that resize keeps the image's proportions (crop) or not (squash)."""
+    """Whether that resize keeps the image's proportions (crop) or not (squash). letterbox keeps
+    them and the whole image, and pads it."""
 
     def __post_init__(self) -> None:
         if not len(self.mean) == len(self.std) == self.channels:
@@ -44,6 +72,11 @@ class Preprocessing:
             raise ConfigError(
                 f"The interpolation {self.interpolation!r} is unknown.",
                 f"Use one of {', '.join(get_args(Interpolation))}.",
+            )
+        if self.resize == "letterbox" and self.crop_fraction != 1:
+            raise ConfigError(
+                "A letterbox keeps the whole image, but the crop fraction would cut it.",
+                "Set data.crop_fraction=1.",
             )
 
     @property
@@ -64,11 +97,23 @@ class Preprocessing:
         mode = "L" if self.channels == 1 else "RGB"
         return image if image.mode == mode else image.convert(mode)
 
+    def frame(self, size: tuple[int, int]) -> Frame:
+        """Place an image of this width and height in the letterbox."""
+        height, width = self.size
+        scale = min(width / size[0], height / size[1])
+        across, down = (max(1, round(side * scale)) for side in size)
+        return Frame((width - across) // 2, (height - down) // 2, across, down, *size)
+
     def fit(self, image: Image.Image) -> Image.Image:
-        """Resize the image and cut out its centre."""
+        """Resize the image, and cut out its centre or pad it."""
         height, width = self.size
         if image.size == (width, height) and self.crop_fraction == 1:
             return image
+        if self.resize == "letterbox":
+            frame = self.frame(image.size)
+            padded = Image.new(image.mode, (width, height), (PADDING,) * len(image.getbands()))
+            padded.paste(image.resize((frame.width, frame.height), self.resampling), frame[:2])
+            return padded
         full_width, full_height = self._resized(*image.size)
         left, top = round((full_width - width) / 2), round((full_height - height) / 2)
         # Resizing only the part that is kept is faster, and safe for a very long, thin image.
@@ -92,6 +137,12 @@ class Preprocessing:
         values *= scale
         values += shift
         return values
+
+    def restore(self, values: NDArray[Any]) -> Image.Image:
+        """Undo `normalise`, for people to look at."""
+        scale, shift = self._scale_and_shift
+        pixels = ((values - shift) / scale).round().clip(0, 255).astype(np.uint8)
+        return Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0))
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -1,25 +1,24 @@
 """Choosing examples class by class: a validation split, or a small balanced subset."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from unitrain.data.examples import Examples, Integers
 from unitrain.seeding import generator
 
 
-def hold_out_fraction(examples: Examples, fraction: float, seed: int) -> tuple[Examples, Examples]:
-    """Split each class at random. One of two or more images is on both sides, unless all go."""
+def hold_out_fraction(examples: Examples, fraction: float, seed: int) -> NDArray[np.bool_]:
+    """Mark a random part of each class. Unless all go, a class of two is on both sides."""
     order = generator(seed, "split").permutation(len(examples))
     sizes = np.bincount(examples.labels)
     quotas = sizes if fraction == 1 else np.rint(sizes * fraction).clip(1).clip(max=sizes - 1)
-    held = _place_in_class(examples.labels, order) < quotas[examples.labels]
-    return examples.select(~held), examples.select(held)
+    return np.asarray(_place_in_class(examples.labels, order) < quotas[examples.labels])
 
 
-def hold_out_every(examples: Examples, stride: int) -> tuple[Examples, Examples]:
-    """Hold out the images whose number within their class, from 1, is a multiple of `stride`."""
+def hold_out_every(examples: Examples, stride: int) -> NDArray[np.bool_]:
+    """Mark the images whose number within their class, from 1, is a multiple of `stride`."""
     order = np.arange(len(examples), dtype=np.int64)
-    held = (_place_in_class(examples.labels, order) + 1) % stride == 0
-    return examples.select(~held), examples.select(held)
+    return np.asarray((_place_in_class(examples.labels, order) + 1) % stride == 0)
 
 
 def balanced_subset(examples: Examples, limit: int) -> Examples:

@@ -3,15 +3,17 @@
 import hashlib
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NoReturn
 
 import numpy as np
 
+from unitrain.data.box_classes import settle_box_classes
+from unitrain.data.box_dataset import AugmentedBoxDataset, BoxDataset
 from unitrain.data.class_map import settle_classes
 from unitrain.data.config import AugmentConfig, DataConfig
 from unitrain.data.examples import Collection, Complain, Examples
-from unitrain.data.formats import read_collection
+from unitrain.data.formats import read_box_collection, read_collection
 from unitrain.data.image_dataset import AugmentedImageDataset, ImageDataset, MixedImageDataset
 from unitrain.data.input_defaults import choose_preprocessing
 from unitrain.data.preprocessing import Preprocessing
@@ -55,26 +57,47 @@ def load_data(
         num_classes: The number of classes, if it is not to be counted from the data.
         complain: Takes each bad line or label. If it returns, that entry is left out.
     """
-    collection = read_collection(config, complain)
-    collection, names = settle_classes(collection, classes, num_classes, complain)
+    flaws: list[DataError] = []
+    if config.has_boxes:
+        found = read_box_collection(config, classes is None, complain)
+        flaws = [
+            flaw for split in (found.train, found.val) if split for flaw in split.annotations.flaws
+        ]
+        collection, names = settle_box_classes(found, classes, num_classes)
+    else:
+        collection = read_collection(config, complain)
+        collection, names = settle_classes(collection, classes, num_classes, complain)
+        _require_two_classes(names, config)
+    if flaws and complain is _stop:
+        logger.warning(
+            "%d box(es) are left out or cut; `unitrain check-data` lists them. The first is in %s",
+            *(len(flaws), flaws[0].cause),
+        )
+    else:
+        for flaw in flaws:
+            complain(flaw)
+    train, val = _split(collection, config, seed)
+    if train and classes is None and not config.has_boxes:
+        _warn_of_empty_classes(train, names)
+    if config.limit:
+        train, val = balanced_subset(train, config.limit), balanced_subset(val, config.limit)
+    preprocessing = choose_preprocessing(config, preprocessing, train or val)
+    unchanged = BoxDataset if config.has_boxes else ImageDataset
+    return Splits(
+        train=_training_set(train, preprocessing, config, len(names)),
+        val=unchanged(val, preprocessing, skip_unreadable=config.on_error == "skip"),
+        classes=names,
+        preprocessing=preprocessing,
+        fingerprint=_fingerprint(train, val, names),
+    )
+
+
+def _require_two_classes(names: tuple[str, ...], config: DataConfig) -> None:
     if len(names) < 2:
         raise DataError(
             f"{config.root} has {len(names)} class(es), {list(names)}, and two are needed.",
             "Point data.root at the folder that holds the class folders, or check the labels.",
         )
-    train, val = _split(collection, config, seed)
-    if train and classes is None:
-        _warn_of_empty_classes(train, names)
-    if config.limit:
-        train, val = balanced_subset(train, config.limit), balanced_subset(val, config.limit)
-    preprocessing = choose_preprocessing(config, preprocessing, train or val)
-    return Splits(
-        train=_training_set(train, preprocessing, config, len(names)),
-        val=ImageDataset(val, preprocessing, skip_unreadable=config.on_error == "skip"),
-        classes=names,
-        preprocessing=preprocessing,
-        fingerprint=_fingerprint(train, val, names),
-    )
 
 
 def _split(collection: Collection, config: DataConfig, seed: int) -> tuple[Examples, Examples]:
@@ -84,10 +107,16 @@ def _split(collection: Collection, config: DataConfig, seed: int) -> tuple[Examp
             logger.warning("data.val_every has no effect: the data has a validation split.")
         return val.select(np.zeros(len(val), bool)) if train is None else train, val
     assert train is not None
+    if not config.val_every and not config.val_fraction:
+        logger.warning("data.val_fraction is 0, so validation is on the training images.")
+        return train, train
+    # An image with boxes is of no one class, so all of them are divided as one.
+    pool = replace(train, labels=np.zeros_like(train.labels)) if config.has_boxes else train
     if config.val_every:
-        train, val = hold_out_every(train, config.val_every)
+        held = hold_out_every(pool, config.val_every)
     else:
-        train, val = hold_out_fraction(train, config.val_fraction, seed)
+        held = hold_out_fraction(pool, config.val_fraction, seed)
+    train, val = train.select(~held), train.select(held)
     if not val:
         raise DataError(
             f"{config.root} has too few images in each class to hold any out for validation.",
@@ -111,6 +140,10 @@ def _training_set(
     examples: Examples, preprocessing: Preprocessing, config: DataConfig, num_classes: int
 ) -> ImageDataset:
     skip, augment, cached = config.on_error == "skip", config.augment, config.cache
+    if config.has_boxes:
+        if augment == AugmentConfig():
+            return BoxDataset(examples, preprocessing, skip)
+        return AugmentedBoxDataset(examples, preprocessing, skip, augment, cached=cached)
     if augment.mixup or augment.cutmix:
         return MixedImageDataset(examples, preprocessing, skip, augment, num_classes, cached=cached)
     if augment != AugmentConfig():

@@ -32,6 +32,7 @@ def quantise_onnx(float32: Path, path: Path, samples: Sequence[Batch], card: Car
         path,
         _Reader(samples, card.fixed_batch or 1),
         quant_format=quantization.QuantFormat.QDQ,
+        nodes_to_exclude=_tail(folded),
         per_channel=True,
         activation_type=quantization.QuantType.QUInt8,
         weight_type=quantization.QuantType.QInt8,
@@ -39,3 +40,16 @@ def quantise_onnx(float32: Path, path: Path, samples: Sequence[Batch], card: Car
     model = onnx.load(path)
     onnx.helper.set_model_props(model, {METADATA_KEY: card.to_json()})
     onnx.save(model, path)
+
+
+def _tail(path: Path) -> list[str]:
+    """Name the nodes after the last product. They cost little, and boxes need more than 8 bits."""
+    model, needed, tail = onnx.load(path), set[str](), []
+    for number, node in reversed(list(enumerate(model.graph.node))):
+        node.name = f"{node.op_type}_{number}"
+        if node.op_type in ("Conv", "Gemm", "MatMul") or needed.intersection(node.output):
+            needed.update(node.input)
+        else:
+            tail.append(node.name)
+    onnx.save(model, path)
+    return tail

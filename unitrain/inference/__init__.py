@@ -4,9 +4,10 @@ from unitrain.inference.card import Card, Port
 from unitrain.inference.config import RuntimeConfig
 from unitrain.inference.loading import load_artifact
 from unitrain.inference.model import LoadedModel
-from unitrain.inference.predictor import Prediction, Predictor, Score
+from unitrain.inference.predictor import Box, Prediction, Predictor, Score
 
 __all__ = [
+    "Box",
     "Card",
     "LoadedModel",
     "Port",

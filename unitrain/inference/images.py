@@ -1,4 +1,4 @@
-"""Finding the images that are to be classified."""
+"""Finding the images that a prediction is asked for."""
 
 import logging
 from collections.abc import Iterator

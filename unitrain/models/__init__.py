@@ -3,13 +3,14 @@
 from unitrain.models.build import build_model, freeze
 from unitrain.models.catalog import MODELS, recognise
 from unitrain.models.config import ModelConfig
-from unitrain.models.head import head_classes, head_name
+from unitrain.models.head import head_classes
 from unitrain.models.mobilenet import mobilenet_v2, mobilenet_v3_large, mobilenet_v3_small
 from unitrain.models.resnet import ResNet, resnet18, resnet20, resnet34, resnet50, resnet101
 from unitrain.models.small_cnn import SmallCNN
 from unitrain.models.vit import VisionTransformer, vit_base, vit_small, vit_tiny
 from unitrain.models.weights import Weights, read_weights
 from unitrain.models.writing import Flavour, write_weights
+from unitrain.models.yolov5 import YOLOv5
 
 __all__ = [
     "MODELS",
@@ -19,10 +20,10 @@ __all__ = [
     "SmallCNN",
     "VisionTransformer",
     "Weights",
+    "YOLOv5",
     "build_model",
     "freeze",
     "head_classes",
-    "head_name",
     "mobilenet_v2",
     "mobilenet_v3_large",
     "mobilenet_v3_small",

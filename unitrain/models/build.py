@@ -29,7 +29,7 @@ def build_model(
 
     Weights for other classes leave the head unset. Without `reset_head` they are refused instead.
     """
-    model = MODELS[config.name].build(num_classes, input_shape)
+    model = MODELS[config.name].build(num_classes, input_shape, **config.scales())
     if config.mindcv_pooling and isinstance(model, ResNet):
         model.maxpool = SamePool()
     if weights is not None:

@@ -3,22 +3,34 @@
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+from unitrain.detection.config import ANCHORS_PER_CELL
 from unitrain.models import mobilenet, resnet, vit
 from unitrain.models.config import ModelName
 from unitrain.models.small_cnn import SmallCNN
+from unitrain.models.yolov5 import YOLOv5
 from unitrain.nn import Module
 from unitrain.ops.spec import Array
+from unitrain.ops.variables import Variable
 
 InputShape = tuple[int, int, int]
+"""The channels, height and width of an image."""
 
 
 class Architecture(NamedTuple):
-    build: Callable[[int, InputShape], Module]
-    """Takes the number of classes, and the channels, height and width of an image."""
+    build: Callable[..., Module]
+    """Takes the number of classes, an `InputShape`, and any of `ModelConfig.scales`."""
     stem: str
     """The name of the layer that takes the image."""
     head: str
     """The name of the layer that gives the logits."""
+    detects: bool = False
+
+    def class_count(self, state: Mapping[str, Array | Variable]) -> int:
+        """Read it off the head. It is 0 if there is none."""
+        weight = state.get(f"{self.head}.0.weight" if self.detects else f"{self.head}.weight")
+        if weight is None or weight.ndim != (4 if self.detects else 2):
+            return 0
+        return int(weight.shape[0] // ANCHORS_PER_CELL - 5 if self.detects else weight.shape[0])
 
 
 def _cnn(build: Callable[[int, int], Module], stem: str, head: str) -> Architecture:
@@ -29,6 +41,13 @@ def _vit(build: Callable[[int, int, tuple[int, int]], Module]) -> Architecture:
     return Architecture(
         lambda classes, shape: build(classes, shape[0], shape[1:]), "patch_embed.proj", "head"
     )
+
+
+def _yolov5(width: float) -> Architecture:
+    def build(classes: int, shape: InputShape, depth: float = 0.33, width: float = width) -> Module:
+        return YOLOv5(classes, shape[0], depth, width)
+
+    return Architecture(build, "stem.conv", "head", detects=True)
 
 
 MODELS: dict[ModelName, Architecture] = {
@@ -44,6 +63,8 @@ MODELS: dict[ModelName, Architecture] = {
     "vit_tiny": _vit(vit.vit_tiny),
     "vit_small": _vit(vit.vit_small),
     "vit_base": _vit(vit.vit_base),
+    "yolov5n": _yolov5(0.25),
+    "yolov5s": _yolov5(0.5),
 }
 
 

@@ -18,6 +18,8 @@ ModelName = Literal[
     "vit_tiny",
     "vit_small",
     "vit_base",
+    "yolov5n",
+    "yolov5s",
 ]
 IMAGENET_RESNETS = ("resnet18", "resnet34", "resnet50", "resnet101")
 
@@ -34,6 +36,10 @@ class ModelConfig:
     """Parameters to leave untrained, as shell-style patterns of their names, such as `layer1.*`."""
     mindcv_pooling: bool = False
     """Pool in a ResNet's stem as MindCV does, to train for it. Its own weights imply this."""
+    depth: float | None = None
+    """Scales the number of a YOLOv5's blocks: 0.33 for n and s, 0.67 for m, 1 for l, 1.33 for x."""
+    width: float | None = None
+    """Scales its channels: 0.25 for n, 0.5 for s, 0.75 for m, 1 for l, 1.25 for x."""
 
     def __post_init__(self) -> None:
         names = get_args(ModelName)
@@ -42,6 +48,13 @@ class ModelConfig:
             require(self.num_classes >= 1, "model.num_classes", self.num_classes, "at least 1")
         require(self.pretrained != "", "model.pretrained", "empty", "an id, a path or null")
         require(not isinstance(self.freeze, str), "model.freeze", self.freeze, "a list of patterns")
+        for key, scale in self.scales().items():
+            require(self.name.startswith("yolov5"), f"model.{key}", scale, "unset, but for YOLOv5")
+            require(0 < scale <= 4, f"model.{key}", scale, "above 0, and at most 4")
         if self.mindcv_pooling:
             expected = f"false, except for {', '.join(IMAGENET_RESNETS)}"
             require(self.name in IMAGENET_RESNETS, "model.mindcv_pooling", "true", expected)
+
+    def scales(self) -> dict[str, float]:
+        given = {"depth": self.depth, "width": self.width}
+        return {key: scale for key, scale in given.items() if scale is not None}

@@ -13,17 +13,12 @@ from unitrain.nn import Module
 logger = logging.getLogger(__name__)
 
 
-def head_name(config: ModelConfig) -> str:
-    """Return the name of the layer that gives the logits."""
-    return MODELS[config.name].head
-
-
 def head_classes(config: ModelConfig, weights: Weights) -> int:
     """Return the number of classes that the weights were trained on."""
-    if count := _class_count(config, weights):
+    if count := MODELS[config.name].class_count(weights.state):
         return count
     raise CheckpointError(
-        f"{weights.source} has no head for {config.name} ({head_name(config)}.weight).",
+        f"{weights.source} has no head for {config.name} ({MODELS[config.name].head}.*).",
         other_model_remedy(config, weights) or "Fine-tune it first, which gives it one.",
     )
 
@@ -35,8 +30,9 @@ def load_head(
     classes: Sequence[str] | None,
     may_reset: bool,
 ) -> None:
-    head = {n: v for n, v in model.variables().items() if n.startswith(f"{head_name(config)}.")}
-    theirs, ours = _class_count(config, weights), head[f"{head_name(config)}.weight"].shape[0]
+    architecture = MODELS[config.name]
+    head = {n: v for n, v in model.variables().items() if n.startswith(f"{architecture.head}.")}
+    theirs, ours = architecture.class_count(weights.state), architecture.class_count(head)
     if theirs != ours:
         difference = f"has {theirs or 'no'} classes, and the model has {ours}"
     else:
@@ -55,11 +51,6 @@ def load_head(
         logger.warning("%s %s. Taking the classes to be the same.", weights.source, difference)
     state = {name: array for name, array in weights.state.items() if name in head}
     load_strictly(head, state, config, weights)
-
-
-def _class_count(config: ModelConfig, weights: Weights) -> int:
-    weight = weights.state.get(f"{head_name(config)}.weight")
-    return len(weight) if weight is not None and weight.ndim == 2 else 0
 
 
 def _first_other_name(theirs: Sequence[str], ours: Sequence[str]) -> str:

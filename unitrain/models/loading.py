@@ -24,7 +24,7 @@ def load_body(model: Module, config: ModelConfig, weights: Weights) -> None:
         model.adopt_variant(state)
     if isinstance(model, VisionTransformer):
         state = _with_positions_for(model, weights)
-    left_out = {f"{architecture.head}.weight", f"{architecture.head}.bias"}
+    left_out = {name for name in model.variables() if name.startswith(f"{architecture.head}.")}
     if config.mindcv_pooling:
         left_out.add(SAME_POOLING)
     load_strictly(

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from unitrain.data.preprocessing import Preprocessing
+from unitrain.detection.config import Anchors
 from unitrain.errors import CheckpointError
 from unitrain.models.catalog import MODELS
 from unitrain.models.formats import hub
@@ -39,6 +40,8 @@ class Weights:
     """The names of the head's outputs, where they are known."""
     source: str
     """Where the weights come from, for messages."""
+    anchors: Anchors | None = None
+    """Those of a detector's head, where they are known."""
 
 
 def read_weights(source: str) -> Weights:

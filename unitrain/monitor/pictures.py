@@ -26,7 +26,9 @@ def holds_images(batch: Array) -> bool:
 
 def picture_of(images: Array, task: Task) -> Picture:
     """Put a batch's images side by side, in RGB."""
-    tiles = [_tile(image, getattr(task, "preprocessing", None)) for image in images]
+    tiles = [image_of(image, task) for image in images]
+    for tile in tiles:
+        tile.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
     width, height = tiles[0].size
     sheet = Image.new("RGB", (len(tiles) * (width + _GAP) - _GAP, height), "white")
     for place, tile in enumerate(tiles):
@@ -36,14 +38,12 @@ def picture_of(images: Array, task: Task) -> Picture:
     return Picture(file.getvalue(), *sheet.size)
 
 
-def _tile(image: Array, preprocessing: object) -> Image.Image:
+def image_of(image: Array, task: Task) -> Image.Image:
     values = np.nan_to_num(image.astype(np.float32), posinf=0, neginf=0)
-    if isinstance(preprocessing, Preprocessing):
-        mean, std = np.reshape([preprocessing.mean, preprocessing.std], (2, -1, 1, 1))
-        values = values * std + mean
-    else:
-        values = (values - values.min()) / (np.ptp(values) or 1)
-    pixels = (values * 255).round().clip(0, 255).astype(np.uint8).transpose(1, 2, 0)
-    tile = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-    tile.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
-    return tile
+    preprocessing = getattr(task, "preprocessing", None)
+    if not isinstance(preprocessing, Preprocessing):
+        # The darkest value becomes black, and the brightest white.
+        channels, span = len(values), float(np.ptp(values)) or 1.0
+        mean, std = (-float(values.min()) / span,) * channels, (1 / span,) * channels
+        preprocessing = Preprocessing((values.shape[1], values.shape[2]), channels, mean, std)
+    return preprocessing.restore(values)

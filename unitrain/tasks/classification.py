@@ -11,7 +11,7 @@ import numpy as np
 from unitrain import ops
 from unitrain.data import Batch, Preprocessing, Sample
 from unitrain.data.foreign import to_array
-from unitrain.errors import CheckpointError, DataError, ShapeError, require
+from unitrain.errors import DataError, ShapeError, require
 from unitrain.nn import Module
 from unitrain.ops.spec import Array
 from unitrain.ops.tensors import Operand, Tensor
@@ -144,12 +144,6 @@ class Classification(Task):
 
     @classmethod
     def from_description(cls, description: Mapping[str, Any]) -> Classification:
-        if not cls.describes(description):
-            raise CheckpointError(
-                f"The model's task is {description.get('name')}, and not classification.",
-                "eval and export take it as task._target_=, with its data._target_=; a stored "
-                "file never names code. predict only classifies images.",
-            )
         preprocessing = description["preprocessing"]
         return cls(
             description["classes"],

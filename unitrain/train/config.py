@@ -14,7 +14,9 @@ def _at_least(least: int, section: str, **settings: int | None) -> None:
 @dataclass(frozen=True)
 class TrainConfig:
     epochs: int = 5
-    """Passes over the training data. Each drops its last short batch and ends in a validation."""
+    """Passes over the training data. Each drops its last short batch."""
+    validate_every: int = 1
+    """Epochs between validations. The last epoch always ends in one."""
     stop_after: int | None = None
     """Checkpoint and end after this step, leaving the schedule as it is."""
     log_every: int = 20
@@ -53,7 +55,7 @@ class TrainConfig:
     def __post_init__(self) -> None:
         _at_least(1, "train", epochs=self.epochs, stop_after=self.stop_after)
         _at_least(1, "train", log_every=self.log_every, accumulate=self.accumulate)
-        _at_least(1, "train", patience=self.patience)
+        _at_least(1, "train", patience=self.patience, validate_every=self.validate_every)
         clip, ema = self.clip_norm, self.ema
         require(clip is None or clip > 0, "train.clip_norm", clip, "more than 0")
         require(ema is None or 0 < ema < 1, "train.ema", ema, "between 0 and 1, such as 0.999")

@@ -118,7 +118,9 @@ class Loop:
 
     def _validation_is_due(self) -> bool:
         progress = self.run.progress
-        pending = self._at_epoch_end and progress.validated_step < progress.step
+        steps = self.config.validate_every * self.run.steps_per_epoch
+        due = progress.step % steps == 0 or progress.step == self.run.total_steps
+        pending = due and progress.validated_step < progress.step
         return pending and self.val_loader is not None
 
     def _time_step(self, seconds: float, waited: float) -> None:

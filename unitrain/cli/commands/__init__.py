@@ -21,13 +21,13 @@ COMMANDS = {
     "eval": Command(
         "evaluate",
         "Validate the checkpoint of run=, an exported artifact=, or model= with model.pretrained=.",
-        ("run", "artifact", "output"),
+        ("run", "artifact", "output", "coco_results"),
         inherits=("data", "seed"),
     ),
     "predict": Command(
         "predict",
-        "Classify the image or the folder in input= with such a model, as JSON Lines.",
-        ("run", "artifact", "input", "output"),
+        "Run such a model on the image or the folder in input=, and write JSON Lines.",
+        ("run", "artifact", "input", "output", "pictures"),
     ),
     "export": Command(
         "export",
@@ -39,7 +39,7 @@ COMMANDS = {
         "compare",
         "Run a model on two sides, a= and b=, and name the first node where they differ.",
         ("run", "output"),
-        inherits=("model", "data", "task", "optimizer", "seed"),
+        inherits=("model", "data", "task", "detection", "optimizer", "seed"),
     ),
     "check-data": Command(
         "check_data", "List every problem in the data, and draw an augmented batch.", ("output",)

@@ -14,7 +14,7 @@ from unitrain.parity.comparison import choose_sides
 from unitrain.parity.sides import Export, Recorded
 
 # What a recording settles by itself.
-_RECORDED = ("run", "model", "data", "task", "optimizer", "seed", "compare")
+_RECORDED = ("run", "model", "data", "task", "detection", "optimizer", "seed", "compare")
 
 
 def run(loaded: Loaded) -> int:

@@ -1,13 +1,21 @@
 """`eval`: validate a checkpoint, pretrained weights or an exported model."""
 
+import json
+
+import numpy as np
+
 from unitrain.cli import sources
 from unitrain.cli.assembly import task_and_data
 from unitrain.config.loading import Loaded
 from unitrain.data import Dataset, Loader
-from unitrain.files import write_json
-from unitrain.tasks import Classification, Task
+from unitrain.data.box_dataset import BoxDataset
+from unitrain.detection.scoring import coco_results
+from unitrain.errors import ConfigError
+from unitrain.files import write_atomically, write_json
+from unitrain.tasks import Detection, Task
+from unitrain.tasks.stored import stored_task
 from unitrain.train.display import format_metrics
-from unitrain.train.evaluation import evaluate
+from unitrain.train.evaluation import tally
 
 
 def run(loaded: Loaded) -> int:
@@ -22,17 +30,28 @@ def run(loaded: Loaded) -> int:
         )
         trained = sources.from_weights(config, weights, data.preprocessing, len(data.classes))
         model, origin = sources.on_backend(config, trained), trained.origin
-        task, samples = Classification.from_description(trained.task), data.val
+        task, samples = stored_task(trained.task), data.val
     else:
         model, origin = sources.runnable(loaded)
         loaded = sources.with_inherited(loaded, model.card.settings)
         config = loaded.config
         task, (_, val_set, *_) = task_and_data(loaded, model.card.task, origin)
         samples = () if val_set is None else val_set
+    if config.coco_results and not (
+        isinstance(task, Detection) and isinstance(samples, BoxDataset)
+    ):
+        raise ConfigError(
+            "coco_results= needs a detector and its data's ids.", "Use data=coco, voc or yolo."
+        )
     size, workers = model.card.fixed_batch or config.data.batch_size, config.data.workers
     with Loader(samples, size, collate=task.collate, workers=workers) as loader:
-        val = evaluate(model.task_outputs, task, loader.eval_batches())
+        totals = tally(model.task_outputs, task, loader.eval_batches())
+    val = totals.metrics(task)
     print(f"{origin}: {format_metrics(val)}")
     if config.output:
         write_json(config.output, val)
+    if config.coco_results and isinstance(task, Detection) and isinstance(samples, BoxDataset):
+        rows = np.concatenate(totals.tallies["rows"]).tolist()
+        results = coco_results(totals.tallies["found"], rows, samples, task.classes)
+        write_atomically(config.coco_results, json.dumps(results).encode())
     return 0

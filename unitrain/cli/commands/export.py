@@ -13,7 +13,7 @@ from unitrain.errors import ConfigError
 from unitrain.export import ExportConfig, ExportData, export_model
 from unitrain.export.target import default_name
 from unitrain.models import Flavour, write_weights
-from unitrain.tasks import Classification
+from unitrain.tasks import Classification, Detection
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +70,7 @@ def _data(loaded: Loaded, trained: sources.Trained) -> ExportData | None:
         log.warning("The run's data is not in %s. data= and data.root= name another place.", root)
         return None
     task, data = task_and_data(loaded, trained.task, trained.origin)
-    if isinstance(task, Classification):
+    if isinstance(task, Classification | Detection):
         sources.require_own_preprocessing(config, task.preprocessing)
     val = () if data.val is None else data.val
     return ExportData(task, data.train, val, config.data.batch_size, config.data.workers)

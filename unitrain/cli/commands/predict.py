@@ -1,17 +1,21 @@
-"""`predict`: classify an image, or a folder of them."""
+"""`predict`: the classes or the boxes of an image, or of a folder of them."""
 
 import contextlib
+import io
 import json
 import os
 import signal
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from unitrain.cli import sources
+from unitrain.cli.tasks import trained_task
 from unitrain.config.loading import Loaded
 from unitrain.errors import ConfigError, DataError
-from unitrain.files import PARTIAL_SUFFIX, writing
+from unitrain.files import PARTIAL_SUFFIX, write_atomically, writing
 from unitrain.inference import Prediction, Predictor
 
 
@@ -19,15 +23,25 @@ def run(loaded: Loaded) -> int:
     config = loaded.config
     if config.input is None or not config.input.exists():
         raise ConfigError(
-            f"There is no {config.input}." if config.input else "There is nothing to classify.",
+            f"There is no {config.input}." if config.input else "There is nothing to predict for.",
             "Give input= an image, or a folder of images.",
         )
     if config.output and (config.output.is_dir() or config.output == config.input):
         raise ConfigError(f"output={config.output} cannot take the results.", "Name a new file.")
-    predictor = Predictor(sources.runnable(loaded)[0])
+    if config.pictures and config.input.is_dir() and _within(config.pictures, config.input):
+        raise ConfigError(
+            f"pictures={config.pictures} is inside input=, so they would be taken for input.",
+            "Name a folder outside it.",
+        )
+    model = sources.runnable(loaded)[0]
+    task = trained_task(loaded, model.card.task).describe()
+    predictor = Predictor(replace(model, card=replace(model.card, task=task)))
     sources.require_own_preprocessing(config, predictor.preprocessing)
     predictions = predictor.predict(
-        config.input, top_k=config.top_k, batch_size=config.data.batch_size
+        config.input,
+        top_k=config.top_k,
+        min_score=config.min_score,
+        batch_size=config.data.batch_size,
     )
     count, failures = 0, []
     try:
@@ -36,6 +50,8 @@ def run(loaded: Loaded) -> int:
                 count += 1
                 failures += [prediction] if prediction.error else []
                 record(prediction)
+                if config.pictures and not prediction.error:
+                    _draw(prediction, predictor, config.input, config.pictures)
     except BrokenPipeError:
         # A reader such as `head` has had enough. Python would complain of stdout as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -44,9 +60,20 @@ def run(loaded: Loaded) -> int:
         raise DataError(
             f"{len(failures)} of {count} images have no result. "
             f"The first is {failures[0].file}: {failures[0].error}.",
-            "The others were classified. Repair or remove those whose lines have an error.",
+            "The others have theirs. Repair or remove those whose lines have an error.",
         )
     return 0
+
+
+def _within(path: Path, folder: Path) -> bool:
+    return path.resolve().is_relative_to(folder.resolve())
+
+
+def _draw(prediction: Prediction, predictor: Predictor, source: Path, folder: Path) -> None:
+    name = prediction.file.relative_to(source) if source.is_dir() else source.name
+    # The whole name stays, so that a.jpg and a.png get a picture each and no input is replaced.
+    predictor.draw(prediction).save(content := io.BytesIO(), "JPEG", quality=90)
+    write_atomically(folder / f"{name}.boxes.jpg", content.getvalue())
 
 
 @contextlib.contextmanager
@@ -81,5 +108,8 @@ def _as_json(prediction: Prediction) -> str:
 
 
 def _in_words(prediction: Prediction) -> str:
+    if prediction.boxes is not None:
+        counts = Counter(box.label for box in prediction.boxes).most_common()
+        return f"{prediction.file}: {', '.join(f'{n} {label}' for label, n in counts) or 'nothing'}"
     scores = ", ".join(f"{entry.label} {entry.score:.1%}" for entry in prediction.top)
     return f"{prediction.file}: {scores or f'error: {prediction.error}'}"

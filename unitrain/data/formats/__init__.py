@@ -3,30 +3,27 @@
 from dataclasses import replace
 from pathlib import Path
 
+from unitrain.data.annotations import BoxCollection
 from unitrain.data.archives import unpack
 from unitrain.data.config import DataConfig
 from unitrain.data.examples import Collection, Complain
 from unitrain.data.formats.arrays import read_arrays
 from unitrain.data.formats.cifar import CIFAR, download_cifar, read_cifar
+from unitrain.data.formats.coco import read_coco
 from unitrain.data.formats.fashion_mnist import SAMPLE, find_fashion_mnist, read_fashion_mnist
 from unitrain.data.formats.folders import read_folders
 from unitrain.data.formats.idx import read_idx
 from unitrain.data.formats.label_names import find_label_names, read_label_names
 from unitrain.data.formats.lists import read_lists
+from unitrain.data.formats.voc import read_voc
+from unitrain.data.formats.yolo import read_yolo
 from unitrain.errors import ConfigError, DataError
 
 
 def read_collection(config: DataConfig, complain: Complain) -> Collection:
     """Find the data, fetch or unpack it if need be, and read it."""
     max_bytes = config.max_unpacked_gb * 1e9
-    root = config.root or _default_root(config)
-    if not root.exists():
-        raise DataError(
-            f"data.root is {root}, which does not exist.",
-            f"Check the path. A relative one starts from {Path.cwd()}.",
-        )
-    if not root.is_dir() and not (config.name == "numpy" and root.suffix.lower() == ".npz"):
-        root = unpack(root, max_bytes)
+    root = _root(config)
     match config.name:
         case "sample" | "fashion_mnist":
             return read_fashion_mnist(root, max_bytes)
@@ -42,6 +39,29 @@ def read_collection(config: DataConfig, complain: Complain) -> Collection:
             collection = read_arrays(root, max_bytes)
     names_file = config.label_names or find_label_names(root)
     return replace(collection, classes=read_label_names(names_file)) if names_file else collection
+
+
+def read_box_collection(config: DataConfig, needs_train: bool, complain: Complain) -> BoxCollection:
+    """The same for data with boxes. Evaluation can do without a training split."""
+    root = _root(config)
+    if config.name == "coco":
+        return read_coco(root, needs_train, complain)
+    if config.name == "yolo":
+        return read_yolo(root, config.label_names, needs_train, complain)
+    names_file = config.label_names or find_label_names(root)
+    return read_voc(root, names_file and read_label_names(names_file), needs_train, complain)
+
+
+def _root(config: DataConfig) -> Path:
+    root = config.root or _default_root(config)
+    if not root.exists():
+        raise DataError(
+            f"data.root is {root}, which does not exist.",
+            f"Check the path. A relative one starts from {Path.cwd()}.",
+        )
+    if not root.is_dir() and not (config.name == "numpy" and root.suffix.lower() == ".npz"):
+        return unpack(root, config.max_unpacked_gb * 1e9)
+    return root
 
 
 def _default_root(config: DataConfig) -> Path:

@@ -9,9 +9,11 @@ from unitrain.monitor.config import MonitorConfig
 from unitrain.monitor.faults import survived
 from unitrain.monitor.html import Html
 from unitrain.monitor.report import sections
+from unitrain.monitor.report.boxes import box_sections
 from unitrain.monitor.report.confusion import mistake_sections
 from unitrain.monitor.report.mistakes import find_mistakes
-from unitrain.tasks import Classification
+from unitrain.monitor.report.second_look import look_again
+from unitrain.tasks import Classification, Detection
 from unitrain.train.callbacks import Callback, RunState
 
 _LOSS = "The run has no new report.html"
@@ -36,7 +38,7 @@ class Report(Callback):
             if idle and self._path.exists() and mark.encode() in self._path.read_bytes():
                 return
             mistakes: list[Html] = []
-            with survived("The report goes without the classifier's mistakes"):
+            with survived("The report goes without the model's mistakes"):
                 mistakes = self._mistakes(run)
             ending = "Finished" if summary["finished"] else "Stopped"
             self._write(run, ending, seconds, *mistakes, "" if run.signals else mark)
@@ -50,10 +52,15 @@ class Report(Callback):
     def _mistakes(self, run: RunState) -> list[Html]:
         task, dataset = run.trainer.task, run.val_set
         wanted = self._samples and run.progress.best_step and not run.signals
-        if not wanted or dataset is None or not isinstance(task, Classification):
+        if not wanted or dataset is None or not isinstance(task, Classification | Detection):
             return []
-        found = find_mistakes(run, dataset, self._samples)
-        return mistake_sections(found, task, len(dataset)) if found and found.pairs else []
+        step, looks = look_again(run, dataset, self._samples)
+        if isinstance(task, Detection):
+            parts = box_sections(step, looks, task, run.progress.best_val or {})
+        else:
+            found = find_mistakes(step, looks)
+            parts = mistake_sections(found, task, len(dataset)) if found.pairs else []
+        return [] if run.signals else parts
 
     def _write(self, run: RunState, ending: str, seconds: float, *particular: str) -> None:
         cards = f"{run.world} x {run.device}" if run.world > 1 else run.device
