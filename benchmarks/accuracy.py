@@ -24,21 +24,26 @@ START, END = "<!-- generated: start -->", "<!-- generated: end -->"
 
 
 class Goal(NamedTuple):
-    """In points of top-1. The means may also be twice the spread between seeds apart."""
+    """In percent. The means may also be twice the spread between seeds apart."""
 
     seeds: int
     least: float
     gap: float
 
 
-GOALS = {"fashion_mnist": Goal(3, 92.0, 0.3), "cifar10_resnet20": Goal(1, 80.0, 1.0)}
+GOALS = {
+    "fashion_mnist": Goal(3, 92.0, 0.3),
+    "cifar10_resnet20": Goal(1, 80.0, 1.0),
+    "bccd_yolov5n": Goal(1, 75.0, 3.0),
+}
 
 
 class Run(NamedTuple):
-    top1: float
+    score: float
     """Of the last validation, in percent. The best one would be chosen on the test images."""
     images: int
     curve: list[tuple[float, float]]
+    metric: str
 
 
 Results = dict[str, dict[int, Run]]
@@ -51,8 +56,10 @@ def finished_run(folder: Path) -> Run | None:
     if not summary.get("finished"):
         return None
     lines = map(json.loads, (folder / "metrics.jsonl").read_bytes().splitlines())
-    curve = [(line["epoch"], 100 * line["val"]["top1"]) for line in lines if "val" in line]
-    return Run(100 * summary["last_val"]["top1"], summary["last_val"]["count"], curve)
+    last = summary["last_val"]
+    metric = "map50" if "map50" in last else "top1"
+    curve = [(line["epoch"], 100 * line["val"][metric]) for line in lines if "val" in line]
+    return Run(100 * last[metric], last["count"], curve, metric)
 
 
 def train(recipe: str, backend: str, seed: int, folder: Path, settings: Sequence[str]) -> Run:
@@ -78,18 +85,18 @@ def train(recipe: str, backend: str, seed: int, folder: Path, settings: Sequence
 
 def spread(results: Results) -> float | None:
     """The standard deviation between seeds, pooled over the backends."""
-    scores = [[run.top1 for run in runs.values()] for runs in results.values() if len(runs) > 1]
+    scores = [[run.score for run in runs.values()] for runs in results.values() if len(runs) > 1]
     return math.sqrt(statistics.mean(map(statistics.variance, scores))) if scores else None
 
 
 def table_row(recipe: str, results: Results) -> tuple[list[str], bool]:
     """Return the cells, and whether the recipe reaches its goal, if it has one."""
-    means = [statistics.mean(run.top1 for run in runs.values()) for runs in results.values()]
+    means = [statistics.mean(run.score for run in runs.values()) for runs in results.values()]
     gap, deviation = max(means) - min(means), spread(results)
     first = next(iter(results[BACKENDS[0]].values()))
-    cells = [f"`{recipe}`", f"{first.curve[-1][0]:g}", f"{first.images:,}"]
+    cells = [f"`{recipe}`", first.metric, f"{first.curve[-1][0]:g}", f"{first.images:,}"]
     for mean, runs in zip(means, results.values(), strict=True):
-        each = ", ".join(f"{run.top1:.2f}" for run in runs.values())
+        each = ", ".join(f"{run.score:.2f}" for run in runs.values())
         cells.append(f"**{mean:.2f}** ({each})" if len(runs) > 1 else f"**{mean:.2f}**")
     cells += [f"{gap:.2f}", "one seed" if deviation is None else f"{deviation:.2f}"]
     if recipe not in GOALS:
@@ -109,13 +116,13 @@ def plot(recipe: str, results: Results) -> str:
         for (backend, runs), colour in zip(results.items(), COLOURS, strict=False)
         for position, run in enumerate(runs.values())
     ]
-    title = f"{recipe}: top-1 in percent, a line for each seed"
+    title = f"{recipe}: {results[BACKENDS[0]][0].metric} in percent, a line for each seed"
     return line_chart(title, series, x_label="epoch", size=(440, 280))
 
 
 def write_docs(page: Path, measured: dict[str, Results]) -> bool:
     """Replace what lies between the page's markers. Return whether every goal is met."""
-    header = ["Recipe", "Epochs", "Test images", *BACKENDS, "Gap", "Spread", "Goal"]
+    header = ["Recipe", "Metric", "Epochs", "Test images", *BACKENDS, "Gap", "Spread", "Goal"]
     rows, verdicts = zip(*(table_row(*entry) for entry in measured.items()), strict=True)
     lines = [f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *rows)]
     print("\n".join(lines))
@@ -123,7 +130,7 @@ def write_docs(page: Path, measured: dict[str, Results]) -> bool:
     for recipe, results in measured.items():
         picture = page.with_name(f"{page.stem}-{recipe}.svg")
         write_atomically(picture, f"{plot(recipe, results)}\n".encode())
-        lines.append(f"![Top-1 by epoch for {recipe}]({picture.name})")
+        lines.append(f"![The score by epoch for {recipe}]({picture.name})")
     before, _, rest = (page.read_text("utf-8") if page.exists() else "").partition(START)
     after = rest.partition(END)[2] or "\n"
     write_atomically(page, "\n".join([before + START, *lines, END + after]).encode())

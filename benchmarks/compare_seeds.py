@@ -1,6 +1,6 @@
 """Does `compare` raise a false alarm? Every shipped model, over several seeds, on both backends.
 
-    python -m benchmarks.compare_seeds [MODEL ...] [--seeds 10] [--size 32]
+    python -m benchmarks.compare_seeds [MODEL ...] [--seeds 10] [--size 32] [--voc FOLDER]
 
 The two sides keep their processes, so that each program is compiled once. The last columns show
 how near any tensor came to its limit: an alarm is a share above 1.
@@ -43,7 +43,10 @@ def main() -> int:
     parser.add_argument("models", nargs="*", default=MODELS)
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--size", type=int, default=32)
+    parser.add_argument("--voc", type=Path, help="data for the detectors, which get twice the size")
     arguments = parser.parse_args()
+    if not arguments.voc and any(model.startswith("yolo") for model in arguments.models):
+        parser.error("the detectors need --voc")
     alarms = 0
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -53,6 +56,9 @@ def main() -> int:
         for model, seed in itertools.product(arguments.models, range(arguments.seeds)):
             optimizer = "adamw" if model.startswith("vit") else "nesterov"
             words = [f"model={model}", f"optimizer={optimizer}", f"data.size={arguments.size}"]
+            if model.startswith("yolo"):
+                words += ["data=voc", f"data.root={arguments.voc}", "data.limit=32"]
+                words += [f"data.size={2 * arguments.size}"]
             report = compared([*words, f"seed={seed}"], Path(folder, "run.zip"), one, other)
             alarms += not report.agree
             worst = max(report.findings, key=lambda finding: finding.excess)

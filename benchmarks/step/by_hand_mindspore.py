@@ -11,7 +11,7 @@ os.environ.setdefault("MS_DEV_JIT_PIPELINE", "0")
 import mindspore as ms
 from mindspore import communication, nn, ops
 
-from benchmarks.step import networks
+from benchmarks.step import networks, yolo, yolo_mindspore
 from benchmarks.step.workload import LR, MOMENTUM, WEIGHT_DECAY, Step, Workload, read_weights
 
 Cell: Any = nn.Cell
@@ -65,10 +65,10 @@ def make_step(workload: Workload, folder: Path, mode: str, world: int = 1) -> St
         communication.init("mccl")
     if mode == "eager":
         ms.runtime.launch_blocking()
+    names: tuple[str, ...]
     if workload.name == "yolov5n":
-        from benchmarks.step.yolo_mindspore import NAMES, Criterion, YOLOv5
-
-        model, criterion, names = YOLOv5(workload), Criterion(workload), NAMES
+        model = yolo_mindspore.YOLOv5(sys.modules[__name__], workload)
+        criterion, names = yolo_mindspore.criterion(workload), yolo.NAMES
     else:
         model = networks.classifier(sys.modules[__name__], workload)
         criterion, names = nn.CrossEntropyLoss(), ("image", "label")

@@ -11,7 +11,7 @@ from typing import Any
 import paddle
 from paddle import nn
 
-from benchmarks.step import networks
+from benchmarks.step import networks, yolo, yolo_paddle
 from benchmarks.step.workload import (
     LR,
     MOMENTUM,
@@ -76,10 +76,10 @@ def make_step(workload: Workload, folder: Path, mode: str, world: int = 1) -> St
         # Under oneDNN the gradient of a first linear layer crashes.
         paddle.set_flags({"FLAGS_use_onednn": workload.name != "mlp"})
         paddle.enable_static()
+    names: tuple[str, ...]
     if workload.name == "yolov5n":
-        from benchmarks.step.yolo_paddle import NAMES, Criterion, YOLOv5
-
-        model, criterion, names = YOLOv5(workload), Criterion(workload), NAMES
+        model = yolo_paddle.YOLOv5(sys.modules[__name__], workload)
+        criterion, names = yolo_paddle.criterion(workload), yolo.NAMES
     else:
         model = networks.classifier(sys.modules[__name__], workload)
         criterion, names = nn.CrossEntropyLoss(), ("image", "label")

@@ -45,6 +45,8 @@ def test_each_experiment_takes_a_step(cli, request, monkeypatch, experiment, bac
         return f"data.root={request.getfixturevalue('test_data') / name}"
 
     data = {
+        "bccd_yolov5n": lambda: [real("bccd"), "data.size=64", "data.width=96"],
+        "coco_yolov5s": lambda: [real("coco16"), "data.size=64", "data.workers=1"],
         "cifar10_resnet20": lambda: [real("cifar10-jpeg.tar.gz")],
         "fashion_mnist": debians_copy,
         "flowers_resnet50": lambda: [real("flower_photos"), "data.size=64"],
@@ -53,7 +55,9 @@ def test_each_experiment_takes_a_step(cli, request, monkeypatch, experiment, bac
     words = f"experiment={experiment}", f"backend={backend_name}", "data.batch_size=4"
     cli(*words, *data, "train.stop_after=1", "out=run")
     (loss,) = losses(Path("run"))
-    assert loss == pytest.approx(np.log(len(summary_of(Path("run"))["classes"])), rel=0.75)
+    chance = np.log(len(summary_of(Path("run"))["classes"]))
+    # An untrained detector's boxes overlap little, which costs about the box weight of 9.6.
+    assert loss == pytest.approx(9.6 + 1.2 * chance if "yolo" in experiment else chance, rel=0.75)
 
 
 def test_resnet18_trains_on_a_folder_of_photos_and_exports(cli, backend_name, test_data):

@@ -16,6 +16,7 @@ from unitrain.models.mobilenet import MobileNetV2, MobileNetV3, Stage
 from unitrain.models.resnet import Bottleneck, SamePool
 from unitrain.ops.spec import Spec
 
+CLASSIFIERS = [name for name, architecture in MODELS.items() if not architecture.detects]
 PUBLISHED_COUNTS = {
     "resnet18": 11_689_512,
     "resnet34": 21_797_672,
@@ -66,8 +67,8 @@ def test_a_state_is_recognised_for_any_classes_and_images(name):
 
 @pytest.mark.parametrize(
     "build",
-    [*(a.build for a in MODELS.values()), lambda *_: small_resnet()],
-    ids=[*MODELS, "mindcv_pooling"],
+    [*(MODELS[name].build for name in CLASSIFIERS), lambda *_: small_resnet()],
+    ids=[*CLASSIFIERS, "mindcv_pooling"],
 )
 def test_model_traces_for_any_batch_size(build):
     model = build(4, (3, 32, 48)).eval()

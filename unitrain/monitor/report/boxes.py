@@ -67,15 +67,16 @@ def _figure(case: _Case, task: Detection) -> Html:
     image = image_of(case.image, task)
     scale = _SIDE / max(image.size)
     image = image.resize((round(image.width * scale), round(image.height * scale)))
+    marks = [(row, "missed") for row in case.missed] + [
+        (row, f"{row[4]:.2f}") for row in case.found
+    ]
     boxes = [
         (
             (row[:4] * scale).tolist(),
             int(row[5]),
-            f"{legible_name(int(row[5]), task.classes)} {end}",
+            f"{legible_name(int(row[5]), task.classes)} {mark}",
         )
-        for rows, missed in ((case.missed, True), (case.found, False))
-        for row in rows
-        for end in ["missed" if missed else f"{row[4]:.2f}"]
+        for row, mark in marks
     ]
     draw_boxes(image, boxes).save(file := io.BytesIO(), "PNG")
     caption = tag(
