@@ -1,6 +1,7 @@
 """Train recipes over backends and seeds, and write the table and the plots of docs/accuracy.md.
 
-    python -m benchmarks.accuracy FOLDER --set cifar10_resnet20:data.root=PATH
+    python -m benchmarks.accuracy FOLDER --set cifar10_resnet20:data.root=CIFAR \\
+        --set bccd_yolov5n:data.root=BCCD
 
 Runs are kept in FOLDER/RECIPE/BACKEND/SEED. After an interruption the same command goes on:
 finished runs are taken as they are, and the others resume from their last checkpoints.
