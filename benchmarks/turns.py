@@ -45,6 +45,7 @@ class Runner:
     def __init__(self, address: str, greeting: object = None, settle: int = 0) -> None:
         Path(address).with_name("ready").touch()
         self._race, self._settle = Client(address), settle
+        self._untimed: int = settle
         self._race.send(greeting)
         self._await_turn()
 

@@ -138,6 +138,7 @@ def test_what_is_missing_is_named_with_what_is_there(name, gone, message):
     ("name", "file", "change", "message"),
     [
         ("coco", JSON, lambda t: t[:-9], "not valid JSON"),
+        ("coco", JSON, lambda t: t.replace('"blue"', "null"), "a class has no name"),
         ("coco", JSON, lambda t: "[]", "no list of images"),
         ("coco", JSON, lambda t: t.replace('y_id": 17', 'y_id": 5'), "annotation 2 .*the id 5"),
         ("coco", JSON, lambda t: t.replace('e_id": 99', 'e_id": 5'), "no image has the id 5"),

@@ -153,4 +153,7 @@ class AnnotatedImages(FileImages):
 
 def class_name(text: object) -> str:
     """Classes are matched by name, so names that look alike have to be alike."""
-    return unicodedata.normalize("NFC", " ".join(str(text).split()))
+    name = "" if text is None else " ".join(str(text).replace("\0", "").split())
+    if not name:
+        raise ValueError("a class has no name")
+    return unicodedata.normalize("NFC", name)

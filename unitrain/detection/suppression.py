@@ -50,7 +50,7 @@ def detections(
     found = np.column_stack([boxes, scores[slots[best], labels[best]], labels[best]])
     # A box that lies wholly in the padding has been cut down to nothing.
     found = found[(boxes[:, 2:] > boxes[:, :2]).all(1)]
-    return found[suppress(found[:, :4], found[:, 5], config.nms_iou, config.max_boxes)]
+    return np.take(found, suppress(found[:, :4], found[:, 5], config.nms_iou, config.max_boxes), 0)
 
 
 def _sigmoid(logits: Array) -> Array:

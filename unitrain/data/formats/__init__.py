@@ -49,7 +49,8 @@ def read_box_collection(config: DataConfig, needs_train: bool, complain: Complai
     if config.name == "yolo":
         return read_yolo(root, config.label_names, needs_train, complain)
     names_file = config.label_names or find_label_names(root)
-    return read_voc(root, names_file and read_label_names(names_file), needs_train, complain)
+    classes = read_label_names(names_file) if names_file else None
+    return read_voc(root, classes, needs_train, complain)
 
 
 def _root(config: DataConfig) -> Path:

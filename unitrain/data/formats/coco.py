@@ -33,7 +33,7 @@ def read_coco(root: Path, needs_train: bool, complain: Complain) -> BoxCollectio
     if val_file and not needs_train and not _folder_of(root, ("train",)):
         # COCO's annotations come in one archive, and many people fetch only the val images.
         train_file = train_file if (root / "images").is_dir() else None
-    train, val = (file and _read(root, file, complain) for file in (train_file, val_file))
+    train, val = (_read(root, file, complain) if file else None for file in (train_file, val_file))
     names = (
         name for split in (train, val) if split for name in split.annotations.category_ids or ()
     )
@@ -103,7 +103,7 @@ def _parsed(file: Path) -> dict[str, Any]:
             raise DataError(
                 f"{file} has no list of {part}.", f"COCO's annotations have {', '.join(_PARTS)}."
             )
-    return document
+    return dict(document)
 
 
 def _key(image_id: object) -> str:

@@ -60,7 +60,7 @@ def read_voc(
         logger.warning("Ignoring %d image(s) with no XML file, such as %s.", len(bare), bare[0])
     train, val = (
         split(train_list) if train_list or not val_list else None,
-        val_list and split(val_list),
+        split(val_list) if val_list else None,
     )
     used = {name for each in (train, val) if each for name in each.annotations.names}
     return BoxCollection(train, val, classes or tuple(sorted(used)))

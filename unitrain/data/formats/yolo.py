@@ -79,13 +79,13 @@ def _yaml_names(file: Path) -> tuple[str, ...]:
             names = [names[str(label)] for label in range(len(names))]
         if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
             raise ValueError("it is no list of names")
+        return tuple(map(class_name, names))
     except (KeyError, RecursionError, ValueError, yaml.YAMLError) as error:
         fault = f"class {error} is missing" if isinstance(error, KeyError) else str(error)
         raise DataError(
             f"The names in {file} cannot be read: {' '.join(fault.split())}.",
             "Write `names: [cat, dog]`, or number them from 0 without gaps.",
         ) from None
-    return tuple(map(class_name, names))
 
 
 def _read(folder: Path, labels: Path, names: Sequence[str], complain: Complain) -> Split:
