@@ -42,7 +42,7 @@ def both_steps(real: Tensor, noise: Tensor, lr: Tensor) -> tuple[Tensor, Tensor]
     # It is computed outside value_and_grad, and so is a constant in the critic's step.
     fake = generator(noise)
     return (
-        descend(critic, for_critic, 3 * lr, lambda: mistaken(real, True) + mistaken(fake, False)),
+        descend(critic, for_critic, lr, lambda: mistaken(real, True) + mistaken(fake, False)),
         descend(generator, for_generator, lr, lambda: mistaken(generator(noise), True)),
     )
 
