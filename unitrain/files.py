@@ -28,6 +28,25 @@ def writing(path: Path) -> Iterator[None]:
         ) from error
 
 
+@contextlib.contextmanager
+def held_alone(lock_file: Path, refusal: str) -> Iterator[None]:
+    """The lock is the system's, so it ends with its process however that ends."""
+    import filelock  # Slow to import, and only a training needs it.
+
+    lock = filelock.FileLock(lock_file)
+    with writing(lock_file.parent):
+        lock_file.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            remedy = "Wait for it or stop it, or choose another out=."
+            raise CheckpointError(refusal, remedy) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
 def write_atomically(path: Path, content: bytes) -> None:
     partial = path.with_name(f".{path.name}{PARTIAL_SUFFIX}")
     with writing(path):

@@ -11,7 +11,8 @@ import pytest
 
 import unitrain
 from unitrain import Device, load_backend
-from unitrain.backend import choose_backend, registry
+from unitrain.backend import registry
+from unitrain.backend.registry import choose_backend
 from unitrain.errors import BackendError, ConfigError
 
 

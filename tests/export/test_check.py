@@ -11,7 +11,9 @@ import pytest
 from tests.toys import blobs, tiny_cnn, trainer_for
 from unitrain import Classification, ExportConfig, TrainConfig, nn, ops
 from unitrain.errors import ConfigError, DataError, ExportError
-from unitrain.export import ExportData, export_model, onnx_lowering
+from unitrain.export import onnx_lowering
+from unitrain.export.samples import ExportData
+from unitrain.export.verified import export_model
 from unitrain.graph.frozen import FrozenModel
 from unitrain.ops.spec import Spec
 

@@ -21,8 +21,8 @@ from unitrain.errors import (
     ModelError,
     ShapeError,
 )
-from unitrain.export import export_model
 from unitrain.export.onnx_writer import to_onnx
+from unitrain.export.verified import export_model
 from unitrain.graph.executor import on_host
 from unitrain.graph.frozen import FrozenModel
 from unitrain.graph.ir import Graph

@@ -4,7 +4,9 @@ import numpy as np
 from scipy.special import erf, softmax
 
 from unitrain.graph.executor import on_host
-from unitrain.models import MODELS, ModelConfig, Weights, build_model, head_classes, recognise
+from unitrain.models import ModelConfig, Weights, build_model
+from unitrain.models.catalog import MODELS, recognise
+from unitrain.models.head import head_classes
 
 
 def random_state(name, num_classes=10, input_shape=(3, 32, 32)):

@@ -10,7 +10,8 @@ from tests.models.helpers import images
 from unitrain import ops, optim
 from unitrain.errors import ConfigError
 from unitrain.graph.frozen import FrozenModel
-from unitrain.models import MODELS, ResNet, SmallCNN, VisionTransformer, recognise, vit_tiny
+from unitrain.models import ResNet, SmallCNN, VisionTransformer, vit_tiny
+from unitrain.models.catalog import MODELS, recognise
 from unitrain.models.config import ModelName
 from unitrain.models.mobilenet import MobileNetV2, MobileNetV3, Stage
 from unitrain.models.resnet import Bottleneck, SamePool

@@ -4,7 +4,8 @@ import pytest
 from tests.models.helpers import assert_same_state, random_state, weights_of
 from unitrain.data import Preprocessing
 from unitrain.errors import CheckpointError, ConfigError
-from unitrain.models import ModelConfig, build_model, head_classes
+from unitrain.models import ModelConfig, build_model
+from unitrain.models.head import head_classes
 from unitrain.models.resnet import SamePool
 
 DIGITS = tuple("0123456789")

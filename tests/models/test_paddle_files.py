@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from tests.models.helpers import assert_same_state, images, logits_on_host, weights_of
-from unitrain.models import MODELS, read_weights, write_weights
+from unitrain.models import read_weights, write_weights
+from unitrain.models.catalog import MODELS
 from unitrain.models.formats.paddle_models import from_paddle, to_paddleclas
 from unitrain.models.resnet import FIRST_PROJECTION
 

@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 
 from tests.toys import assert_same_run, blobs, linear_model, tiny_cnn, trainer_for
-from unitrain import Classification, TrainConfig, models, nn, ops, optim
+from unitrain import Classification, TrainConfig, nn, ops, optim
 from unitrain.errors import DivergenceError
+from unitrain.models.catalog import MODELS
 from unitrain.monitor import MonitorConfig, overfit, starvation, summarize
 
 TRAIN = blobs(32)
@@ -27,7 +28,7 @@ TRAIN = blobs(32)
     ],
 )
 def test_the_summary_gives_the_published_counts(name, parameters, multiply_adds):
-    model = models.MODELS[name].build(1000, (3, 224, 224))
+    model = MODELS[name].build(1000, (3, 224, 224))
     summary = summarize(model, (2, 3, 224, 224))
     assert summary.parameters == sum(layer.parameters for layer in summary.layers) == parameters
     assert summary.flops / 2 == pytest.approx(multiply_adds, abs=0.005e9)

@@ -12,7 +12,7 @@ from unitrain.backend.interface import (
     Slot,
 )
 from unitrain.backend.lowering import Lowerings
-from unitrain.backend.registry import choose_backend, load_backend, providers
+from unitrain.backend.registry import load_backend, providers
 
 __all__ = [
     "Backend",
@@ -25,7 +25,6 @@ __all__ = [
     "Provider",
     "Runtime",
     "Slot",
-    "choose_backend",
     "load_backend",
     "providers",
 ]

@@ -13,7 +13,8 @@ from unitrain.data import Dataset, Preprocessing, Splits
 from unitrain.data.foreign import indexable
 from unitrain.errors import ConfigError
 from unitrain.interop.targets import own_model
-from unitrain.models import Weights, build_model, freeze
+from unitrain.models import Weights, build_model
+from unitrain.models.build import freeze
 from unitrain.nn import Module
 from unitrain.optim import Optimizer, Schedule
 from unitrain.tasks import Classification, Task

@@ -9,8 +9,9 @@ import socket
 import tempfile
 from pathlib import Path
 
-from unitrain.backend import Device, choose_backend, load_backend, providers
+from unitrain.backend import Device, load_backend, providers
 from unitrain.backend.launch import Launch, Launcher
+from unitrain.backend.registry import choose_backend
 from unitrain.cli.arguments import Arguments
 from unitrain.config.schema import Config
 from unitrain.distributed.group import Group

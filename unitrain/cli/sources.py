@@ -21,7 +21,8 @@ from unitrain.graph.frozen import FrozenModel
 from unitrain.inference import LoadedModel, RuntimeConfig, load_artifact
 from unitrain.interop.stored import place
 from unitrain.interop.targets import stored_model
-from unitrain.models import Weights, build_model, head_classes, read_weights
+from unitrain.models import Weights, build_model, read_weights
+from unitrain.models.head import head_classes
 from unitrain.ops.spec import Array, Spec
 from unitrain.tasks import Detection
 from unitrain.tasks.stored import ImageTask, is_shipped, stored_task

@@ -5,14 +5,11 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-import filelock
-
 from unitrain.cloud.address import Address, local_copy
 from unitrain.cloud.connecting import open_store, server_name
 from unitrain.cloud.staging import storage_of
 from unitrain.config.schema import Config
-from unitrain.errors import CheckpointError
-from unitrain.files import writing
+from unitrain.files import held_alone
 from unitrain.train.run_folder import fresh_folder
 
 
@@ -36,20 +33,8 @@ class SweepFolder:
 
     @contextlib.contextmanager
     def hold(self) -> Iterator[None]:
-        lock = filelock.FileLock(self.local / ".lock")
-        with writing(self.local):
-            self.local.mkdir(parents=True, exist_ok=True)
-            try:
-                lock.acquire(blocking=False)
-            except filelock.Timeout:
-                raise CheckpointError(
-                    f"Another sweep or run is using {self}.",
-                    "Wait for it or stop it, or choose another out=.",
-                ) from None
-        try:
+        with held_alone(self.local / ".lock", f"Another sweep or run is using {self}."):
             yield
-        finally:
-            lock.release()
 
 
 class _InStore(SweepFolder):

@@ -10,7 +10,8 @@ from unitrain.data import Dataset, Preprocessing
 from unitrain.data.box_dataset import BoxDataset
 from unitrain.detection.config import Anchors
 from unitrain.errors import ConfigError, require
-from unitrain.models import MODELS, Weights
+from unitrain.models import Weights
+from unitrain.models.catalog import MODELS
 from unitrain.tasks import Classification, Detection, DetectionConfig, fit_anchors
 from unitrain.tasks.detection import too_many_boxes
 from unitrain.tasks.stored import ImageTask, stored_task

@@ -10,13 +10,11 @@ import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-import filelock
-
 from unitrain.cloud.address import Address
 from unitrain.cloud.mirror import Mirror, Stamp, stamp_of, stamps_in
 from unitrain.cloud.store import Entry, StorageError, Store, UnreachableError, UploadError
-from unitrain.errors import CheckpointError, UnitrainError
-from unitrain.files import writing
+from unitrain.errors import UnitrainError
+from unitrain.files import held_alone, writing
 from unitrain.train.callbacks import Callback, RunState
 
 log = logging.getLogger(__name__)
@@ -53,18 +51,8 @@ def _is_checkpoint(name: str) -> bool:
 class RemoteRun(Mirror):
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
-        lock = filelock.FileLock(self.books / "lock")
-        try:
-            lock.acquire(blocking=False)
-        except filelock.Timeout:
-            raise CheckpointError(
-                f"Another run is training in {self.address}.",
-                "Wait for it or stop it, or choose another out=.",
-            ) from None
-        try:
+        with held_alone(self.books / "lock", f"Another run is training in {self.address}."):
             yield
-        finally:
-            lock.release()
 
     def fetch(self) -> None:
         """Make the copy what the store has, unless the copy is the same run further on."""

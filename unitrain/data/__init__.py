@@ -11,13 +11,12 @@ from unitrain.data.dataset import (
     Sample,
     SkippableError,
 )
-from unitrain.data.decode import IMAGE_SUFFIXES, decode_image
+from unitrain.data.decode import decode_image
 from unitrain.data.loader import Loader
 from unitrain.data.preprocessing import Preprocessing
 from unitrain.data.splits import Splits, load_data
 
 __all__ = [
-    "IMAGE_SUFFIXES",
     "AugmentConfig",
     "Augmentable",
     "Batch",

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
-from unitrain.backend import Device, choose_backend, load_backend, providers
+from unitrain.backend import Device, load_backend, providers
+from unitrain.backend.registry import choose_backend
 from unitrain.data import Batch
 from unitrain.export.config import DEFAULT_OPSET, ExportConfig
 from unitrain.export.deployable import Deployable

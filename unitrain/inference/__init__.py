@@ -1,6 +1,6 @@
 """Running a trained model, from its run folder or from any exported file."""
 
-from unitrain.inference.card import Card, Port
+from unitrain.inference.card import Card
 from unitrain.inference.config import RuntimeConfig
 from unitrain.inference.loading import load_artifact
 from unitrain.inference.model import LoadedModel
@@ -10,7 +10,6 @@ __all__ = [
     "Box",
     "Card",
     "LoadedModel",
-    "Port",
     "Prediction",
     "Predictor",
     "RuntimeConfig",

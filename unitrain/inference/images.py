@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 from pathlib import Path
 
-from unitrain.data import IMAGE_SUFFIXES
+from unitrain.data.decode import IMAGE_SUFFIXES
 from unitrain.data.listing import visible_entries
 from unitrain.errors import DataError
 

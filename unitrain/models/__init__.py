@@ -1,20 +1,16 @@
 """The shipped models, and pretrained weights for them."""
 
-from unitrain.models.build import build_model, freeze
-from unitrain.models.catalog import MODELS, recognise
+from unitrain.models.build import build_model
 from unitrain.models.config import ModelConfig
-from unitrain.models.head import head_classes
 from unitrain.models.mobilenet import mobilenet_v2, mobilenet_v3_large, mobilenet_v3_small
 from unitrain.models.resnet import ResNet, resnet18, resnet20, resnet34, resnet50, resnet101
 from unitrain.models.small_cnn import SmallCNN
 from unitrain.models.vit import VisionTransformer, vit_base, vit_small, vit_tiny
 from unitrain.models.weights import Weights, read_weights
-from unitrain.models.writing import Flavour, write_weights
+from unitrain.models.writing import write_weights
 from unitrain.models.yolov5 import YOLOv5
 
 __all__ = [
-    "MODELS",
-    "Flavour",
     "ModelConfig",
     "ResNet",
     "SmallCNN",
@@ -22,13 +18,10 @@ __all__ = [
     "Weights",
     "YOLOv5",
     "build_model",
-    "freeze",
-    "head_classes",
     "mobilenet_v2",
     "mobilenet_v3_large",
     "mobilenet_v3_small",
     "read_weights",
-    "recognise",
     "resnet18",
     "resnet20",
     "resnet34",

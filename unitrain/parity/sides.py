@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, cast
 
-from unitrain.backend import Device, choose_backend, providers
+from unitrain.backend import Device, providers
+from unitrain.backend.registry import choose_backend
 from unitrain.errors import BackendError, ConfigError
 from unitrain.graph.function import Mode
 from unitrain.ops.precision import mixed_precision

@@ -11,11 +11,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from unitrain.config.writing import to_yaml
 from unitrain.errors import CheckpointError
-from unitrain.files import write_atomically, write_json, writing
+from unitrain.files import held_alone, write_atomically, write_json, writing
 from unitrain.train.checkpoint import Checkpoint, Progress
 from unitrain.train.checkpoints import Checkpoints
 from unitrain.train.recipe import require_same_recipe
@@ -43,23 +41,12 @@ class RunFolder:
 
     @contextlib.contextmanager
     def hold(self) -> Iterator[None]:
-        """The lock is the system's, so it ends with its process however that ends."""
         if not self._recipe.exists() and not self.checkpoints.steps():
             self._refuse_foreign_files()
-        lock = filelock.FileLock(self.path / ".lock")
-        with writing(self.path):
-            self.checkpoints.folder.mkdir(parents=True, exist_ok=True)
-            try:
-                lock.acquire(blocking=False)
-            except filelock.Timeout:
-                raise CheckpointError(
-                    f"Another run is training in {self.path}.",
-                    "Wait for it or stop it, or choose another out=.",
-                ) from None
-        try:
+        with held_alone(self.path / ".lock", f"Another run is training in {self.path}."):
+            with writing(self.path):
+                self.checkpoints.folder.mkdir(exist_ok=True)
             yield
-        finally:
-            lock.release()
 
     def _refuse_foreign_files(self) -> None:
         for file in (self._config, self._metrics, self._summary):

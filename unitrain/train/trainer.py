@@ -230,7 +230,8 @@ class Trainer:
     ) -> Path:
         """Write the checkpoint that `checkpoint.load` names, and verify it on the data of `fit`."""
         # Exporting builds on this package's checkpoints and evaluation.
-        from unitrain.export import ExportData, export_model
+        from unitrain.export.samples import ExportData
+        from unitrain.export.verified import export_model
 
         if self.out is None:
             raise CheckpointError("There is no run to export.", "Call fit first.")

@@ -4,7 +4,8 @@ import dataclasses
 import os
 from pathlib import Path
 
-from unitrain.backend import Device, choose_backend
+from unitrain.backend import Device
+from unitrain.backend.registry import choose_backend
 from unitrain.cli.assembly import Assembly, assemble
 from unitrain.config.loading import Loaded
 from unitrain.config.schema import Config

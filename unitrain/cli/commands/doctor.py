@@ -3,7 +3,8 @@
 import os
 from pathlib import Path
 
-from unitrain.backend import Device, choose_backend, providers
+from unitrain.backend import Device, providers
+from unitrain.backend.registry import choose_backend
 from unitrain.config.loading import Loaded
 from unitrain.config.schema import Config
 from unitrain.doctor import frameworks, host, operators

@@ -10,9 +10,12 @@ from unitrain.cloud.address import portable
 from unitrain.config.loading import Loaded
 from unitrain.config.schema import Config
 from unitrain.errors import ConfigError
-from unitrain.export import ExportConfig, ExportData, export_model
+from unitrain.export import ExportConfig
+from unitrain.export.samples import ExportData
 from unitrain.export.target import default_name
-from unitrain.models import Flavour, write_weights
+from unitrain.export.verified import export_model
+from unitrain.models import write_weights
+from unitrain.models.writing import Flavour
 from unitrain.tasks import Classification, Detection
 
 log = logging.getLogger(__name__)

@@ -2,7 +2,8 @@
 
 import dataclasses
 
-from unitrain.backend import Device, choose_backend
+from unitrain.backend import Device
+from unitrain.backend.registry import choose_backend
 from unitrain.cli.assembly import assemble, callbacks_of
 from unitrain.config.loading import Loaded, to_settings
 from unitrain.train import Trainer
