@@ -34,10 +34,10 @@ class YOLOv5(Layer):  # type: ignore[misc]
     def __init__(self, kit: Kit, workload: Workload) -> None:
         super().__init__()
         self.parts = nn.LayerList(yolo.parts(kit, workload.classes, Branches, Pyramid()))
-        self.double = nn.Upsample(scale_factor=2)
+        self.upsample = nn.Upsample(scale_factor=2)
 
     def forward(self, x: Any) -> Any:
-        return yolo.forward(self.parts, x, paddle.concat, self.double)
+        return yolo.forward(self.parts, x, paddle.concat, self.upsample)
 
 
 def criterion(workload: Workload) -> Any:
