@@ -80,6 +80,10 @@ def test_predict_gives_boxes_in_the_images_own_pixels(cli, run, root, backend_na
     assert {len(line["boxes"]) for line in predictions(cli, *words, "detection.max_boxes=1")} == {1}
     assert not any(line["boxes"] for line in predictions(cli, *words, "min_score=1"))
     assert "not what the model" in cli("predict", *words, "detection.box_weight=1", code=2).err
+    assert "It takes min_score=" in cli("predict", *words, "top_k=1", code=2).err
+    Path("file").touch()
+    assert "is a file" in cli("predict", *words, "pictures=file", code=2).err
+    assert "is a folder" in cli("eval", f"run={run}", "coco_results=drawn", code=2).err
 
 
 def test_exports_give_the_checkpoints_boxes(cli, run, root, backend_name):
@@ -101,6 +105,10 @@ def test_exports_give_the_checkpoints_boxes(cli, run, root, backend_name):
     cli("export", *source, "output=int8.onnx", "export.int8=true", "export.max_drop=0.1")
     cli("eval", "artifact=int8.onnx", "output=val.json")
     assert json.loads(Path("val.json").read_text())["map50"] > 0.9
+    # The card names the format, so data that has moved needs only its new place.
+    shutil.copytree(root, "moved")
+    cli("eval", "artifact=int8.onnx", "data.root=moved", "output=moved.json")
+    assert Path("moved.json").read_text() == Path("val.json").read_text()
 
 
 def test_two_processes_match_one_and_the_other_backend_resumes(cli, launch, data, backend_name):

@@ -218,3 +218,17 @@ def test_a_limit_keeps_the_rare_class():
 def test_settings_for_whole_images_are_refused():
     with pytest.raises(ConfigError, match="resize does not apply to data=voc"):
         DataConfig("voc", resize="crop")
+
+
+@pytest.mark.parametrize(("actual", "asked"), [("voc", "coco"), ("coco", "yolo"), ("yolo", "voc")])
+def test_the_wrong_format_is_told_the_right_one(actual, asked):
+    written(actual)
+    with pytest.raises(DataError, match=f"This looks like data={actual}"):
+        load(asked, ROOT)
+
+
+def test_a_label_file_with_no_image_is_named(caplog):
+    written("yolo")
+    shutil.copy(ROOT / TXT, ROOT / "labels/train/lost.txt")
+    assert_read_right("yolo")
+    assert re.search(r"1 label file.* no image.*lost.txt", caplog.text)

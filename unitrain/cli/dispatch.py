@@ -68,14 +68,20 @@ def _load(arguments: Arguments, inherited: Mapping[str, Any]) -> Loaded:
 
 
 def _inherited(arguments: Arguments, placement: Placement) -> dict[str, Any]:
-    sections = commands.COMMANDS[arguments.command].inherits
-    if not sections:
+    command = commands.COMMANDS[arguments.command]
+    if not (sections := command.inherits):
         return {}
     # Keys of an inherited section, such as data.root, may make sense only once it is there.
     words = [w for w in arguments.words if w.lstrip("+").split(".")[0] not in sections]
-    staging = Staging(_load(dataclasses.replace(arguments, words=words), {}).config, placement)
+    loaded = _load(dataclasses.replace(arguments, words=words), {})
+    staging = Staging(loaded.config, placement)
     staging.localise_input("run")
-    settings = sources.settings_of(run) if (run := staging.config.run) else {}
+    settings: Mapping[str, Any] = sources.settings_of(run) if (run := staging.config.run) else {}
+    # An export is slow to open, so its card is read this early only if such keys need it.
+    adjusts = len(words) < len(arguments.words) and not sources.names_data(loaded)
+    if adjusts and "artifact" in command.paths and loaded.config.artifact:
+        staging.localise_input("artifact")
+        settings = sources.runnable(loaded._replace(config=staging.config))[0].card.settings
     return {key: settings[key] for key in sections if key in settings}
 
 

@@ -63,7 +63,7 @@ class _Unpacker:
             else:
                 raise DataError(
                     f"{self._archive} is neither a folder nor a whole .zip or .tar archive.",
-                    "Set data.root to the data's folder or archive.",
+                    "Set data.root to the data's folder or archive, not to one of its files.",
                 )
             self._make_links()
         except (*_DAMAGE, OSError) as error:

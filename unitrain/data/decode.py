@@ -43,7 +43,8 @@ class UnreadableImageError(DataError):
     """An image file is missing, damaged or past a limit."""
 
     def __init__(self, file: str, reason: str) -> None:
-        super().__init__(f"{file} cannot be read: {reason}.", "Repair or remove the file.")
+        remedy = "Repair or restore the file, or take it out of the data."
+        super().__init__(f"{file} cannot be read: {reason}.", remedy)
         self.args = (file, reason)  # pickle calls the constructor with these
         self.file = file
         self.reason = reason

@@ -20,6 +20,9 @@ from unitrain.train.evaluation import tally
 
 def run(loaded: Loaded) -> int:
     config = loaded.config
+    for key in ("output", "coco_results"):
+        if (path := getattr(config, key)) and path.is_dir():
+            raise ConfigError(f"{key}={path} is a folder.", "Name a file.")
     task: Task
     samples: Dataset
     if config.run is None and config.artifact is None:
@@ -54,4 +57,5 @@ def run(loaded: Loaded) -> int:
         rows = np.concatenate(totals.tallies["rows"]).tolist()
         results = coco_results(totals.tallies["found"], rows, samples, task.classes)
         write_atomically(config.coco_results, json.dumps(results).encode())
+        print(f"Wrote {len(results):,} boxes to {config.coco_results}.")
     return 0

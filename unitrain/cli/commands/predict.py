@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import logging
 import os
 import signal
 import sys
@@ -14,9 +15,13 @@ from pathlib import Path
 from unitrain.cli import sources
 from unitrain.cli.tasks import trained_task
 from unitrain.config.loading import Loaded
+from unitrain.config.schema import Config
 from unitrain.errors import ConfigError, DataError
 from unitrain.files import PARTIAL_SUFFIX, write_atomically, writing
 from unitrain.inference import Prediction, Predictor
+from unitrain.tasks import Detection
+
+log = logging.getLogger(__name__)
 
 
 def run(loaded: Loaded) -> int:
@@ -28,14 +33,19 @@ def run(loaded: Loaded) -> int:
         )
     if config.output and (config.output.is_dir() or config.output == config.input):
         raise ConfigError(f"output={config.output} cannot take the results.", "Name a new file.")
+    if config.pictures and config.pictures.is_file():
+        raise ConfigError(f"pictures={config.pictures} is a file.", "Name a folder.")
     if config.pictures and config.input.is_dir() and _within(config.pictures, config.input):
         raise ConfigError(
             f"pictures={config.pictures} is inside input=, so they would be taken for input.",
             "Name a folder outside it.",
         )
     model = sources.runnable(loaded)[0]
-    task = trained_task(loaded, model.card.task).describe()
-    predictor = Predictor(replace(model, card=replace(model.card, task=task)))
+    task = trained_task(loaded, model.card.task)
+    own, other = ("min_score", "top_k") if isinstance(task, Detection) else ("top_k", "min_score")
+    if getattr(config, other) != getattr(Config, other):
+        raise ConfigError(f"{other}= does not apply to this model.", f"It takes {own}=.")
+    predictor = Predictor(replace(model, card=replace(model.card, task=task.describe())))
     sources.require_own_preprocessing(config, predictor.preprocessing)
     predictions = predictor.predict(
         config.input,
@@ -56,6 +66,8 @@ def run(loaded: Loaded) -> int:
         # A reader such as `head` has had enough. Python would complain of stdout as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
+    if config.pictures:
+        log.info("Drew %d picture(s) in %s.", count - len(failures), config.pictures)
     if failures:
         raise DataError(
             f"{len(failures)} of {count} images have no result. "

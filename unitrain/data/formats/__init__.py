@@ -1,5 +1,7 @@
 """One reader for each way of storing labelled images."""
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,6 +16,7 @@ from unitrain.data.formats.fashion_mnist import SAMPLE, find_fashion_mnist, read
 from unitrain.data.formats.folders import read_folders
 from unitrain.data.formats.idx import read_idx
 from unitrain.data.formats.label_names import find_label_names, read_label_names
+from unitrain.data.formats.layout import apparent_format
 from unitrain.data.formats.lists import read_lists
 from unitrain.data.formats.voc import read_voc
 from unitrain.data.formats.yolo import read_yolo
@@ -22,8 +25,12 @@ from unitrain.errors import ConfigError, DataError
 
 def read_collection(config: DataConfig, complain: Complain) -> Collection:
     """Find the data, fetch or unpack it if need be, and read it."""
+    with _opened(config) as root:
+        return _read_collection(config, root, complain)
+
+
+def _read_collection(config: DataConfig, root: Path, complain: Complain) -> Collection:
     max_bytes = config.max_unpacked_gb * 1e9
-    root = _root(config)
     match config.name:
         case "sample" | "fashion_mnist":
             return read_fashion_mnist(root, max_bytes)
@@ -43,14 +50,26 @@ def read_collection(config: DataConfig, complain: Complain) -> Collection:
 
 def read_box_collection(config: DataConfig, needs_train: bool, complain: Complain) -> BoxCollection:
     """The same for data with boxes. Evaluation can do without a training split."""
+    with _opened(config) as root:
+        if config.name == "coco":
+            return read_coco(root, needs_train, complain)
+        if config.name == "yolo":
+            return read_yolo(root, config.label_names, needs_train, complain)
+        names_file = config.label_names or find_label_names(root)
+        classes = read_label_names(names_file) if names_file else None
+        return read_voc(root, classes, needs_train, complain)
+
+
+@contextlib.contextmanager
+def _opened(config: DataConfig) -> Iterator[Path]:
+    """Yield the data's folder. If it cannot be read and looks like another format, say so."""
     root = _root(config)
-    if config.name == "coco":
-        return read_coco(root, needs_train, complain)
-    if config.name == "yolo":
-        return read_yolo(root, config.label_names, needs_train, complain)
-    names_file = config.label_names or find_label_names(root)
-    classes = read_label_names(names_file) if names_file else None
-    return read_voc(root, classes, needs_train, complain)
+    try:
+        yield root
+    except DataError as error:
+        if (other := apparent_format(root)) in (None, config.name):
+            raise
+        raise DataError(error.cause, f"{error.remedy} This looks like data={other}.") from None
 
 
 def _root(config: DataConfig) -> Path:

@@ -20,6 +20,17 @@ def missing(what: str, path: Path, remedy: str) -> DataError:
     return DataError(f"The {what} are missing: there is no {path}. {folder} holds {held}.", remedy)
 
 
+def apparent_format(root: Path) -> str | None:
+    """The format with boxes whose files this folder shows, if any."""
+    signs = {
+        "coco": ("[Aa]nnotations/*.json", "*/_annotations.coco.json"),
+        "voc": ("[Aa]nnotations/*.xml",),
+        "yolo": ("labels/train*", "train/labels"),
+    }
+    found = (name for name, patterns in signs.items() if any(any(root.glob(p)) for p in patterns))
+    return next(found, None)
+
+
 def entries_of(*folders: Path) -> list[Path]:
     return [Path(entry) for each in folders if each.is_dir() for entry in visible_entries(each)]
 

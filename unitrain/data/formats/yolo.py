@@ -98,6 +98,10 @@ def _read(folder: Path, labels: Path, names: Sequence[str], complain: Complain) 
         raise missing("labels", files[0], _LAYOUT)
     if bare:
         logger.warning("%d image(s) are background, having no file like %s.", len(bare), min(bare))
+    if strays := sorted(_label_files(labels) - set(files)) if labels != folder else []:
+        logger.warning(
+            "Ignoring %d label file(s) with no image, such as %s.", len(strays), strays[0]
+        )
     for file in files:
         annotations.add_image(int(file.stem) if file.stem.isdecimal() else file.stem)
         for line, text in () if file in bare else read_rows(file):
@@ -108,6 +112,10 @@ def _read(folder: Path, labels: Path, names: Sequence[str], complain: Complain) 
             except ValueError as error:
                 complain(DataError(f"{where}: in {text[:80]!r}, {error}.", _LINE))
     return Split(folder, images, annotations)
+
+
+def _label_files(labels: Path) -> set[Path]:
+    return {file for file in labels.rglob("[!.]*.txt") if file.name != "classes.txt"}
 
 
 def _entry(text: str, classes: int) -> tuple[int, list[float]]:
