@@ -58,6 +58,13 @@ def test_it_learns_and_the_report_shows_it(run):
     )
 
 
+def test_the_sanity_check_passes_a_detector_that_learns(cli, data, backend_name):
+    recipe = "optimizer=adamw", "optimizer.lr=0.01", "train.sanity=true", "train.stop_after=1"
+    cli(TINY, *data, *recipe, f"backend={backend_name}", "out=run")
+    verdicts = [line.split()[0] for line in Path("run/sanity.txt").read_text().splitlines()]
+    assert verdicts == ["ok"] * 5
+
+
 def test_pycocotools_gives_the_results_file_the_same_score(cli, run, root, backend_name):
     cli("eval", f"run={run}", f"backend={backend_name}", "output=val.json", "coco_results=r.json")
     val = json.loads(Path("val.json").read_text())

@@ -9,7 +9,7 @@ import numpy as np
 
 from unitrain.monitor.events.histogram import Histogram, histogram_of
 from unitrain.nn.module import load_variables
-from unitrain.tasks import Classification, Task
+from unitrain.tasks import Classification, Detection, Task
 from unitrain.train.callbacks import RunState
 from unitrain.train.config import TrainConfig
 from unitrain.train.step import TrainStep
@@ -17,6 +17,8 @@ from unitrain.train.step import TrainStep
 ROWS, STEPS, WARMUP_STEPS = 16, 150, 20
 FITTED_SHARE = 0.1
 """A batch counts as fitted when this much is left of the way from the first loss to the least."""
+# A detector learns its boxes' overlap as a soft label, so its least loss is above 0, and unknown.
+_DETECTORS_SHARE = 0.25
 _STALLED_SHARE, _LEAP = 0.9, 10
 # A layer behind one that starts at zero gets its first gradient a few steps later.
 _WATCHED_STEPS = 5
@@ -29,6 +31,7 @@ class CutShortError(Exception):
 @dataclass
 class Attempt:
     lr: float
+    fitted_share: float
     losses: list[float] = field(default_factory=list)
     gradients: list[dict[str, Histogram]] = field(default_factory=list)
     """Those of the first steps."""
@@ -37,7 +40,7 @@ class Attempt:
 
     @property
     def fitted(self) -> bool:
-        return self.left <= FITTED_SHARE
+        return self.left <= self.fitted_share
 
 
 def uses_cross_entropy(task: Task) -> TypeGuard[Classification]:
@@ -72,7 +75,8 @@ class Overfitter:
     def attempt(self, lr: float) -> Attempt:
         for group, variables in self._step.state().items():
             load_variables(variables, self._start[group])
-        attempt, least = Attempt(lr), self._least_loss()
+        share = _DETECTORS_SHARE if isinstance(self._run.trainer.task, Detection) else FITTED_SHARE
+        attempt, least = Attempt(lr, share), self._least_loss()
         for number in range(1, STEPS + 1):
             if self._run.signals:
                 raise CutShortError
