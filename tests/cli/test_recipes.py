@@ -76,4 +76,5 @@ def test_resnet18_trains_on_a_folder_of_photos_and_exports(cli, backend_name, te
     formats = {"mindspore": ("mindir", "mindcv"), "paddle": ("onnx", "paddle_vision")}[backend_name]
     for name in formats:
         cli("export", "run=run", f"export.format={name}")
-    assert len(list(Path("run").glob("model.*"))) == 2
+    suffixes = {"mindspore": {".mindir", ".ckpt"}, "paddle": {".onnx", ".pdparams"}}[backend_name]
+    assert {path.suffix for path in Path("run").glob("model.*")} == {*suffixes, ".txt"}
