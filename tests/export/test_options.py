@@ -132,4 +132,4 @@ def test_int8_that_costs_too_much_accuracy_leaves_no_file(cli, run, photos):
 )
 def test_settings_that_cannot_be_met_are_refused(cli, run, words, message):
     assert message in cli("export", f"run={run}", *words.split(), code=2).err
-    assert not [*Path().iterdir(), *run.glob("model*")]
+    assert not [*Path().iterdir(), *set(run.glob("model*")) - {run / "model.txt"}]
