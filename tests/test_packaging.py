@@ -39,12 +39,12 @@ def test_the_wheel_holds_every_source_file_and_takes_no_generic_name(tmp_path):
 
 
 def test_both_backends_have_the_same_files():
-    names = [
+    mindspore, paddle = (
         {file.name for file in folder.glob("*.py")}
-        for folder in (ROOT / "backends").glob("unitrain_*")
-    ]
-    assert len(names) == 2
-    assert names[0] == names[1]
+        for folder in sorted((ROOT / "backends").glob("unitrain_*"))
+    )
+    # Only Paddle has an executor to drive, and a fall back to the CPU to guard against.
+    assert paddle == mindspore | {"running.py", "fallback.py"}
 
 
 def test_the_neutrality_check_finds_an_import_inside_a_function(tmp_path):

@@ -25,6 +25,10 @@ class Builder(ABC):
     @abstractmethod
     def constant(self, array: Array) -> Handle: ...
 
+    def own_seed(self) -> int | None:
+        """A seed for one random op, where MindSpore's own choice would repeat another op's."""
+        return None
+
     def scalar(self, value: float) -> Handle:
         return self.constant(np.array(value, np.float32))
 

@@ -9,6 +9,7 @@ import functools
 import importlib.util
 import itertools
 import os
+import secrets
 import signal
 import sys
 import tempfile
@@ -80,6 +81,10 @@ class _Writer(Builder):
         if key not in self._scalars:
             self._scalars[key] = self._attribute(upload(array))
         return self._scalars[key]
+
+    def own_seed(self) -> int:
+        # After `ms.set_seed`, the compiler gives all random ops the same seed, and so equal masks.
+        return 1 + secrets.randbelow(2**30)
 
     def _write_run(self, nodes: Iterator[Node]) -> list[Node]:
         """Write nodes up to the marker that closes the run, and return them with that marker."""

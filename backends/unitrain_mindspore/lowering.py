@@ -72,9 +72,13 @@ def cast(b: Builder, x: Handle, *, dtype: DType) -> Handle:
     return b(cached(ops.Cast), x if "float" in dtype else b(ops.stop_gradient, x), DTYPES[dtype])
 
 
+def _rand(shape: Shape, seed: int | None) -> Handle:
+    return ops.rand(shape, seed=seed)
+
+
 @lowering
 def random_uniform(b: Builder, *, shape: Shape) -> Handle:
-    return b(ops.rand, shape)
+    return b(_rand, shape, b.own_seed())
 
 
 @lowering

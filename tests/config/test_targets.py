@@ -102,7 +102,7 @@ def test_a_stored_target_is_neither_imported_nor_quietly_replaced(section):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("model.width=3", "There is no setting 'model.width'"),
+        ("model.hidden=3", "There is no setting 'model.hidden'"),
         ("model._target_=Net", "Write it as MODULE.NAME"),
         ("model._target_=yours.Net", "No module named 'yours'"),
         ("model._target_=mine.Nett", "has no attribute 'Nett'"),

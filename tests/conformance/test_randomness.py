@@ -1,5 +1,7 @@
 """Dropout and uniform draws, from the host and from the device."""
 
+import importlib
+
 import numpy as np
 
 from tests.conformance.case import assert_matches
@@ -51,6 +53,12 @@ def test_draws_are_uniform_and_fresh_from_either_source(compiled):
             assert 0 <= x.min() < x.max() < 1
             # Each quarter holds 5000, with a standard deviation of 61.
             np.testing.assert_allclose(np.histogram(x, 4, (0, 1))[0], 5000, atol=450)
+
+
+def test_two_places_draw_apart_after_the_framework_is_seeded(backend_name, compiled):
+    importlib.import_module(f"unitrain_{backend_name}.bridge").bridge.seed(3)
+    run = compiled(lambda: [ops.uniform((50,)), ops.uniform((50,))], deterministic=False)
+    assert len({x.numpy().tobytes() for x in (*run(), *run())}) == 4
 
 
 def test_gradient_passes_through_the_mask_that_was_applied(compiled):

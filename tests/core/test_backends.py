@@ -1,7 +1,6 @@
 """Finding a backend, and what loading one does to a process."""
 
 import dataclasses
-import importlib.resources
 import os
 import subprocess
 import sys
@@ -63,14 +62,6 @@ def test_missing_device_gives_the_remedy(backend):
     for device, remedy in remedies[backend.name].items():
         with pytest.raises(BackendError, match=remedy):
             load_backend(backend.name, device)
-
-
-def test_both_backends_have_the_same_files():
-    first, second = (
-        {file.name for file in importlib.resources.files(package).iterdir() if file.is_file()}
-        for package in ("unitrain_mindspore", "unitrain_paddle")
-    )
-    assert first == second
 
 
 TRAIN = """

@@ -40,10 +40,10 @@ def _work(folder: Path) -> None:
     except Exception:
         traceback.print_exc()
         code = 1
-    channel.end(code)
     # While MindSpore unloads, its threads log without regard to the level.
     sys.stderr.flush()
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+    channel.end(code)
 
 
 if __name__ == "__main__":

@@ -142,5 +142,5 @@ def _stacked(name: str, values: Sequence[Any]) -> Array:
         )
     array = np.stack(values)
     if array.dtype.kind not in "fiub":
-        raise DataError(f"A sample's {name} is {values[0]!r}.", "Encode it as numbers.")
+        raise DataError(f"A sample's {name} is {array.item(0)!r}.", "Encode it as numbers.")
     return as_array(array)
