@@ -24,8 +24,8 @@ def contenders(model: str, folder: str, options: argparse.Namespace) -> dict[str
         for mode in ("graph", "eager") if model == "mlp" or options.eager else ("graph",):
             chosen[f"unitrain {backend} {mode}"] = taking("with_unitrain", backend, mode)
         chosen[f"{backend} eager"] = taking(f"by_hand_{backend}", "eager")
-        # On the other models, Paddle's hand-written static program meets faulty kernels.
-        if backend == "mindspore" or model in ("mlp", "resnet20", "resnet18", "resnet50"):
+        # On the other models, Paddle's hand-written static program fails or gives other losses.
+        if backend == "mindspore" or model in ("mlp", "resnet20", "resnet18"):
             chosen[f"{backend} graph"] = taking(f"by_hand_{backend}", "graph")
     if "mindspore graph" in chosen:
         chosen["mindspore graph, blocking"] = blocking = chosen["mindspore graph"]
