@@ -45,14 +45,14 @@ def named_for(split: Sequence[str], paths: Iterable[Path], pattern: str = "{}") 
     return None
 
 
-def images_in(folder: Path) -> list[str]:
-    """The images at any depth, by their relative names."""
+def files_in(folder: Path, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> list[str]:
+    """The images, or other files, at any depth, by their relative names."""
     names = []
     for entry in visible_entries(folder):
-        if entry.name.lower().endswith(IMAGE_SUFFIXES):
+        if entry.name.lower().endswith(suffixes):
             names.append(entry.name)
         elif entry.is_dir() and not folder.resolve().is_relative_to(os.path.realpath(entry)):
-            names += [f"{entry.name}/{name}" for name in images_in(Path(entry))]
+            names += [f"{entry.name}/{name}" for name in files_in(Path(entry), suffixes)]
     return names
 
 

@@ -16,7 +16,7 @@ from unitrain.data.annotations import (
 )
 from unitrain.data.decode import IMAGE_SUFFIXES
 from unitrain.data.examples import Complain
-from unitrain.data.formats.layout import entries_of, images_in, missing, named_for, size_of
+from unitrain.data.formats.layout import entries_of, files_in, missing, named_for, size_of
 from unitrain.data.formats.rows import read_rows
 from unitrain.data.listing import VAL_NAMES
 from unitrain.errors import DataError
@@ -39,7 +39,7 @@ def read_voc(
     files = {path.stem: path for path in entries_of(xml_folder) if path.suffix.lower() == ".xml"}
     if not files:
         raise missing("annotations", root / "Annotations" / "*.xml", _LAYOUT)
-    images = {_SUFFIX.sub("", name): name for name in images_in(folder)}
+    images = {_SUFFIX.sub("", name): name for name in files_in(folder)}
     if not images:
         raise missing("images", root / "JPEGImages" / "*.jpg", _LAYOUT)
 

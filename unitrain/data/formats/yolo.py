@@ -11,7 +11,7 @@ from unitrain.data.annotations import PLAIN, Annotations, BoxCollection, Split, 
 from unitrain.data.class_map import MAX_CLASSES
 from unitrain.data.examples import Complain
 from unitrain.data.formats.label_names import read_label_names
-from unitrain.data.formats.layout import entries_of, images_in, missing, named_for
+from unitrain.data.formats.layout import entries_of, files_in, missing, named_for
 from unitrain.data.formats.rows import GAP, read_rows
 from unitrain.data.listing import VAL_NAMES
 from unitrain.errors import DataError
@@ -89,7 +89,7 @@ def _yaml_names(file: Path) -> tuple[str, ...]:
 
 
 def _read(folder: Path, labels: Path, names: Sequence[str], complain: Complain) -> Split:
-    images, annotations = images_in(folder), Annotations(labels)
+    images, annotations = files_in(folder), Annotations(labels)
     if not images:
         raise missing("images", folder / "*.jpg", _LAYOUT)
     files = [labels / PurePosixPath(name).with_suffix(".txt") for name in images]
@@ -115,7 +115,8 @@ def _read(folder: Path, labels: Path, names: Sequence[str], complain: Complain) 
 
 
 def _label_files(labels: Path) -> set[Path]:
-    return {file for file in labels.rglob("[!.]*.txt") if file.name != "classes.txt"}
+    files = (labels / name for name in files_in(labels, (".txt",)))
+    return {file for file in files if file.name != "classes.txt"}
 
 
 def _entry(text: str, classes: int) -> tuple[int, list[float]]:
