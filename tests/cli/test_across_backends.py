@@ -96,3 +96,12 @@ def test_a_run_goes_on_mid_epoch_on_the_other_backend(cli, process, backend_name
     averages = [Checkpoints(run).load("last").state["ema"] for run in (whole, moved)]
     for name, average in averages[0].items():
         np.testing.assert_allclose(averages[1][name], average, rtol=0, atol=1e-3)
+
+
+def test_a_sweep_survives_a_job_that_fails(process):
+    words = "backend=paddle", "data.limit=64", "train.epochs=1", "data.batch_size=128,32"
+    result = process("-m", *words, "out=a,b", code=2)
+    _, refused, done = result.out.split("\n\njob")[-1].splitlines()[:3]
+    assert refused.split()[:4] == ["0", "128", "exit", "2"]
+    assert done.split()[:3] == ["1", "32", "done"]
+    assert summary_of(Path("a,b", "1"))["steps"] == 2
