@@ -1,22 +1,19 @@
 """Importing Paddle without its side effects, and setting it up for a device."""
 
-import ctypes
 import logging
 import os
-import platform
 import signal
 import sys
 import threading
 import warnings
 from typing import Any
 
+from unitrain.allocator import keep_freed_memory
 from unitrain.backend import Device
 from unitrain.backend.device import cpu_threads
 from unitrain.errors import BackendError
 
 _WHEELS = {"gpu": "paddlepaddle-gpu", "xpu": "paddlepaddle-xpu"}
-# From malloc.h.
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 def import_framework() -> None:
@@ -43,19 +40,6 @@ def import_framework() -> None:
         signal.signal(signal.SIGTERM, on_sigterm)
 
 
-def keep_freed_memory() -> None:
-    """Have glibc keep freed blocks, unless its own variables say otherwise.
-
-    Paddle takes each tensor from malloc, which by default returns large ones to the system.
-    Faulting their pages in again then takes up to half of a step.
-    """
-    if platform.libc_ver()[0] != "glibc" or any(name.startswith("MALLOC_") for name in os.environ):
-        return
-    libc = ctypes.CDLL(None)
-    libc.mallopt(_M_MMAP_MAX, 0)
-    libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
-
-
 def select_device(device: Device) -> Any:
     """Make `device` Paddle's default, and return its place."""
     import paddle
@@ -63,6 +47,7 @@ def select_device(device: Device) -> Any:
     if device.kind == "cpu":
         # Paddle starts with one thread, and no flag or public call changes that.
         paddle.base.core.set_num_threads(cpu_threads())
+        # Paddle takes each tensor from malloc. Fresh pages would take up to half of a step.
         keep_freed_memory()
         return paddle.set_device("cpu")
     if device.kind == "custom":

@@ -18,6 +18,7 @@ from multiprocessing.connection import Connection
 from multiprocessing.util import Finalize
 from typing import Any, Generic, TypeVar
 
+from unitrain.allocator import keep_freed_memory
 from unitrain.data.parcel import Parcel, receive
 from unitrain.errors import DataError, UnitrainError
 
@@ -162,6 +163,7 @@ def _serve(connection: Connection) -> None:
     # finish its step and save.
     _ignore_stop_signals()
     threading.Thread(target=_exit_with_parent, daemon=True).start()
+    keep_freed_memory()
     with suppress(EOFError, ConnectionError):
         with warnings.catch_warnings():
             # The main process has shown what the dataset's imports warn of.
