@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from unitrain.errors import CheckpointError
+from unitrain.errors import CheckpointError, ConfigError
 
 PARTIAL_SUFFIX = ".partial"
 
@@ -26,6 +26,20 @@ def writing(path: Path) -> Iterator[None]:
             if full
             else "Check the path and its permissions.",
         ) from error
+
+
+def require_writable(key: str, path: Path | None) -> None:
+    """Refuse the name of a result before the work that it would hold, and make nothing."""
+    if path is None:
+        return
+    with writing(path):
+        is_folder = path.is_dir() or not path.name
+        folder = next(parent for parent in (*path.absolute().parents, path) if parent.exists())
+    if is_folder:
+        raise ConfigError(f"{key}={path} is a folder.", "Name a file.")
+    if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
+        reason = "may not be written to" if folder.is_dir() else "is a file"
+        raise ConfigError(f"{key}={path} lies in {folder}, which {reason}.", "Name another place.")
 
 
 @contextlib.contextmanager

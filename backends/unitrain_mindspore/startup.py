@@ -47,7 +47,7 @@ def select_device(device: Device) -> None:
     if device.kind != "cpu" and not getattr(ms.device_context, device.kind).is_available():
         raise BackendError(
             f"MindSpore finds no {_TARGETS[device.kind]} device.",
-            f"{remedy_for_missing(device.kind)} To train without one, use device=cpu.",
+            f"{remedy_for_missing(device.kind)} To do without one, use device=cpu.",
         )
     # MindSpore's own warnings about CANN are among those that we hide.
     for finding in check_cann() if device.kind == "ascend" else ():

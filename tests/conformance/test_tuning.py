@@ -49,7 +49,7 @@ def test_the_plain_route_agrees_with_the_tuned_one_on_a_cpu_without_avx512(
     monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX2")
     monkeypatch.setenv("MKL_ENABLE_INSTRUCTIONS", "AVX2")
     report = compare_recording(path, backend_name)
-    assert report, report
+    assert report, str(report)
 
 
 def test_relu6_has_its_slope_on_both_sides_of_six(backend):

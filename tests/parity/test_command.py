@@ -60,10 +60,34 @@ def test_an_export_agrees_with_its_own_checkpoint_only(cli, backend_name):
         (["compare.record=r.zip", "output=r.json"], "nothing is compared"),
         (["output=."], "is a folder"),
         (["run=."], "is no run folder"),
+        (["b=paddle:cpu:3"], "the CPU has no number"),
+        (["b=paddle:xpu"], "use the side paddle:cpu"),
+        (["b=paddle:bfloat16"], "cannot compute in bfloat16"),
     ],
 )
 def test_a_mistake_is_refused_before_anything_runs(cli, words, message):
-    assert message in cli("compare", *words, code=2).err
+    result = cli("compare", *TINY, *words, code=2)
+    assert message in result.err
+    assert "Running" not in result.out + result.err
+
+
+def test_a_folder_in_the_place_of_the_page_is_refused(cli):
+    Path("report.html").mkdir()
+    assert "report.html is a folder" in cli("compare", "output=report.json", code=2).err
+
+
+def test_settings_that_the_compared_step_lacks_are_named(cli):
+    words = "a=paddle", "compare.record=r.zip", "compare.steps=2", "train.amp=O2", "train.ema=0.9"
+    warning = "without train.amp, train.ema. Half precision is part of a side"
+    assert warning in cli("compare", *TINY, *words).err
+
+
+@pytest.mark.parametrize("command", ["compare", "eval", "predict", "doctor", "check-data"])
+def test_an_output_that_cannot_be_written_is_refused_before_the_work(cli, command):
+    Path("notes").write_text("mine")
+    words = [command, *(["input=notes"] if command == "predict" else [])]
+    assert "notes, which is a file" in cli(*words, "output=notes/new/x.json", code=2).err
+    assert "output=. is a folder" in cli(*words, "output=.", code=2).err
 
 
 def test_a_damaged_recording_is_refused(cli, recorded):

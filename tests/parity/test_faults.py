@@ -35,7 +35,7 @@ EXPECTED = {
 def test_the_real_backends_agree(recorded):
     for optimizer in ("nesterov", "adamw"):
         report = compare_recording(recorded("mindspore", optimizer))
-        assert report, report
+        assert report, str(report)
         assert (report.a, report.b) == ("mindspore:cpu (recorded)", "paddle:cpu")
 
 

@@ -6,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from unitrain.parity import Report
-from unitrain.parity.judge import judge
+from unitrain.parity.judge import Finding, judge
 from unitrain.parity.readings import Observation, Place, Reading
+from unitrain.parity.report import remarks
 from unitrain.parity.sketch import Sketch, direction_of
 
 sizes = st.integers(1, 300_000)
@@ -53,6 +54,19 @@ def test_the_same_error_passes_or_fails_by_the_noise():
 
 def test_a_side_that_returns_garbage_is_not_excused_by_its_own_noise():
     assert not _report(1.5, 1e-7, 0.5)
+
+
+@pytest.mark.parametrize(
+    ("calls", "remark"), [(1, None), (2, "2 in training and 2 in evaluation (gelu)")]
+)
+def test_a_call_counts_once_in_training_and_once_in_evaluation(calls, remark):
+    findings = [
+        Finding("nodes", phase, depth, "output", "act", "gelu", "", 1.0, 0.1)
+        for phase in ("forward", "gradient", "evaluation")
+        for depth in range(calls)
+    ]
+    report = Report("one", "other", {}, findings, {"a": [1.0], "b": [1.0]})
+    assert remarks(report)[1:] == ([f"Nodes that differ: {remark}."] if remark else [])
 
 
 def test_a_modules_name_stays_text_in_the_page(tmp_path):

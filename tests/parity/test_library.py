@@ -43,7 +43,7 @@ def test_a_task_with_several_inputs_a_teacher_and_batches_of_many_shapes():
     before = model.state()
     sides = {"a": "paddle", "b": "paddle:eager"}
     report = compare(model, optim.SGD(), range(2, 14), task=Imitation(), config=SHORT, **sides)
-    assert report, report
+    assert report, str(report)
     assert len(set(report.curves["a"])) == 3
     updates = [x for x in report.findings if (x.stage, x.phase) == ("nodes", "update")]
     assert {x.tensor for x in updates if x.op == "assign"} == set(before)
@@ -83,7 +83,7 @@ def test_a_wrong_lowering_of_a_custom_op_is_named():
 def test_half_precision_is_judged_by_its_own_rounding():
     sides = {"a": "paddle", "b": "mindspore:float16"}
     report = compare(linear_model(), optim.Momentum(), blobs(12), config=SHORT, **sides)
-    assert report, report
+    assert report, str(report)
     (product,) = (x for x in report.findings if (x.op, x.phase) == ("linear", "forward"))
     assert 2e-5 < product.error < product.limit < 0.05
 

@@ -20,6 +20,8 @@ class Device:
         kind, colon, index = text.lower().partition(":")
         if colon and not index.isdecimal():
             raise ConfigError(f"{text!r} names no device.", "Write it as cpu, xpu or xpu:1.")
+        if colon and kind == "cpu":
+            raise ConfigError(f"{text!r} names no device: the CPU has no number.", "Write cpu.")
         return cls(kind, int(index) if colon else None)
 
     def __str__(self) -> str:

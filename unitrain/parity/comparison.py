@@ -3,22 +3,22 @@
 import contextlib
 import logging
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from unitrain.backend.lowering import EXTERNAL
 from unitrain.data import Dataset
 from unitrain.errors import BackendError, ConfigError, ExportError, UnitrainError
 from unitrain.export.processes import FreshProcess
-from unitrain.files import PARTIAL_SUFFIX, writing
+from unitrain.files import PARTIAL_SUFFIX, require_writable, writing
 from unitrain.graph.function import Mode
 from unitrain.nn import Module
 from unitrain.optim import Optimizer
 from unitrain.parity.arbiter import arbitrate
 from unitrain.parity.config import CompareConfig
 from unitrain.parity.judge import judge
-from unitrain.parity.observe import observe_everything, observe_outputs
+from unitrain.parity.observe import check_side, observe_everything, observe_outputs
 from unitrain.parity.plan import Plan, write_plan
 from unitrain.parity.readings import Observation
 from unitrain.parity.recording import Recording
@@ -27,6 +27,7 @@ from unitrain.parity.sides import Export, Live, Recorded, Side, SideName, counte
 from unitrain.tasks import Classification, Task
 
 log = logging.getLogger(__name__)
+_Result = TypeVar("_Result")
 
 
 def compare(
@@ -60,6 +61,9 @@ def compare(
             )
         if isinstance(side, Export) and config.record:
             raise ConfigError(f"{side} has no nodes to record.", "Leave compare.record out.")
+    if isinstance(other, Live) and (other.device.kind, other.precision) != ("cpu", "float32"):
+        # Its turn comes only after the whole of side a, which is too late to find no card.
+        _call(other, check_side)
     with _new_recording(config.record) as path:
         with Recording(path, "w") as recording:
             write_plan(recording, model, optimizer, task or Classification(), dataset, seed, config)
@@ -136,8 +140,7 @@ def _new_recording(path: Path | None) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(prefix="unitrain-") as folder:
             yield Path(folder, "recording.zip")
         return
-    if path.is_dir():
-        raise ConfigError(f"{path} is a folder.", "Give compare.record the name of a file.")
+    require_writable("compare.record", path)
     draft = path.with_name(f".{path.name}{PARTIAL_SUFFIX}")
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -155,11 +158,17 @@ def in_own_process(
     with Recording(path) as recording:
         custom_ops = [EXTERNAL[op] for op in Plan.read(recording).ops if op in EXTERNAL]
     log.info(f"Running {side}.")
+    return _call(side, function, path, *rest, custom_ops=custom_ops)
+
+
+def _call(
+    side: Side, function: Callable[..., _Result], *rest: Any, custom_ops: Sequence[object] = ()
+) -> _Result:
     try:
         with FreshProcess(f"Running {side}") as process:
             # A custom op registers itself where it arrives.
             process.call(len, custom_ops)
-            (result,) = process.call(_keeping_errors, function, side, path, *rest)
+            (result,) = process.call(_keeping_errors, function, side, *rest)
     except ExportError as error:
         remedy = "If memory ran out, lower compare.batch_size. `unitrain doctor` checks a device."
         raise BackendError(error.cause, remedy) from None
@@ -168,9 +177,7 @@ def in_own_process(
     return result
 
 
-def _keeping_errors(
-    function: Callable[..., Observation], *args: Any
-) -> list[Observation | UnitrainError]:
+def _keeping_errors(function: Callable[..., _Result], *args: Any) -> list[_Result | UnitrainError]:
     """A `FreshProcess` would report a bare error as that of an export."""
     try:
         return [function(*args)]

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from unitrain.backend import Backend, load_backend, providers
-from unitrain.errors import ConfigError
+from unitrain.errors import BackendError, ConfigError
 from unitrain.inference import load_artifact
 from unitrain.inference.card import PROBABILITIES, Card
 from unitrain.ops.spec import Array
@@ -80,13 +80,22 @@ def _with_ours(versions: dict[str, str]) -> dict[str, str]:
 
 @functools.cache
 def _observer(side: Live) -> Observer:
-    backend = load_backend(side.backend, side.device)
+    try:
+        backend = load_backend(side.backend, side.device)
+    except BackendError as error:
+        # A side names its own device, and device= is refused beside a=.
+        remedy = error.remedy.replace("device=cpu", f"the side {side.backend}:cpu")
+        raise BackendError(error.cause, remedy) from None
     if side.precision not in (precisions := ("float32", *backend.half_precisions)):
         raise ConfigError(
             f"{side.backend} on {side.device} cannot compute in {side.precision}.",
             f"Use {' or '.join(precisions)} for that side.",
         )
     return Observer(side, backend)
+
+
+def check_side(side: Live) -> None:
+    _observer(side)
 
 
 def observe_everything(side: Live, path: Path, leads: bool) -> Observation:

@@ -1,6 +1,5 @@
 """The report as one page that needs no other file."""
 
-import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -38,7 +37,10 @@ def write_report_page(report: Report, path: Path) -> None:
             "Nearest to their limits",
             *_rows(sorted(_passed(report), key=lambda finding: -finding.excess)[:10]),
         ),
-        html.note("Versions: ", json.dumps(report.about["versions"])),
+        *(
+            html.note(f"Side {side}: ", ", ".join(f"{name} {v}" for name, v in versions.items()))
+            for side, versions in report.about["versions"].items()
+        ),
     )
 
 

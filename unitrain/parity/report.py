@@ -35,7 +35,7 @@ _STAGES = {
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """True if the sides agree, so `assert report, report` fails with the table."""
+    """True if the sides agree, so `assert report, str(report)` fails with the table."""
 
     a: str
     b: str
@@ -127,7 +127,7 @@ def _finite(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-CHECK_COLUMNS = ["check", "tensors", "differ", "worst error", "its limit", "at"]
+CHECK_COLUMNS = ["check", "tensors", "differ", "relative error", "its limit", "worst at"]
 
 
 def check_rows(report: Report) -> list[list[str]]:
@@ -209,11 +209,13 @@ def remarks(report: Report) -> list[str]:
     if report.wrong:
         right, wrong = (report.b, report.a) if report.wrong == "a" else (report.a, report.b)
         sentences.append(f"{wrong} is wrong: the op's definition, in float64, agrees with {right}.")
-    nodes = {
-        (x.phase == "evaluation", x.depth): x for x in report.differences if x.stage == "nodes"
-    }
-    if len(nodes) > 1:
-        ops = list(dict.fromkeys(finding.op for finding in nodes.values()))
+    own = [finding for finding in report.differences if finding.stage == "nodes"]
+    # Training and evaluation have a graph each, so one call in the model is a node in both.
+    trained = len({x.depth for x in own if x.phase != "evaluation"})
+    evaluated = len({x.depth for x in own if x.phase == "evaluation"})
+    ops = list(dict.fromkeys(finding.op for finding in own))
+    if max(trained, evaluated, len(ops)) > 1:
         listed = ", ".join(ops[:_LISTED]) + ", ..." * (len(ops) > _LISTED)
-        sentences.append(f"In all, {len(nodes)} nodes differ ({listed}).")
+        counts = f"{trained} in training and {evaluated} in evaluation"
+        sentences.append(f"Nodes that differ: {counts} ({listed}).")
     return sentences

@@ -6,6 +6,7 @@ from unitrain.cli import sources
 from unitrain.config.loading import Loaded
 from unitrain.data import check_data
 from unitrain.errors import ConfigError
+from unitrain.files import require_writable
 
 
 def run(loaded: Loaded) -> int:
@@ -15,11 +16,13 @@ def run(loaded: Loaded) -> int:
             "check-data reads the shipped formats, not a data._target_.",
             "Use data= with data.root=.",
         )
+    picture = config.output or Path("batch.png")
+    require_writable("output", picture)
     weights = sources.pretrained_weights(config)
     report = check_data(
         config.data,
         seed=config.seed,
-        picture=config.output or Path("batch.png"),
+        picture=picture,
         preprocessing=weights.preprocessing if weights else None,
         num_classes=config.model.num_classes,
     )

@@ -1,6 +1,7 @@
 """`compare`: show that two sides agree, or name the first node where they do not."""
 
 import dataclasses
+import logging
 import os
 from pathlib import Path
 
@@ -10,18 +11,25 @@ from unitrain.cli.assembly import Assembly, assemble
 from unitrain.config.loading import Loaded
 from unitrain.config.schema import Config
 from unitrain.errors import ConfigError
+from unitrain.files import require_writable
 from unitrain.parity import Report, compare, compare_recording, record
 from unitrain.parity.comparison import choose_sides
 from unitrain.parity.sides import Export, Recorded
+from unitrain.train import TrainConfig
+
+log = logging.getLogger(__name__)
 
 # What a recording settles by itself.
 _RECORDED = ("run", "model", "data", "task", "detection", "optimizer", "seed", "compare")
+# What changes a training's step, and not the plain one that is compared.
+_LEFT_OUT = ("amp", "accumulate", "clip_norm", "ema", "jit_level", "sync_bn")
 
 
 def run(loaded: Loaded) -> int:
     config = loaded.config
     a, settings = _side_a(config), config.compare
     outputs = _outputs(config, a)
+    _warn_of_left_out(config.train)
     if settings.record and config.b is None:
         if outputs:
             raise ConfigError("With no b=, nothing is compared.", "Give b=, or leave output= out.")
@@ -45,6 +53,15 @@ def run(loaded: Loaded) -> int:
     return 0 if report.agree else 1
 
 
+def _warn_of_left_out(train: TrainConfig) -> None:
+    """It is no error, since a recipe that sets them should still be open to comparison."""
+    keys = [key for key in _LEFT_OUT if getattr(train, key) != getattr(TrainConfig, key)]
+    if keys:
+        named = ", ".join(f"train.{key}" for key in keys)
+        hint = f" Half precision is part of a side, as in b=mindspore:{train.dtype}."
+        log.warning(f"compare takes plain steps, without {named}.{hint * ('amp' in keys)}")
+
+
 def _side_a(config: Config) -> str | None:
     """backend= and device= choose side a, as they choose where every other command runs."""
     if config.backend is None and config.device == "cpu":
@@ -58,12 +75,13 @@ def _outputs(config: Config, a: str | None) -> list[Path]:
     if config.output is None:
         return []
     output = config.output
-    if output.is_dir() or not output.name:
-        raise ConfigError(f"output={output} is a folder.", "Name a file, such as report.json.")
+    require_writable("output", output)
     is_page = output.suffix.lower() in (".html", ".htm")
     paths = (
         [output.with_suffix(".json"), output] if is_page else [output, output.with_suffix(".html")]
     )
+    for path in paths:
+        require_writable("output", path)
     for side in map(str, filter(None, (a, config.b, config.compare.record))):
         if os.path.realpath(side) in map(os.path.realpath, paths):
             raise ConfigError(f"The report would overwrite {side}.", "Choose another output=.")

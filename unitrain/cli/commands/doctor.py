@@ -12,6 +12,7 @@ from unitrain.doctor.report import Report
 from unitrain.doctor.training import check_training
 from unitrain.doctor.versions import check_unitrain
 from unitrain.errors import require
+from unitrain.files import require_writable
 from unitrain.train.display import say
 
 REPORT = Path("unitrain-doctor.txt")
@@ -22,7 +23,7 @@ def run(loaded: Loaded) -> int:
     device = _device(config) if loaded.stated.keys() & {"device", "devices"} else None
     backends = _backends(config.backend, device or Device())
     path = config.output or (REPORT if device else None)
-    require(path is None or not path.is_dir(), "output", path, "a file, not a folder")
+    require_writable("output", path)
     report = Report(path)
     report.section("Host", host.check_host())
     report.section("Packages", check_unitrain(list(providers())))

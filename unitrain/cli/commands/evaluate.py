@@ -11,7 +11,7 @@ from unitrain.data import Dataset, Loader
 from unitrain.data.box_dataset import BoxDataset
 from unitrain.detection.scoring import coco_results
 from unitrain.errors import ConfigError
-from unitrain.files import write_atomically, write_json
+from unitrain.files import require_writable, write_atomically, write_json
 from unitrain.tasks import Detection, Task
 from unitrain.tasks.stored import stored_task
 from unitrain.train.display import format_metrics
@@ -21,8 +21,7 @@ from unitrain.train.evaluation import tally
 def run(loaded: Loaded) -> int:
     config = loaded.config
     for key in ("output", "coco_results"):
-        if (path := getattr(config, key)) and path.is_dir():
-            raise ConfigError(f"{key}={path} is a folder.", "Name a file.")
+        require_writable(key, getattr(config, key))
     task: Task
     samples: Dataset
     if config.run is None and config.artifact is None:

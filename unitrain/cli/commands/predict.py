@@ -17,7 +17,7 @@ from unitrain.cli.tasks import trained_task
 from unitrain.config.loading import Loaded
 from unitrain.config.schema import Config
 from unitrain.errors import ConfigError, DataError
-from unitrain.files import PARTIAL_SUFFIX, write_atomically, writing
+from unitrain.files import PARTIAL_SUFFIX, require_writable, write_atomically, writing
 from unitrain.inference import Prediction, Predictor
 from unitrain.tasks import Detection
 
@@ -31,8 +31,9 @@ def run(loaded: Loaded) -> int:
             f"There is no {config.input}." if config.input else "There is nothing to predict for.",
             "Give input= an image, or a folder of images.",
         )
-    if config.output and (config.output.is_dir() or config.output == config.input):
-        raise ConfigError(f"output={config.output} cannot take the results.", "Name a new file.")
+    require_writable("output", config.output)
+    if config.output and config.output.resolve() == config.input.resolve():
+        raise ConfigError(f"output={config.output} would overwrite the input.", "Name a new file.")
     if config.pictures and config.pictures.is_file():
         raise ConfigError(f"pictures={config.pictures} is a file.", "Name a folder.")
     if config.pictures and config.input.is_dir() and _within(config.pictures, config.input):
