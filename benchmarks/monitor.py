@@ -9,6 +9,8 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 
+import numpy as np
+
 import unitrain
 from benchmarks.step.with_unitrain import model_of, samples_of
 from benchmarks.step.workload import LR, MOMENTUM, WORKLOADS, Workload
@@ -30,7 +32,10 @@ class Stopwatch(Callback):
 
 
 class Turns(Callback):
-    """After each turn of the monitored training, it takes as many steps in a bare loop."""
+    """After each monitored step it takes a bare one, so that both meet the same noise.
+
+    A turn lasts from one set of events to the next. On CPU a step has ended when it returns.
+    """
 
     def __init__(self, workload: Workload, dataset: Dataset, backend: str, seconds: float) -> None:
         task, optimizer = unitrain.Classification(), unitrain.optim.Momentum(LR, MOMENTUM)
@@ -39,21 +44,22 @@ class Turns(Callback):
         self._batches = loader.train_batches(0, loader.steps_per_epoch)
         self._seconds = seconds
         self._started = time.perf_counter()
+        self._turn = np.zeros(3)
         self.stopwatch = Stopwatch()
-        self.turns: list[tuple[float, float, float]] = []
+        self.turns: list[tuple[float, ...]] = []
         """The seconds of the monitored steps, of their events alone, and of the bare steps."""
 
     def on_step(self, run: RunState) -> None:
-        if run.progress.step % TURN:
-            return
         paused = time.perf_counter()
-        losses = [self._step(batch).loss for batch in itertools.islice(self._batches, TURN)]
-        losses[-1].item()
-        events, bare = paused - self.stopwatch.started, time.perf_counter() - paused
-        # The first turn compiles.
-        if run.progress.step > TURN:
-            self.turns.append((paused - self._started, events, bare))
-        run.stop = len(self.turns) >= LEAST_TURNS and sum(map(sum, self.turns)) > self._seconds
+        self._step(next(self._batches))
+        bare = time.perf_counter() - paused
+        self._turn += (paused - self._started, paused - self.stopwatch.started, bare)
+        if run.progress.step % TURN == 0:
+            # The first turn compiles.
+            if run.progress.step > TURN:
+                self.turns.append(tuple(self._turn))
+            self._turn[:] = 0
+            run.stop = len(self.turns) >= LEAST_TURNS and np.sum(self.turns) > self._seconds
         self._started = time.perf_counter()
 
 

@@ -12,8 +12,8 @@ from unitrain.ops.interpreter import Handle
 @contextlib.contextmanager
 def flags_set(flags: Mapping[str, bool]) -> Iterator[None]:
     """The switches are global, and the oneDNN one would crash a user's own `to_static`."""
-    before = paddle.get_flags(list(flags))
-    paddle.set_flags(dict(flags))
+    before = {name: on for name, on in paddle.get_flags(list(flags)).items() if on != flags[name]}
+    paddle.set_flags({name: flags[name] for name in before})
     try:
         yield
     finally:

@@ -69,6 +69,8 @@ class TrainStep:
         self.loss_scale = LossScale() if is_scaled else None
         self.kept_gradients: dict[str, Buffer] = {}
         self._keep_every: int | None = None
+        # State that is set when it changes: as an input, it would be a transfer in every step.
+        self._keep_switch, self._is_keeping = Buffer(np.array(False)), False
         self._moved: dict[int, Variable] = {}
         self._next_number = 0
         self._compile = functools.partial(
@@ -85,9 +87,11 @@ class TrainStep:
         # The average starts with a short memory, or the first weights would linger in it.
         decay = min(self._config.ema or 0.0, (number + 1) / (number + 10))
         keep = self._keep_every is not None and (number + 1) % self._keep_every == 0
-        # Each input is a transfer, so the two that a run does not use are left out.
+        if keep != self._is_keeping:
+            self._keep_switch.set(keep)
+            self._is_keeping = keep
         settings: list[float] = [float(self._optimizer.lr if lr is None else lr)]
-        settings += [decay, keep] if self._config.ema or self.kept_gradients else []
+        settings += [decay] if self._config.ema else []
         size, parts = len(next(iter(batch.values()))), self._config.accumulate
         require(size % parts == 0, "train.accumulate", parts, f"a divisor of {size}")
         rows, rank, world = size // parts, self._group.rank, self._group.world
@@ -188,20 +192,18 @@ class TrainStep:
             buffer.assign(total / self._group.world)
         return dict(zip(gradients, sums[len(moved) :], strict=True))
 
-    def _update(self, gradients: Mapping[str, Tensor], lr: Tensor, *others: Tensor) -> Tensor:
-        """`others` are the average's decay, and whether to keep the gradients."""
-
+    def _update(self, gradients: Mapping[str, Tensor], lr: Tensor, decay: Operand = 0.0) -> Tensor:
         def update() -> None:
             self._optimizer.step(self._parameters, self._clipped(gradients), lr)
             if self.average is not None:
-                self._move_average(self.average, 1 - others[0])
+                self._move_average(self.average, 1 - decay)
 
         def keep_gradients() -> None:
             for name, buffer in self.kept_gradients.items():
                 buffer.assign(gradients[name])
 
         if self.kept_gradients:
-            ops.when(others[1], keep_gradients)
+            ops.when(self._keep_switch, keep_gradients)
         finite = ops.all_finite(*gradients.values())
         ops.when(finite, update)
         if self.loss_scale:
@@ -215,7 +217,7 @@ class TrainStep:
         norm = ops.sqrt(ops.stack([(g * g).sum() for g in gradients.values()]).sum())
         return _times(gradients, limit / ops.maximum(norm, limit))
 
-    def _move_average(self, model: Module, share: Tensor) -> None:
+    def _move_average(self, model: Module, share: Operand) -> None:
         averages = model.variables()
         for name, variable in self._model.variables().items():
             average = averages[name]
