@@ -25,8 +25,8 @@ from unitrain.errors import LaunchError, UnitrainError
 from unitrain.train.signals import deferred_signals
 
 _LINES_SHOWN = 30
-# For the other ranks to meet the same mistake, and for all to clean up at the end.
-_SECONDS_TO_AGREE, _SECONDS_TO_EXIT = 2, 15
+# For other ranks and hosts to report after a failure, and for all to clean up at the end.
+_SECONDS_FOR_NEWS, _SECONDS_TO_EXIT = 2, 15
 _RESUME = "The other ranks were ended. The same command resumes from the last checkpoint."
 
 
@@ -97,7 +97,7 @@ class Supervisor:
             if signals and (not all_there or (failed and failed.code is None)):
                 return 128 + signals[0], "A host was stopped before training began."
             if failed:
-                return self._report(failed)
+                return self._report(self._likeliest_cause())
             # Once the workers are there it has done its part, and SIGTERM may end it before them.
             if launcher_ended and not all_there:
                 cause = f"The launcher ended with exit code {launcher.returncode}:"
@@ -108,15 +108,23 @@ class Supervisor:
                     _signal(worker, signals[0])
             self._hosts.check()
 
+    def _likeliest_cause(self) -> _Worker:
+        """An error may be a mere broken link, and arrive before the news of what broke it."""
+        deadline = time.monotonic() + _SECONDS_FOR_NEWS
+        while True:
+            self._hosts.check()
+            failed = filter(_has_failed, self._workers.values())
+            # A death first. Then rank 0, so that a mistake which all ranks meet is shown once.
+            first = min(failed, key=lambda worker: (worker.code is not None, worker.rank != 0))
+            if first.code is None or time.monotonic() > deadline:
+                return first
+            self._listen(0.1)
+
     def _report(self, failed: _Worker) -> tuple[int, str]:
+        if failed.rank == 0 and failed.code is not None:
+            # Its error is on the terminal already.
+            return failed.code, "Rank 0 has failed. Host 0 shows why."
         name = "The scheduler" if failed.rank is None else f"Rank {failed.rank}"
-        if failed.code is not None and 0 in self._ranks:
-            deadline = time.monotonic() + _SECONDS_TO_AGREE
-            while not self._failure_of_rank_0() and time.monotonic() < deadline:
-                self._listen(0.1)
-            if code := self._failure_of_rank_0():
-                # Its error is on the terminal already.
-                return code, "Rank 0 has failed. Host 0 shows why."
         how = "was killed, or crashed" if failed.code is None else "has failed"
         output = _tail(log_path(self._folder, failed.rank))
         hint = "If it printed nothing, it may have run out of memory. " * (failed.code is None)
@@ -124,10 +132,6 @@ class Supervisor:
         error = LaunchError(cause, hint + _RESUME)
         error.exit_code = failed.code or 1
         raise error
-
-    def _failure_of_rank_0(self) -> int | None:
-        first = (w for w in self._workers.values() if w.rank == 0 and _has_failed(w))
-        return next((worker.code for worker in first), None)
 
     def _listen(self, seconds: float) -> None:
         for key, _ in self._selector.select(seconds):
