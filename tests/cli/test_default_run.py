@@ -20,6 +20,7 @@ import pytest
 
 from tests.toys import folder_content, records, summary_of
 from unitrain.data import DataConfig, load_data
+from unitrain.train.checkpoints import Checkpoints
 
 
 @pytest.fixture(scope="module")
@@ -51,6 +52,14 @@ def test_eval_gives_the_logged_result_at_any_batch_size(cli, run, backend_name, 
     cli(*words, "data.batch_size=48", "output=val.json")
     val, logged = json.loads(Path("val.json").read_text()), summary_of(run)["val"]
     assert val == {**logged, "loss": pytest.approx(logged["loss"], rel=1e-5)}
+
+
+def test_a_checkpoint_file_serves_as_weights_away_from_its_run(cli, run, backend_name):
+    summary = summary_of(run)
+    shutil.copy(Checkpoints(run).path(summary["best_step"]), "best.safetensors")
+    words = "model.pretrained=best.safetensors", "data=sample", f"backend={backend_name}"
+    assert cli("eval", *words, "output=val.json").err == ""
+    assert json.loads(Path("val.json").read_text())["top1"] == summary["val"]["top1"]
 
 
 def test_eval_refuses_another_image_size(cli, run, backend_name):

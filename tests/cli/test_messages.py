@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from tests.toys import blobs, linear_model, trainer_for
 from unitrain.config.fields import all_keys
 
 
@@ -45,6 +46,11 @@ def test_cfg_prints_the_settings_and_trains_nothing(cli):
         ("run=x", "train does not use run="),
         ("--multirun seed=range(0,100) train.epochs=range(1,100)", "more than 1000 jobs"),
         ("--multirun optimizer=sgd,adma", "Did you mean adam?"),
+        ("--multirun backend=mindspore,padle", "There is no backend 'padle'"),
+        ("--multirun model=small_cnn,yolov5n", "has no boxes"),
+        ("optimizer.lr=0.1,0.01", "Add --multirun to run each.\n"),
+        ("devices=0,1", "or write a list as devices=[0,1]"),
+        ("device=2", "Cards are devices="),
     ],
 )
 def test_a_mistake_gets_a_few_lines_and_leaves_nothing(cli, words, message):
@@ -53,6 +59,19 @@ def test_a_mistake_gets_a_few_lines_and_leaves_nothing(cli, words, message):
     assert result.err.startswith("error: ")
     assert 2 <= len(result.err.splitlines()) <= 4
     assert not list(Path().iterdir())
+
+
+def test_a_precision_without_amp_is_pointed_out(cli):
+    result = cli("train.dtype=float16", "data=folder", code=2)
+    assert "warning: train.dtype has no effect without train.amp" in result.err
+
+
+def test_a_scripts_run_is_not_repeated_with_the_default_model(cli, backend):
+    trainer_for(backend, "mine", linear_model()).fit(blobs(4), epochs=1, batch_size=4)
+    assert "A script made the run" in cli("--config-dir", "mine", code=2).err
+    assert "such as mine." in cli("eval", "run=.", code=2).err
+    assert "as artifact=" in cli("eval", "run=mine/summary.json", code=2).err
+    assert [path.name for path in Path().iterdir()] == ["mine"]
 
 
 def test_a_missing_device_never_falls_back_to_the_cpu(process, backend_name):

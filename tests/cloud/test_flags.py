@@ -116,7 +116,9 @@ def test_a_zoo_file_gives_way_to_flags_and_those_to_settings(cli, encoding, newl
 
 def test_a_schedule_is_taken_if_there_is_one_like_it(cli, settings):
     assert settings("--lr_decay_mode=linear")["schedule"]["name"] == "linear"
-    assert "unused: lr_decay_mode" in cli("--lr_decay_mode=poly", "--cfg", "job").err
+    assert "Did you mean cosine?" in cli("--lr_decay_mode=cosin", "--cfg", "job", code=2).err
+    Path("poly.yaml").write_text("lr_decay_mode: poly")
+    assert "unused: lr_decay_mode" in cli("--config_path=poly.yaml", "--cfg", "job").err
 
 
 def test_another_optimizer_does_not_get_the_files_rate(settings):

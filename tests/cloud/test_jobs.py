@@ -153,6 +153,12 @@ def test_download_updates_its_own_copy_and_overwrites_nothing_else(job, store):
         ("data=folder data.root={store}/nothing", "", "nothing there"),
         ("callbacks.a._target_=mine.Hook", "", "Add job.code=."),
         ("job.code=photos", "", "that ModelArts takes"),
+        ("backend=padle", "", "There is no backend 'padle'"),
+        ("device=npu", "", "There is no device 'npu'"),
+        ("backend=paddle device=ascend", "", "Use backend=mindspore"),
+        ("devices=8 job.nodes=2 data.batch_size=24", "", "a multiple of 16"),
+        ("model=yolov5n", "", "has no boxes"),
+        ("--multirun optimizer.lr=0.1,0.2", "", "share one run folder"),
     ],
 )
 def test_a_job_that_would_fail_is_not_submitted(

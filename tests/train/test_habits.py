@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests.toys import blobs, linear_model, trainer_for
-from unitrain import Callback, UnitrainError, nn, optim
+from unitrain import Callback, Supervised, Trainer, UnitrainError, nn, ops, optim
 
 
 class InPlace(optim.Optimizer):
@@ -31,11 +31,35 @@ def test_an_update_that_assigns_nothing_is_refused(backend, tmp_path, kind):
         (lambda: setattr(nn.Linear(1, 1).weight, "requires_grad", False), "trainable = False"),
         (lambda: optim.Adam(nn.Linear(1, 1).parameters()), "the Trainer brings the parameters"),
         (lambda: type("Mine", (Callback,), {"on_epoch_end": print}), "on_validation"),
+        (lambda: Supervised(ops.mse_loss, {"l1": ops.l1_loss}), "Metrics get NumPy arrays"),
     ],
 )
 def test_a_habit_gets_its_remedy(habit, remedy):
     with pytest.raises(UnitrainError, match=remedy):
         habit()
+
+
+@pytest.mark.parametrize(
+    ("argument", "remedy"),
+    [
+        ({"optimizer": optim.AdamW}, r"an instance: AdamW\("),
+        ({"schedule": optim.Cosine}, r"an instance: Cosine\("),
+        ({"callbacks": [Callback]}, r"an instance: Callback\("),
+        ({"callbacks": Callback()}, r"\[MyCallback"),
+        ({"task": ops.mse_loss}, r"Supervised\(loss"),
+        ({"train": {"ema": 0.9}}, "TrainConfig"),
+    ],
+)
+def test_an_argument_of_the_wrong_kind_is_refused_at_once(argument, remedy):
+    with pytest.raises(UnitrainError, match=remedy):
+        Trainer(linear_model(), **{"optimizer": optim.SGD(0.1), **argument})
+
+
+def test_predict_says_which_inputs_it_takes(backend, tmp_path):
+    trainer, rows = trainer_for(backend, tmp_path, linear_model()), blobs(1)[0][0][None]
+    for batch in (rows, {"x": rows}):
+        with pytest.raises(UnitrainError, match=r"such as \{'image': rows\}"):
+            trainer.predict(batch)
 
 
 def test_training_works_amid_the_users_own_framework_code(backend_name, tmp_path):

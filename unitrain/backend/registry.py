@@ -21,8 +21,8 @@ def providers() -> dict[str, Provider]:
     return dict(sorted(found.items(), key=lambda entry: -entry[1].priority))
 
 
-def choose_backend(name: str | None, device: Device) -> str:
-    """Check that backend `name` is installed and fits `device`, or find the one that does."""
+def fitting_backends(name: str | None, device: Device) -> list[str]:
+    """Return `name` if it runs on `device`, or without a name all that do, installed or not."""
     known = providers()
     if name is not None and name not in known:
         raise BackendError(f"There is no backend {name!r}.", f"Use {' or '.join(known)}.")
@@ -35,7 +35,12 @@ def choose_backend(name: str | None, device: Device) -> str:
             f"The {name} backend does not run on {device.kind}.",
             f"Use backend={fitting[0]}, or one of its devices: {', '.join(known[name].devices)}.",
         )
-    candidates = fitting if name is None else [name]
+    return fitting if name is None else [name]
+
+
+def choose_backend(name: str | None, device: Device) -> str:
+    """Check that backend `name` is installed and fits `device`, or find the one that does."""
+    known, candidates = providers(), fitting_backends(name, device)
     for candidate in candidates:
         if importlib.util.find_spec(known[candidate].framework) is not None:
             return candidate

@@ -59,6 +59,8 @@ def run_command(arguments: Arguments) -> int:
             launched = launch_if_needed(arguments, staging.config)
         if launched is not None:
             return launched
+        if "train.dtype" in typed and config.train.amp == "O0":
+            log.warning("train.dtype has no effect without train.amp=O1 or O2.")
         loaded = loaded._replace(config=staging.config, callbacks=staging.callbacks())
         return int(module.run(loaded, *filter(None, [arguments.action])))
 

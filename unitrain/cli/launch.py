@@ -34,7 +34,7 @@ def launch_if_needed(arguments: Arguments, config: Config) -> int | None:
     if passes_on or (config.devices, config.nodes, config.node_rank) == (1, 1, 0):
         return None
     device = Device.parse(config.device)
-    launch = _checked(config, device)
+    launch = checked_launch(config, device)
     world = launch.nodes * len(launch.cards)
     if placement.world > 1:
         if world != placement.world:
@@ -48,8 +48,7 @@ def launch_if_needed(arguments: Arguments, config: Config) -> int | None:
     if launcher is None:
         raise ConfigError(f"The {name} backend trains on one device.", "Leave devices= out.")
     if world > 1 and arguments.command == "train":
-        size, shares = config.data.batch_size, world * config.train.accumulate
-        require(size % shares == 0, "data.batch_size", size, f"a multiple of {shares}")
+        require_even_shares(config, world)
         return _launch(name, launcher, launch, arguments, config)
     if world > 1:
         log.warning("%s runs on one device, whatever devices and nodes say.", arguments.command)
@@ -57,7 +56,12 @@ def launch_if_needed(arguments: Arguments, config: Config) -> int | None:
     return None
 
 
-def _checked(config: Config, device: Device) -> Launch:
+def require_even_shares(config: Config, world: int) -> None:
+    size, shares = config.data.batch_size, world * config.train.accumulate
+    require(size % shares == 0, "data.batch_size", size, f"a multiple of {shares}")
+
+
+def checked_launch(config: Config, device: Device) -> Launch:
     wanted, nodes = config.devices, config.nodes
     count = wanted if isinstance(wanted, int) else len(wanted)
     require(1 <= count <= MAX_DEVICES, "devices", wanted, f"from 1 to {MAX_DEVICES} cards")

@@ -26,6 +26,7 @@ from unitrain.models.head import head_classes
 from unitrain.ops.spec import Array, Spec
 from unitrain.tasks import Detection
 from unitrain.tasks.stored import ImageTask, is_shipped, stored_task
+from unitrain.train.checkpoint import Checkpoint, is_checkpoint
 from unitrain.train.checkpoints import Checkpoints
 
 
@@ -42,10 +43,13 @@ def pretrained_weights(config: Config) -> Weights | None:
     source = config.model.pretrained
     if source is None:
         return None
-    checkpoints = Checkpoints(Path(source).expanduser())
-    if not checkpoints.folder.is_dir():
+    path = Path(source).expanduser()
+    if Checkpoints(path).folder.is_dir():
+        checkpoint = Checkpoints(path).load(config.checkpoint.load)
+    elif path.is_file() and is_checkpoint(path):
+        checkpoint = Checkpoint.load(path)
+    else:
         return read_weights(source)
-    checkpoint = checkpoints.load(config.checkpoint.load)
     state = checkpoint.weights(config.checkpoint.ema)
     if not is_shipped(checkpoint.task):
         return Weights(state, None, None, source)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from unitrain.cli import sweep_hydra
 from unitrain.cli.arguments import Arguments
+from unitrain.cli.preflight import require_trainable
 from unitrain.cli.sweep_folder import folder_of
 from unitrain.cli.sweep_jobs import MAX_JOBS, Jobs, load_job
 from unitrain.cli.sweep_table import results_table
@@ -29,8 +30,15 @@ def run_sweep(arguments: Arguments) -> int:
     searches = sweep_hydra.uses_optuna(hydra_config)
     grid = _examples(swept) if searches else _grid(swept)
     # Loading every job first finds a mistake in the last one before the first has run.
-    loaded, *_ = [load_job(arguments, [*fixed, *values]) for values in grid]
+    loaded, *others = [load_job(arguments, [*fixed, *values]) for values in grid]
     trains = arguments.command == "train" and not arguments.show_config
+    for job in (loaded, *others) if trains else ():
+        require_trainable(job.config, arguments, job.config.nodes)
+    if others and arguments.action == "submit":
+        raise ConfigError(
+            "The cloud jobs of a sweep would share one run folder.",
+            "Submit each with a command and an out= of its own.",
+        )
     if trains and (hosts := _hosts_of_platform(loaded)):
         fixed += hosts
         loaded = load_job(arguments, [*fixed, *grid[0]])

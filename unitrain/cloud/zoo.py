@@ -114,6 +114,9 @@ def translate(
             if layer is layers[0] and group in VARIANTS and group in typed:
                 continue
             if name in layer and (found := _setting(command, name, key, layer[name])):
+                # The zoo's files name schedules that we lack. As a flag, one is refused later.
+                if layer is layers[0] and key == "schedule" and found[1] not in VARIANTS[key]:
+                    continue
                 settings[found[0]] = found[1]
                 used.add(name)
     if typed.get("optimizer", settings.get("optimizer")) in ("adam", "adamw", "sgd"):
@@ -135,8 +138,7 @@ def _given(layer: Mapping[str, str]) -> dict[str, str]:
 
 def _setting(command: str, name: str, key: str, text: str) -> tuple[str, str] | None:
     if key in _CHOICES:
-        text = _CHOICES[key].get(text.lower(), text.lower())
-        return None if key == "schedule" and text not in VARIANTS[key] else (key, text)
+        return key, _CHOICES[key].get(text.lower(), text.lower())
     if key == "model.pretrained":
         if text.lower() in _TRUTHS or (name, command) == ("checkpoint_file_path", "train"):
             return None

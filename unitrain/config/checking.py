@@ -105,6 +105,8 @@ def _typed(hint: Any, value: Any, key: str) -> Any:
             return _convert(alternative, value)
     if typing.get_origin(hint) is Literal:
         raise unknown_choice(key, value, typing.get_args(hint))
+    if key == "device":
+        raise ConfigError(f"device is {value!r}.", "Name a kind, such as xpu. Cards are devices=.")
     raise ConfigError(f"{key} is {value!r}.", f"It must be {describe(hint)}.")
 
 

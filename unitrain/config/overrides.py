@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 from pathlib import Path
-from typing import Any
+from typing import Any, get_origin
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import IntervalSweep, Override, QuotedString
@@ -26,10 +26,8 @@ def parse(word: str) -> tuple[str, Any]:
         return key, _path(text)
     override = _hydra_override(key, text)
     if override.is_sweep_override():
-        raise ConfigError(
-            f"{word} has several values.",
-            f"Add --multirun to run each of them, or write a list as {key}=[{text}].",
-        )
+        as_list = f", or write a list as {key}=[{text}]" if _may_be_list(key) else ""
+        raise ConfigError(f"{word} has several values.", f"Add --multirun to run each{as_list}.")
     return key, override.value()
 
 
@@ -87,6 +85,12 @@ def _split(word: str) -> tuple[str, str]:
     if not known and key.partition(".")[0] not in OPEN_SECTIONS:
         raise unknown_key(key)
     return key, text
+
+
+def _may_be_list(key: str) -> bool:
+    if (field := all_keys().get(key)) is None:
+        return key not in _CHOICES
+    return any(get_origin(hint) is tuple for hint in alternatives(field.hint))
 
 
 def _is_path(key: str) -> bool:

@@ -108,7 +108,8 @@ class Variable(Tensor):
         if self._host is None:
             raise ModelError(
                 f"A {type(self).__name__.lower()} of shape {self.shape} has no value yet.",
-                "Call model.init(seed) first, or load weights.",
+                "Call model.init(seed) first, or load weights. Layers are made in __init__, "
+                "and not in forward.",
             )
         return self._host
 

@@ -71,7 +71,7 @@ class Classification(Task):
         if labels.dtype.kind not in "iub" or labels.size != len(labels):
             raise DataError(
                 f"A label is {labels[0]!r}, neither a class's index nor a vector of probabilities.",
-                "Give integer labels, counting from 0.",
+                "Give integer labels, counting from 0. For regression, use the task Supervised.",
             )
         count = len(self.classes)
         for label in (labels.min(), labels.max()):

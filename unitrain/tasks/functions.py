@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from unitrain.errors import ModelError, require
+from unitrain.ops import losses
 from unitrain.ops.spec import Array
 from unitrain.ops.tensors import Operand, Tensor
 from unitrain.tasks.task import Tally
@@ -43,7 +44,12 @@ class Metrics:
         named = isinstance(functions, Mapping) and all(map(callable, functions.values()))
         require(named, "The task's metrics", repr(functions), "a dict of names and functions")
         reserved = ("count", "loss", *taken)
-        for name in functions:
+        for name, function in functions.items():
+            if getattr(function, "__module__", "") == losses.__name__:
+                raise ModelError(
+                    f"The metric {name} is ops.{name_of(function)}, which takes tensors.",
+                    "Metrics get NumPy arrays: write this one with NumPy.",
+                )
             require(name not in reserved, "A metric's name", name, f"none of {', '.join(reserved)}")
         self._functions = dict(functions)
 

@@ -114,6 +114,15 @@ class Checkpoint:
         return cls(progress, manifest["recipe"], manifest["task"], groups, graph)
 
 
+def is_checkpoint(path: Path) -> bool:
+    """Tell one from other safetensors files, by its header."""
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            return {"unitrain", "sha256"} <= (file.metadata() or {}).keys()
+    except (OSError, safetensors.SafetensorError):
+        return False
+
+
 def read_best_step(path: Path) -> int | None:
     """Return the step that a checkpoint holds to be the best, from its header alone."""
     try:

@@ -42,10 +42,7 @@ class Checkpoints:
 
     def load(self, which: Literal["best", "last"] | int) -> Checkpoint:
         if not self.steps():
-            found = "has no checkpoint" if self.run.is_dir() else "is no folder"
-            raise CheckpointError(
-                f"{self.run} {found}.", "Name the folder of a training run: the out= that it had."
-            )
+            raise self._no_run()
         if isinstance(which, int):
             return self._load_step(which)
         newest = self.newest()
@@ -54,6 +51,15 @@ class Checkpoints:
         if which == "best" and best is None:
             log.warning("The run has had no validation, so its last checkpoint stands as the best.")
         return newest if which == "last" or best in (None, last) else self._load_step(best)
+
+    def _no_run(self) -> CheckpointError:
+        remedy = "Name the folder of a training run: the out= that it had."
+        if self.run.is_file():
+            remedy += " An export is given as artifact=, and weights as model.pretrained=."
+        elif inner := min(self.run.glob(f"*/{self.folder.name}"), default=None):
+            remedy = f"Name one of the runs in it, such as {inner.parent}."
+        found = "has no checkpoint" if self.run.is_dir() else "is no folder"
+        return CheckpointError(f"{self.run} {found}.", remedy)
 
     def _load_step(self, step: int) -> Checkpoint:
         if step not in self.steps():

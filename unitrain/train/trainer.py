@@ -27,6 +27,7 @@ from unitrain.ops.tensors import Tensor
 from unitrain.optim import Constant, Optimizer, Schedule
 from unitrain.tasks import Classification, Task
 from unitrain.train import snapshots
+from unitrain.train.arguments import require_inputs, require_kinds
 from unitrain.train.callbacks import Callback, RunState
 from unitrain.train.checkpoint import Progress
 from unitrain.train.checkpoints import Checkpoints
@@ -88,6 +89,7 @@ class Trainer:
         # The monitor's callbacks build on this package.
         from unitrain.monitor.standard import standard_callbacks
 
+        require_kinds(optimizer, task, schedule, train, checkpoint, monitor, callbacks)
         model, backend, mode = adopt(model, backend, mode, train or TrainConfig())
         self.model = model.init(seed)
         self.optimizer = optimizer
@@ -209,6 +211,7 @@ class Trainer:
 
     def predict(self, batch: Batch) -> dict[str, Array]:
         """Return the outputs for one batch, from the weights that `evaluate` uses."""
+        require_inputs(batch, self.task.inputs)
         self._evaluated.eval()
         return predict_batch(self._predict, self.task, batch)
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from unitrain.cli.arguments import Arguments
+from unitrain.cli.preflight import require_trainable
 from unitrain.cloud.address import Address
 from unitrain.cloud.connecting import open_store
 from unitrain.cloud.jobs import JobError, Jobs, endpoint_of, project_of
@@ -49,6 +50,7 @@ def run(config: Config, arguments: Arguments) -> int:
 
 
 def _submit(config: Config, arguments: Arguments) -> int:
+    require_trainable(config, arguments, config.job.nodes)
     words = list(arguments.words)
     if arguments.card_batch is not None:
         words.append(f"batch_size={arguments.card_batch}")
