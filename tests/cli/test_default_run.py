@@ -42,7 +42,8 @@ def test_it_learns_and_prints_only_its_own_lines(first_run, backend_name):
     assert summary["val"]["top1"] >= 0.8
     assert (summary["backend"], summary["steps"]) == (backend_name, 270)
     assert (summary["val"]["count"], summary["classes"][9]) == (1000, "Ankle boot")
-    assert result.err == ""
+    # This one line depends on how busy the machine is. tests/monitor checks when it is due.
+    assert re.fullmatch(r"(warning: The loader starves the device: .*\n)?", result.err)
     assert all(re.match("Training|epoch|Finished|best", line) for line in result.out.splitlines())
     assert [path.name for path in run.parents[1].iterdir()] == ["runs"]
 
