@@ -1,0 +1,128 @@
+"""Running a program on unitrain: on a backend in either mode, or forward through an export."""
+
+import functools
+import logging
+import os
+import tempfile
+from pathlib import Path
+from unittest import mock
+
+import onnxruntime
+
+import unitrain
+from tests.programs.oracle import mismatch
+from tests.programs.program import CALLS, names_in, run
+from unitrain import Device, nn, ops, optim
+from unitrain.backend import providers
+from unitrain.export.onnx_writer import to_onnx
+from unitrain.graph.frozen import FrozenModel
+from unitrain.graph.tracer import Tracer
+from unitrain.ops.spec import Spec
+
+ROUTES = ("graph", "eager", "plain-graph", "plain-eager")
+EXPORTS = ("export", "onnx")
+
+
+class Unitrain:
+    ops = ops
+
+    def __init__(self, program):
+        self._program = program
+        kind, settings = program.optimizer
+        self._optimizer = getattr(optim, kind)(**settings)
+        self.variables = {
+            name: (nn.Parameter if name[0] == "w" else nn.Buffer)(array)
+            for name, array in program.variables().items()
+        }
+
+    def outputs(self, /, **inputs):
+        program = self._program
+        constants = {name: ops.tensor(array) for name, array in program.constants().items()}
+        values = self.variables | constants | inputs
+        run(program, program.body, self, values)
+        return {name: values[name] for name in program.outputs()}
+
+    def compute(self, expression, values):
+        operands = {name: values[name] for name in names_in(expression)}
+        result = ops.tensor(eval(expression, {"ops": ops}, operands))
+        # An op with nothing to do returns its operand, but here each name is a value of its own.
+        return ops.copy(result) if any(result is x for x in operands.values()) else result
+
+    def assign(self, target, value, values):
+        values[target].assign(value)
+
+    def update(self, gradients, values):
+        parameters = {name: values[name] for name in gradients}
+        self._optimizer.step(parameters, {name: values[g] for name, g in gradients.items()})
+
+    when = staticmethod(ops.when)
+
+    def gradients(self, loss, watched, values):
+        return ops.value_and_grad(lambda: loss(values), {n: values[n] for n in watched})[1]
+
+
+@functools.cache
+def plain_backend(name):
+    """Open a second backend beside the tuned one."""
+    with mock.patch.dict(os.environ, UNITRAIN_TUNED="0"):
+        return providers()[name].open(Device())
+
+
+def _compiled(program, backend, mode):
+    machine, results = Unitrain(program), {}
+    function = unitrain.compile(machine.outputs, backend, mode)
+    for call in range(CALLS):
+        tensors = function(**program.inputs(call)) | machine.variables
+        results |= {(call, name): tensor.numpy() for name, tensor in tensors.items()}
+    return results
+
+
+def _exported(program, load):
+    machine, specs = Unitrain(program), {n: Spec.of(x) for n, x in program.inputs(0).items()}
+    # Exports take a batch of any size along every input's first axis, where the code allows it.
+    first_sizes = {spec.shape[:1] for spec in specs.values()}
+    if len(first_sizes) == 1 and () not in first_sizes:
+        with mock.patch.object(logging.getLogger("unitrain.graph.frozen"), "disabled", True):
+            frozen = FrozenModel.trace(machine.outputs, specs, machine.variables)
+    else:
+        tracer = Tracer(machine.variables)
+        frozen = FrozenModel(tracer.trace(machine.outputs, specs), tracer.variables)
+    with tempfile.TemporaryDirectory() as folder:
+        predict = load(frozen.graph, frozen.weights(), Path(folder))
+        return {
+            (call, name): array
+            for call in range(CALLS)
+            for name, array in zip(frozen.graph.outputs, predict(program.inputs(call)), strict=True)
+        }
+
+
+def _load_onnx(graph, weights, folder):
+    model = to_onnx(graph, weights, opset=17).SerializeToString()
+    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    return functools.partial(session.run, None)
+
+
+def _load_native(backend, graph, weights, folder):
+    path = folder / f"model{providers()[backend.name].export_suffix or ''}"
+    backend.export(graph, weights, path, "{}")
+    return backend.load_export(path).run
+
+
+def results_on(backend_name, target, program):
+    if target == "onnx":
+        return _exported(program, _load_onnx)
+    backend = unitrain.load_backend(backend_name)
+    if target == "export":
+        return _exported(program, functools.partial(_load_native, backend))
+    plain, _, mode = target.rpartition("-")
+    return _compiled(program, plain_backend(backend_name) if plain else backend, mode)
+
+
+def fault_on(backend_name, target, program, expected):
+    """Describe what goes wrong, or return None."""
+    try:
+        actual = results_on(backend_name, target, program)
+    except Exception as error:
+        lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+        return f"raises {type(error).__name__}: {' | '.join(lines[:2] + lines[2:][-2:])[:500]}"
+    return mismatch(actual, expected)
