@@ -1,23 +1,23 @@
-"""Fixtures that every test may use, and the rule of one framework to a process.
-
-The suite runs as two pytest-xdist workers that each collect everything. One keeps the tests that
-load MindSpore, the other those that load Paddle, and they share the rest. In one process Paddle
-would run on MindSpore's build of oneDNN, which is not what users get.
-"""
+"""Fixtures that every test may use. docs/testing.md explains the tiers and the two workers."""
 
 import os
-import zlib
+import sys
 from pathlib import Path
 
 import pytest
+
+# Each worker has one core. NumPy reads the variable when it is imported.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+# Where there are more threads after all, those that spin while they wait would starve the others.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+# Without cached bytecode, every subprocess would compile all that it imports.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+
 from hypothesis import HealthCheck, settings
 
 import unitrain
-
-BACKENDS = ("mindspore", "paddle")
-
-# The two workers share the cores, so threads that spin while they wait would starve the others.
-os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+from tests.schedule import BACKENDS, DurationRecorder, Schedule
 
 settings.register_profile(
     "seeded",
@@ -30,22 +30,18 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-def _framework_of(item):
-    """A test belongs to a framework through a parameter `backend_name`."""
-    return getattr(getattr(item, "callspec", None), "params", {}).get("backend_name")
+def pytest_addoption(parser):
+    parser.addoption(
+        "--record-durations",
+        action="store_true",
+        help="Write the time that each test file took to tests/durations.json.",
+    )
 
 
-def pytest_collection_modifyitems(config, items):
-    if not hasattr(config, "workerinput") or config.workerinput["workercount"] != len(BACKENDS):
-        # With -n0, MindSpore's tests go first, since it cannot be imported after Paddle.
-        items.sort(key=lambda item: _framework_of(item) == "paddle")
-        return
-    own = BACKENDS[int(config.workerinput["workerid"].removeprefix("gw")) % len(BACKENDS)]
-
-    def owner(item):
-        return _framework_of(item) or BACKENDS[zlib.crc32(item.path.name.encode()) % len(BACKENDS)]
-
-    items[:] = [item for item in items if owner(item) == own]
+def pytest_configure(config):
+    config.pluginmanager.register(Schedule())
+    if config.option.record_durations and not hasattr(config, "workerinput"):
+        config.pluginmanager.register(DurationRecorder())
 
 
 @pytest.fixture(scope="session", params=BACKENDS)

@@ -1,0 +1,87 @@
+"""Which tests run, and on which of the two workers.
+
+Each worker collects everything. One keeps the tests that load MindSpore, the other those that load
+Paddle: in one process Paddle would run on MindSpore's build of oneDNN, which is not what users
+get. The other tests are shared out file by file, by their recorded durations.
+"""
+
+import json
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+BACKENDS = ("mindspore", "paddle")
+EITHER = "either"
+DURATIONS = Path(__file__).with_name("durations.json")
+UNRECORDED_SECONDS = 3.0
+
+
+def group_of(item):
+    """Return the tier, file and framework of a test. A parameter `backend_name` gives the last."""
+    tier = "slow" if item.get_closest_marker("slow") else "default"
+    params = getattr(getattr(item, "callspec", None), "params", {})
+    return f"{tier} {item.nodeid.partition('::')[0]} {params.get('backend_name') or EITHER}"
+
+
+def split(groups, recorded):
+    """Return the worker of each group: the longest free one goes to the worker with less to do."""
+    seconds = {group: recorded.get(group, UNRECORDED_SECONDS) for group in groups}
+    workers, load = {}, Counter()
+    for group in sorted(groups, key=lambda group: (group.endswith(EITHER), -seconds[group], group)):
+        framework = group.rpartition(" ")[2]
+        workers[group] = framework if framework != EITHER else min(BACKENDS, key=load.__getitem__)
+        load[workers[group]] += seconds[group]
+    return workers
+
+
+class Schedule:
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection_modifyitems(self, config, items):
+        if not config.option.markexpr:
+            _deselect_slow(config, items)
+        # -k and -m apply here, so that the split balances the tests that really run.
+        yield
+        worker = getattr(config, "workerinput", {})
+        if worker.get("workercount") != len(BACKENDS):
+            # With -n0, MindSpore's tests go first, since it cannot be imported after Paddle.
+            items.sort(key=lambda item: group_of(item).endswith("paddle"))
+            return
+        own = BACKENDS[int(worker["workerid"].removeprefix("gw")) % len(BACKENDS)]
+        workers = split({*map(group_of, items)}, json.loads(DURATIONS.read_text()))
+        items[:] = [item for item in items if workers[group_of(item)] == own]
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self, item):
+        report = yield
+        report.group = group_of(item)
+        return report
+
+
+def _deselect_slow(config, items):
+    """Without -m, a slow test runs only if the command line names it or its file."""
+    named = {(config.invocation_params.dir / arg.split("::")[0]).resolve() for arg in config.args}
+    slow = {item for item in items if item.get_closest_marker("slow") and item.path not in named}
+    config.hook.pytest_deselected(items=list(slow))
+    items[:] = [item for item in items if item not in slow]
+
+
+class DurationRecorder:
+    """Updates the entries of the groups that ran, and drops those of files that are gone."""
+
+    def __init__(self):
+        self.seconds = Counter()
+
+    def pytest_runtest_logreport(self, report):
+        # The report of a crashed worker has no group.
+        if hasattr(report, "group"):
+            self.seconds[report.group] += report.duration
+
+    def pytest_sessionfinish(self, session):
+        recorded = json.loads(DURATIONS.read_text()) | self.seconds
+        kept = {
+            group: round(seconds, 1)
+            for group, seconds in sorted(recorded.items())
+            if (session.config.rootpath / group.split()[1]).exists()
+        }
+        DURATIONS.write_text(json.dumps(kept, indent=0) + "\n")
