@@ -31,7 +31,7 @@ class PaddleBackend(Backend):
         plain = cpu.lowering if on_cpu else lowering
         is_tuned = tuning_applies("Paddle", paddle.__version__, tuned.VERSIONS)
         self.eager = Eager(tuned.eager if is_tuned and on_cpu else plain)
-        self.graph = Compiler(plain, place, is_tuned)
+        self.graph = Compiler(tuned.graph if is_tuned and on_cpu else plain, place, is_tuned)
         self.half_precisions = () if on_cpu else half_precisions()
 
     def join(self) -> Callable[[Array], Array]:

@@ -28,14 +28,7 @@ class PaddleBridge(Bridge):
     def lower_custom(
         self, function: Callable[..., Any], context: Any, operands: Sequence[Handle]
     ) -> Any:
-        flag = "FLAGS_use_onednn"
-        if paddle.in_dynamic_mode() or not paddle.get_flags(flag)[flag]:
-            return function(*operands)
-        # The user's code would meet the faults that tuned.py avoids, such as a gradient of the
-        # wrong sign. oneDNN has no kernels for float64.
-        result = function(*(_cast(x, paddle.float32, paddle.float64) for x in operands))
-        results = result if isinstance(result, tuple | list) else [result]
-        return [_cast(x, paddle.float64, paddle.float32) for x in results]
+        return function(*operands)
 
     def plain_model(
         self, backend: Backend, training: Graph, evaluation: Graph, state: Mapping[str, Variable]
@@ -47,12 +40,6 @@ class PaddleBridge(Bridge):
 
     def is_pipeline(self, dataset: object) -> bool:
         return isinstance(dataset, paddle.io.IterableDataset)
-
-
-def _cast(x: Handle, old: Any, new: Any) -> Handle:
-    # `assign` leaves oneDNN's blocked layouts behind, in both directions.
-    is_old = getattr(x, "dtype", None) == old
-    return paddle.assign(paddle.cast(paddle.assign(x), new)) if is_old else x
 
 
 bridge = PaddleBridge()

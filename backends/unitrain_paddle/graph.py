@@ -10,10 +10,10 @@ import paddle
 
 from unitrain.backend import GraphRuntime, Lowerings, Program, Slot
 from unitrain.backend.transfers import one_ahead
-from unitrain.graph.ir import Graph, Value
+from unitrain.graph.ir import Graph
 from unitrain.ops.interpreter import Handle
-from unitrain.ops.spec import Array, Spec
-from unitrain_paddle import tuned
+from unitrain.ops.spec import Array
+from unitrain_paddle import onednn, tuned
 from unitrain_paddle.builder import Builder
 from unitrain_paddle.fallback import require_writes_in_place, use_in_main_block
 from unitrain_paddle.running import DirectRunner, Runner, flags_set, static_mode
@@ -32,12 +32,6 @@ class Compiler(GraphRuntime):
         self._scope = paddle.static.Scope()
         self._numbers = itertools.count()
         self._arrived: dict[int, Handle] = {}
-        if self._tunes_for_cpu:
-            # If the first program of a process has a condition, Paddle files oneDNN's buffers
-            # under another name from its second run on, and so keeps them twice.
-            x = Value(0, Spec((), "float32"))
-            self._first_program = self.compile(Graph({"x": x}, outputs={"x": x}), {})
-            self._first_program({"x": np.zeros((), np.float32)})
 
     def allocate(self, array: Array) -> Slot:
         return ScopeSlot(self._scope, self._place, self._fresh_name(), array)
@@ -53,9 +47,8 @@ class Compiler(GraphRuntime):
     def compile(self, graph: Graph, state: Mapping[str, Slot]) -> Program:
         if self._on_card:
             require_writes_in_place(self, graph, self._checked_writes)
-        lowerings, flags = self._lowerings, {"FLAGS_use_onednn": False}
-        if self._tunes_for_cpu:
-            lowerings, flags = tuned.route_for(graph)
+        # The user may have set the flag, which moves every op to oneDNN.
+        flags = {"FLAGS_use_onednn": False}
         program = paddle.static.Program()
         feeds = {name: self._fresh_name() for name in graph.inputs}
         slots = {value: state[name] for name, value in graph.state.items()}
@@ -72,12 +65,12 @@ class Compiler(GraphRuntime):
             with warnings.catch_warnings(), paddle.enable_grad():
                 # Paddle's own full_like sets this off, at the start of every gradient.
                 warnings.filterwarnings("ignore", "Tensor do not have 'place' interface")
-                Builder(lowerings, values).build_run(iter(graph.nodes))
+                Builder(self._lowerings, values).build_run(iter(graph.nodes))
             fetches = [paddle.assign(values[value]) for value in graph.outputs.values()]
             if self._on_card:
                 use_in_main_block(values[v] for v in (*graph.inputs.values(), *slots))
-            if lowerings is tuned.onednn:
-                tuned.replace_scalar_sums(program.global_block())
+            if self._tunes_for_cpu:
+                flags = flags | tuned.flags_for(onednn.move_chosen_ops(program))
         runner = self._runner(program, fetches, self._place, self._scope)
 
         def run(inputs: Mapping[str, Array], _alive: object = slots) -> Mapping[str, Handle]:

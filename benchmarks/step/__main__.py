@@ -8,10 +8,10 @@ import numpy as np
 
 from benchmarks.step import contender
 from benchmarks.step.with_unitrain import write_material
-from benchmarks.step.workload import WORKLOADS
+from benchmarks.step.workload import TRANSFORMERS, WORKLOADS
 from benchmarks.turns import Contender, Result, print_header, print_row, race
 
-DEFAULT_MODELS = ["resnet20", "resnet18", "resnet50", "mobilenet_v2", "yolov5n", "mlp"]
+DEFAULT_MODELS = ["resnet20", "resnet18", "resnet50", "mobilenet_v2", "yolov5n", *TRANSFORMERS, "mlp"]
 BACKENDS = ("mindspore", "paddle")
 
 
@@ -23,6 +23,10 @@ def contenders(model: str, folder: str, options: argparse.Namespace) -> dict[str
     for backend in options.backends:
         for mode in ("graph", "eager") if model == "mlp" or options.eager else ("graph",):
             chosen[f"unitrain {backend} {mode}"] = taking("with_unitrain", backend, mode)
+        tuned = chosen[f"unitrain {backend} graph"]
+        chosen[f"{backend} plain lowerings"] = tuned._replace(environment={"UNITRAIN_TUNED": "0"})
+        if model in TRANSFORMERS or options.no_hand_written:
+            continue
         chosen[f"{backend} eager"] = taking(f"by_hand_{backend}", "eager")
         # On the other models, Paddle's hand-written static program fails or gives other losses.
         if backend == "mindspore" or model in ("mlp", "resnet20", "resnet18"):
@@ -63,11 +67,14 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", choices=WORKLOADS, default=DEFAULT_MODELS)
     parser.add_argument("--backends", nargs="+", choices=BACKENDS, default=BACKENDS)
     parser.add_argument("--eager", action="store_true", help="unitrain's eager mode on all models")
+    parser.add_argument(
+        "--no-hand-written", action="store_true", help="leave out MindSpore's and Paddle's own"
+    )
     parser.add_argument("--torch", metavar="PYTHON", help="an interpreter that has PyTorch")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.7, help="the least length of a turn")
     options = parser.parse_args()
-    print_header("Model", "Contender", "Images/s", "unitrain over it", "First step, s", "Peak, MB")
+    print_header("Model", "Contender", "Samples/s", "unitrain over it", "First step, s", "Peak, MB")
     for model in options.models:
         with tempfile.TemporaryDirectory() as folder:
             write_material(WORKLOADS[model], Path(folder))

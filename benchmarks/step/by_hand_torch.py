@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from benchmarks.step import networks
+from benchmarks.step import networks, transformers_in_torch
 from benchmarks.step.workload import LR, MOMENTUM, WEIGHT_DECAY, Batch, Step, Workload, read_weights
 
 Module: Any = nn.Module
@@ -39,14 +39,15 @@ residual = Residual
 
 
 def make_step(workload: Workload, folder: Path, mode: str) -> Step:
-    model = networks.classifier(sys.modules[__name__], workload)
+    build = transformers_in_torch.MODELS.get(workload.name)
+    model = build(workload) if build else networks.classifier(sys.modules[__name__], workload)
     for parameter, first in zip(model.parameters(), read_weights(folder), strict=True):
         parameter.data = torch.from_numpy(first)
     optimizer = torch.optim.SGD(model.parameters(), LR, MOMENTUM, weight_decay=WEIGHT_DECAY)
 
     def step(batch: Batch) -> float:
-        logits = model(torch.from_numpy(batch["image"]))
-        loss = nn.functional.cross_entropy(logits, torch.from_numpy(batch["label"]).long())
+        inputs, labels = map(torch.from_numpy, batch.values())
+        loss = nn.functional.cross_entropy(model(inputs).flatten(0, -2), labels.flatten().long())
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()

@@ -22,7 +22,7 @@ def main(address: str, model: str, folder: str, module: str, *settings: str) -> 
     runner = turns.Runner(address, {"losses": losses, "seconds to the first step": first})
     while True:
         step(batch)
-        runner.count(len(batch["image"]))
+        runner.count(WORKLOADS[model].batch_shape[0])
 
 
 if __name__ == "__main__":

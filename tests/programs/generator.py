@@ -34,10 +34,8 @@ OPTIMIZERS = {
 
 def draw_program(seed, forward_only=False):
     """Return a program and its expected results. An ill-conditioned one is drawn again."""
-    for attempt in itertools.count():
-        program = Drawing(seed, attempt, may_write=not forward_only).program()
-        if expected := expected_results(program):
-            return program, expected
+    drafts = (Drawing(seed, attempt, not forward_only).program() for attempt in itertools.count())
+    return next((draft, expected) for draft in drafts if (expected := expected_results(draft)))
 
 
 class Drawing:

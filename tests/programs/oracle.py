@@ -18,7 +18,7 @@ from tests.programs import definitions
 from tests.programs.program import CALLS, VARIABLES, names_in, run
 
 NOISE = 1e-6
-# A limit is this share of the tensor's largest element, or of 1, plus some times the noise's effect.
+# A limit is this share of the largest element, or of 1, plus a multiple of the noise's effect.
 TOLERANCE, NOISE_MARGIN = 5e-5, 8
 # A program is no test if a limit is looser than this share. It sits on a kink or a tie.
 LOOSEST = 2e-3
@@ -96,7 +96,7 @@ class Expected(NamedTuple):
 
 
 def expected_results(program):
-    """Return the outputs and the variables by call and name, or None if they are ill-conditioned."""
+    """Return the outputs and the variables by call and name, or None if ill-conditioned."""
     with np.errstate(all="ignore"):
         exact, *noisy = (Oracle(program, noise).results() for noise in (0, NOISE, -NOISE))
         expected = {}

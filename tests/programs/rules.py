@@ -131,8 +131,9 @@ def resample(d, x, shape):
 @rule(6, range(2, 6))
 def batch_norm(d, x, shape):
     training = d.may_write and math.prod(shape) > 2 * shape[1] and d.chance(0.7)
-    statistics = f"{d.leaf('b', shape[1:2])}, {d.leaf('v', shape[1:2])}"
+    # These are drawn first, so that neither is the running mean.
     affine = f"{d.weight(shape[1:2])}, {d.weight(shape[1:2])}"
+    statistics = f"{d.leaf('b', shape[1:2])}, {d.leaf('v', shape[1:2])}"
     return f"ops.batch_norm({x}, {statistics}, {affine}, {training=})"
 
 

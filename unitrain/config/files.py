@@ -1,6 +1,8 @@
 """Hydra composes the YAML files, which it reads through us so that any editor's output works."""
 
 import contextlib
+import copy
+import functools
 import re
 import warnings
 from collections.abc import Iterator, Sequence
@@ -137,6 +139,18 @@ def _require_choice(group: str, name: str) -> None:
 
 
 def _compose(name: str | None, overrides: Sequence[str] = ()) -> dict[str, Any]:
+    if _user_folder.get() is None:
+        return copy.deepcopy(_compose_shipped(name, tuple(overrides)))
+    return _run_hydra(name, overrides)
+
+
+@functools.cache
+def _compose_shipped(name: str | None, overrides: tuple[str, ...]) -> dict[str, Any]:
+    """Hydra takes a tenth of a second. A command composes up to four times, a sweep far more."""
+    return _run_hydra(name, overrides)
+
+
+def _run_hydra(name: str | None, overrides: Sequence[str]) -> dict[str, Any]:
     try:
         with warnings.catch_warnings():
             # A file's own keys come last unless it says otherwise, which is what people expect.
