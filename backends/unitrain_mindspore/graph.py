@@ -96,14 +96,22 @@ class _Writer(Builder):
             if node.op == ir.WATCH:
                 self._write_gradient(node, nodes)
             elif node.op == ir.WHEN:
-                with self._block(f"if {self._names[node.inputs[0]]}:"):
-                    self._write_run(nodes)
-                    self._line("pass")
+                self._write_condition(node, nodes)
             else:
                 self.call = node.call
                 results = self._lowerings.lower(self, self.call, self._operands(node))
                 self._names.update(zip(node.outputs, results, strict=True))
         return written
+
+    def _write_condition(self, when: Node, nodes: Iterator[Node]) -> None:
+        # The `if` gets a function of its own. The compiler raises for a gradient that follows one.
+        function, condition = self._fresh(), self._names[when.inputs[0]]
+        with self._block(f"def {function}():"):
+            with self._block(f"if {condition}:"):
+                self._write_run(nodes)
+                self._line("pass")
+            self._line(f"return {condition}")
+        self._line(f"{function}()")
 
     def _write_gradient(self, watch: Node, nodes: Iterator[Node]) -> None:
         function, gradients = self._fresh(), self._fresh()

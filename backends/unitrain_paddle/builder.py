@@ -1,9 +1,9 @@
 """Adding a graph's nodes to a static program, with its gradients and conditions."""
 
-import itertools
 from collections.abc import Iterator
 
 import paddle
+from paddle import pir
 
 from unitrain.backend import Lowerings
 from unitrain.graph import ir
@@ -16,43 +16,47 @@ class Builder:
         self.values = values
         self._lowerings = lowerings
 
-    def build_run(self, nodes: Iterator[Node]) -> list[Node]:
-        """Add nodes up to the marker that closes the run, and return them with that marker."""
-        built = []
+    def build_run(self, nodes: Iterator[Node]) -> None:
+        """Add nodes up to the marker that closes a condition, or to the end."""
         for node in nodes:
-            built.append(node)
+            if node.op == ir.END_WHEN:
+                return
             operands = [self.values[value] for value in node.inputs]
-            if node.op in (ir.GRADIENT, ir.END_WHEN):
-                break
             if node.op == ir.WATCH:
                 self._build_gradient(node, nodes)
             elif node.op == ir.WHEN:
-                paddle.static.nn.cond(operands[0], lambda: self._build_branch(nodes))
+                paddle.static.nn.cond(operands[0], lambda: self.build_run(nodes))
             else:
                 results = self._lowerings.lower(node.call, node.call, operands)
                 self.values.update(zip(node.outputs, results, strict=True))
-        return built
-
-    def _build_branch(self, nodes: Iterator[Node]) -> None:
-        self.build_run(nodes)
 
     def _build_gradient(self, watch: Node, nodes: Iterator[Node]) -> None:
-        block = paddle.pir.get_current_insertion_point().block()
-        roots = []
-        for value, stand_in in zip(watch.inputs, watch.outputs, strict=True):
-            root = self.values[value]
-            is_state = root.persistable
-            root = root if is_state else paddle.assign(root)
-            root.stop_gradient = False
-            roots.append(root)
-            # Paddle adds up the gradients from several uses only for leaves and for inner values;
-            # for a computed root it returns one of them. So such a root gets a single use.
-            self.values[stand_in] = root if is_state else paddle.assign(root)
-        closing = self.build_run(nodes)[-1]
-        loss = self.values[closing.inputs[0]]
-        found = [None] * len(roots) if loss.stop_gradient else paddle.static.gradients(loss, roots)
-        # All that was computed so far is a constant to the next gradient.
-        for result in itertools.chain(roots, *(op.results() for op in block.ops)):
-            result.stop_gradient = True
-        for value, gradient in zip(closing.outputs, found, strict=True):
-            self.values[value] = paddle.zeros(value.spec.shape) if gradient is None else gradient
+        """Differentiate in a program of its own, and copy the ops from there.
+
+        Once any op works in place, Paddle's autodiff walks through all the ops before the loss.
+        It then raises for conditions and for the backward ops of an earlier gradient.
+        """
+        body = []
+        while (closing := next(nodes)).op != ir.GRADIENT:
+            body.append(closing)
+        read = (value for node in (*body, closing) for value in node.inputs)
+        outer = {value: self.values[value] for value in read if value in self.values}
+        outer |= zip(watch.outputs, (self.values[value] for value in watch.inputs), strict=True)
+        program = paddle.static.Program()
+        with paddle.static.program_guard(program, paddle.static.Program()):
+            inner = {value: paddle.static.data(f"v{value.id}", *value.spec) for value in outer}
+            roots = [inner[value] for value in watch.outputs]
+            for root in roots:
+                root.stop_gradient = False
+            Builder(self._lowerings, inner).build_run(iter(body))
+            loss = inner[closing.inputs[0]]
+            found = [None] * len(roots) if loss.stop_gradient else paddle.static.gradients(loss, roots)
+            for value, gradient in zip(closing.outputs, found, strict=True):
+                inner[value] = paddle.zeros(value.spec.shape) if gradient is None else gradient
+        copies = pir.IrMapping()
+        for value, handle in outer.items():
+            copies.add(inner[value], handle)
+        for op in program.global_block().ops[len(outer) :]:
+            for result in op.clone(copies, pir.CloneOptions(True, True, True)).results():
+                result.stop_gradient = True
+        self.values.update({value: copies.look_up(handle) for value, handle in inner.items()})

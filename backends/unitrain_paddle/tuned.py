@@ -72,7 +72,7 @@ def conv2d(
 
 
 def _batch_norm_with_statistics(
-    call: Call, x: Handle, *per_channel: Handle, eps: float, momentum: float, on_onednn: bool
+    call: Call, x: Handle, *per_channel: Handle, eps: float, momentum: float
 ) -> Handle:
     """Take the statistics from the kernel, which saves two passes over `x`."""
     weight, bias, *running = per_channel
@@ -81,21 +81,22 @@ def _batch_norm_with_statistics(
     y, *statistics, _ = plain.kernels.batch_norm(
         x, *scratch, weight, bias, False, 0.0, eps, "NCHW", False, False
     )
-    # At momentum 0 the running statistics are the batch's. oneDNN blends them into memory that it
-    # never cleared, but the saved statistics are the same there.
-    mean, variance = statistics[2:] if on_onednn else statistics[:2]
+    # At momentum 0 the running statistics are the batch's. A static program blends them into
+    # memory that it never cleared, but oneDNN saves the same two for its backward pass.
+    mean, variance = statistics[:2] if paddle.in_dynamic_mode() else statistics[2:]
     mean.stop_gradient = variance.stop_gradient = True
     plain.update_statistics(call, running, mean, variance, momentum)
-    return onednn.choose(y) if on_onednn else y
+    return y
 
 
-@eager
+eager.table["batch_norm_train"] = plain.with_any_gradients(_batch_norm_with_statistics)
+
+
 @graph
 def batch_norm_train(call: Call, *operands: Handle, **attrs: float) -> Handle:
-    if not paddle.in_dynamic_mode() and _suits_onednn(call):
-        return _batch_norm_with_statistics(call, *operands, **attrs, on_onednn=True)
-    lower = plain.with_any_gradients(_batch_norm_with_statistics)
-    return lower(call, *operands, **attrs, on_onednn=False)
+    if _suits_onednn(call):
+        return onednn.choose(_batch_norm_with_statistics(call, *operands, **attrs))
+    return plain.batch_norm_train(call, *operands, **attrs)
 
 
 def _on_onednn(lower: Callable[..., Handle]) -> Callable[..., Handle]:

@@ -5,6 +5,7 @@ Nothing here uses unitrain.
 
 import itertools
 import math
+from contextvars import ContextVar
 
 import autograd.numpy as np
 import numpy
@@ -17,6 +18,9 @@ abs, sin, cos, exp, log, sqrt, tanh = np.abs, np.sin, np.cos, np.exp, np.log, np
 reshape, permute, stack, concat = np.reshape, np.transpose, np.stack, np.concatenate
 sum, mean, max, min, var = np.sum, np.mean, np.max, np.min, np.var
 maximum, minimum, clip, detach = np.maximum, np.minimum, np.clip, getval
+
+# The oracle sets this to the function that adds its noise.
+rounding = ContextVar("rounding", default=lambda x: x)
 
 
 def copy(x):
@@ -182,7 +186,8 @@ def resize(x, size, mode):
 
 
 def _standardized(x, axes):
-    return (x - mean(x, axes, keepdims=True)) / sqrt(var(x, axes, keepdims=True) + 1e-5)
+    # Float32 rounds the mean, which shifts all the elements the same way.
+    return (x - rounding.get()(mean(x, axes, keepdims=True))) / sqrt(var(x, axes, keepdims=True) + 1e-5)
 
 
 def batch_norm(x, running_mean, running_var, weight, bias, training):

@@ -44,6 +44,7 @@ class Oracle:
         operands = {name: values[name] for name in names_in(expression)}
         # BatchNorm changes its buffers in place, and `autograd` may have kept the old arrays.
         buffers = {name: np.array(x) for name, x in operands.items() if name[0] in "bv"}
+        definitions.rounding.set(lambda x: _noisy(x, self._add_noise))
         result = eval(expression, {"ops": self.ops, "np": np}, operands | buffers)
         values.update({name: np.array(x) for name, x in buffers.items()})
         is_float = np.asarray(getval(result)).dtype.kind == "f"

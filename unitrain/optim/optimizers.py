@@ -80,8 +80,14 @@ class Optimizer(ABC):
         return {
             f"{slot}.{name}": buffer
             for name, parameter in parameters.items()
-            for slot, buffer in self._slots(parameter).items()
+            for slot, buffer in self._state(parameter).items()
         }
+
+    def has_state(self, parameter: Parameter) -> bool:
+        return parameter in self._buffers
+
+    def _state(self, parameter: Parameter) -> dict[str, Buffer]:
+        return self._slots(parameter)
 
     def _slots(self, parameter: Parameter) -> dict[str, Buffer]:
         if parameter not in self._buffers:
@@ -165,20 +171,16 @@ class Adam(Optimizer):
         valid = len(self.betas) == 2 and all(0 <= beta < 1 for beta in self.betas)
         require(valid, "optimizer.betas", self.betas, "two numbers from 0 to below 1")
         require(self.eps > 0, "optimizer.eps", self.eps, "more than 0")
-        self._powers = {"beta1_power": Buffer(1.0), "beta2_power": Buffer(1.0)}
+        # Each beta to the power of the number of steps that the parameter has taken.
+        self._powers: dict[Parameter, dict[str, Buffer]] = {}
 
-    def step(
-        self,
-        parameters: Mapping[str, Parameter],
-        gradients: Mapping[str, Tensor],
-        lr: Operand | None = None,
-    ) -> None:
-        for power, beta in zip(self._powers.values(), self.betas, strict=True):
-            power.assign(power * beta)
-        super().step(parameters, gradients, lr)
+    def _state(self, parameter: Parameter) -> dict[str, Buffer]:
+        return self._slots(parameter) | self._powers_of(parameter)
 
-    def variables(self, parameters: Mapping[str, Parameter]) -> dict[str, Buffer]:
-        return super().variables(parameters) | self._powers
+    def _powers_of(self, parameter: Parameter) -> dict[str, Buffer]:
+        if parameter not in self._powers:
+            self._powers[parameter] = {"beta1_power": Buffer(1.0), "beta2_power": Buffer(1.0)}
+        return self._powers[parameter]
 
     def update(
         self, parameter: Parameter, gradient: Tensor, lr: Tensor, decay: float, **slots: Buffer
@@ -188,8 +190,11 @@ class Adam(Optimizer):
     def _adam(
         self, parameter: Parameter, gradient: Tensor, lr: Tensor, decay: float, **slots: Buffer
     ) -> None:
+        powers = self._powers_of(parameter).values()
+        for power, beta in zip(powers, self.betas, strict=True):
+            power.assign(power * beta)
         adam_update.run(
-            *(parameter, slots["mean"], slots["square"], gradient, lr, *self._powers.values()),
+            *(parameter, slots["mean"], slots["square"], gradient, lr, *powers),
             beta1=float(self.betas[0]),
             beta2=float(self.betas[1]),
             eps=float(self.eps),
