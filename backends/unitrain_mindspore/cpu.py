@@ -42,6 +42,29 @@ def softmax(b: Builder, x: Handle, *, axis: int) -> Handle:
 
 
 @lowering
+def floor_divide(b: Builder, x: Handle, y: Handle) -> Handle:
+    # FloorDiv computes in float64, which rounds large integers. RealDiv cuts towards zero, exactly.
+    dtype, less, subtract = b.call.outputs[0].dtype, cached(ops.Less), cached(ops.Sub)
+    zero = b.constant(np.zeros((), dtype))
+    cut = b(cached(ops.RealDiv), x, y)
+    left = b(subtract, x, b(cached(ops.Mul), cut, y))
+    signs_differ = b(cached(ops.NotEqual), b(less, left, zero), b(less, y, zero))
+    too_high = b(cached(ops.LogicalAnd), b(cached(ops.NotEqual), left, zero), signs_differ)
+    return b(subtract, cut, plain.cast(b, too_high, dtype=dtype))
+
+
+@lowering
+def sum_(b: Builder, x: Handle, *, axes: tuple[int, ...], keepdims: bool) -> Handle:
+    if b.call.inputs[0].dtype != "int64":
+        return plain.sum_(b, x, axes=axes, keepdims=keepdims)
+    # ReduceSum adds in float64, which rounds large integers.
+    for axis in axes:
+        totals = b(cached(ops.CumSum, False, True), x, axis)
+        x = plain.slice_(b, totals, axis=axis, start=0, stop=1, step=1)
+    return x if keepdims else b(cached(ops.Squeeze, axes), x)
+
+
+@lowering
 def slice_(b: Builder, x: Handle, *, axis: int, start: int, stop: int, step: int) -> Handle:
     if step == 1:
         return plain.slice_(b, x, axis=axis, start=start, stop=stop, step=step)

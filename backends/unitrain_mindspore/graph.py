@@ -26,12 +26,15 @@ from unitrain.backend.transfers import one_ahead
 from unitrain.graph import ir
 from unitrain.graph.ir import Graph, Node, Value
 from unitrain.ops.interpreter import Handle
+from unitrain.ops.primitive import PRIMITIVES
 from unitrain.ops.spec import Array
-from unitrain_mindspore.builder import Builder
+from unitrain_mindspore.builder import Builder, cached
 from unitrain_mindspore.state import MindSporeRuntime, ParameterSlot, upload
 from unitrain_mindspore.transfers import CardTransfers
 
 _cell_numbers = itertools.count()
+_ONE = np.ones((), np.float32)
+_PARAMETER_WRITES = ("assign", "momentum_update", "adam_update")
 
 
 class _Name(str):
@@ -45,6 +48,9 @@ class _Writer(Builder):
         self._graph = graph
         self._lowerings = lowerings
         self._depth = 2
+        self._differentiating = False
+        # The results of `value_and_grad` that no write has been made to wait for yet.
+        self._unordered: list[_Name] = []
         self._numbers = itertools.count()
         self._attributes: dict[int, _Name] = {}
         self._scalars: dict[tuple[str, bytes], _Name] = {}
@@ -67,6 +73,9 @@ class _Writer(Builder):
         return "\n".join([*header, *self.lines, ""])
 
     def __call__(self, op: Callable[..., Any], *args: Any, pick: int | None = None) -> Handle:
+        if op is ms.ops.stop_gradient and args[0].startswith("self."):
+            # It would return the variable itself, which its user may then read after a write.
+            args = (self(ms.ops.deepcopy, args[0]),)
         result, index = self._fresh(), "" if pick is None else f"[{pick}]"
         self._line(f"{result} = {self._attribute(op)}({', '.join(map(self._render, args))}){index}")
         return result
@@ -74,13 +83,17 @@ class _Writer(Builder):
     def constant(self, array: Array) -> _Name:
         if array.dtype.kind == "f" and np.isnan(array).any():
             # The compiler takes a constant NaN for the 0 or 1 that it may drop from `+` or `*`.
-            return self._attribute(ParameterSlot(array).handle)
+            return self._opaque(array)
         if array.ndim:
             return self._attribute(upload(array))
         key = array.dtype.name, array.tobytes()
         if key not in self._scalars:
             self._scalars[key] = self._attribute(upload(array))
         return self._scalars[key]
+
+    def _opaque(self, array: Array) -> _Name:
+        """Return a constant whose value the compiler does not see."""
+        return self._attribute(ParameterSlot(array).handle)
 
     def own_seed(self) -> int:
         # After `ms.set_seed`, the compiler gives all random ops the same seed, and so equal masks.
@@ -98,19 +111,33 @@ class _Writer(Builder):
             elif node.op == ir.WHEN:
                 self._write_condition(node, nodes)
             else:
-                self.call = node.call
-                results = self._lowerings.lower(self, self.call, self._operands(node))
-                self._names.update(zip(node.outputs, results, strict=True))
+                self._write_op(node)
         return written
+
+    def _write_op(self, node: Node) -> None:
+        operands = self._operands(node)
+        if node.op in _PARAMETER_WRITES and not self._differentiating:
+            changed = PRIMITIVES[node.op].writes
+            operands[len(changed) :] = map(self._after_gradients, operands[len(changed) :])
+            self._unordered.clear()
+        self.call = node.call
+        results = self._lowerings.lower(self, self.call, operands)
+        self._names.update(zip(node.outputs, results, strict=True))
+
+    def _after_gradients(self, name: _Name) -> _Name:
+        """A backward op may read a parameter itself, and nothing else keeps it ahead of a write."""
+        return self(ms.ops.depend, name, tuple(self._unordered)) if self._unordered else name
 
     def _write_condition(self, when: Node, nodes: Iterator[Node]) -> None:
         # The `if` gets a function of its own. The compiler raises for a gradient that follows one.
-        function, condition = self._fresh(), self._names[when.inputs[0]]
+        function, condition = self._fresh(), self._after_gradients(self._names[when.inputs[0]])
+        self._unordered.clear()
         with self._block(f"def {function}():"):
             with self._block(f"if {condition}:"):
                 self._write_run(nodes)
-                self._line("pass")
+                self._line(f"return {condition}")
             self._line(f"return {condition}")
+        self._unordered.clear()
         self._line(f"{function}()")
 
     def _write_gradient(self, watch: Node, nodes: Iterator[Node]) -> None:
@@ -118,10 +145,13 @@ class _Writer(Builder):
         stand_ins = self._bind(watch.outputs)
         outside, opening = set(self._names) - set(watch.outputs), len(self.lines)
         with self._block(""):
+            self._differentiating = True
             *body, closing = self._write_run(nodes)
+            self._differentiating = False
             escaping = self._used_outside([watch, *body])
-            returned = [*closing.inputs, *escaping]
-            self._line(f"return {self._render(tuple(self._names[v] for v in returned))}")
+            # From a constant 1, the compiler would simplify a gradient to a variable's own memory.
+            loss = self(cached(ms.ops.Mul), self._names[closing.inputs[0]], self._opaque(_ONE))
+            self._line(f"return {self._render((loss, *(self._names[v] for v in escaping)))}")
         # The compiler miscounts the arguments of a closure that calls a Cell with its own bprop.
         read = (self._names[v] for node in (*body, closing) for v in node.inputs if v in outside)
         passed = [name for name in dict.fromkeys(read) if not name.startswith("self.")]
@@ -134,6 +164,17 @@ class _Writer(Builder):
         )
         # With one position, MindSpore returns the gradient itself and not a tuple.
         self._line(f"{', '.join(self._bind(closing.outputs))} = {gradients}")
+        # The compiler makes a constant of a zero gradient, and then fails to read it.
+        reached = _reached_from(closing.inputs[0], body)
+        for stand_in, gradient in zip(watch.outputs, closing.outputs, strict=True):
+            if stand_in not in reached:
+                self._names[gradient] = self.constant(np.zeros(gradient.spec.shape, np.float32))
+        # A result such as `variable * 1` may have become the variable's own memory.
+        like_variables = {value.spec for value in self._graph.state.values()}
+        for value in escaping:
+            if value.spec in like_variables:
+                self._names[value] = self(ms.ops.deepcopy, self._names[value])
+        self._unordered += [gradients, *(self._names[value] for value in escaping)]
 
     def _used_outside(self, run: Sequence[Node]) -> list[Value]:
         inside = set(map(id, run))
@@ -174,6 +215,15 @@ class _Writer(Builder):
         self._depth += 1
         yield
         self._depth -= 1
+
+
+def _reached_from(loss: Value, body: Sequence[Node]) -> set[Value]:
+    """Return the values that the loss's gradient flows to."""
+    reached = {loss}
+    for node in reversed(body):
+        if node.op not in ("detach", "floor", "ones_like") and not reached.isdisjoint(node.outputs):
+            reached.update(value for value in node.inputs if "float" in value.spec.dtype)
+    return reached
 
 
 @functools.cache
