@@ -34,6 +34,7 @@ from unitrain_mindspore.transfers import CardTransfers
 
 _cell_numbers = itertools.count()
 _ONE = np.ones((), np.float32)
+_WRITING_KERNELS = (ms.ops.Assign, ms.ops.ApplyMomentum, ms.ops.Adam)
 _PARAMETER_WRITES = ("assign", "momentum_update", "adam_update")
 
 
@@ -49,6 +50,8 @@ class _Writer(Builder):
         self._lowerings = lowerings
         self._depth = 2
         self._differentiating = False
+        # The results of the writes in the function that is being written.
+        self._writes: list[_Name] = []
         # The results of `value_and_grad` that no write has been made to wait for yet.
         self._unordered: list[_Name] = []
         self._numbers = itertools.count()
@@ -64,7 +67,9 @@ class _Writer(Builder):
         outputs = [self._names[value] for value in self._graph.outputs.values()]
         # A function that returns no tensor is not run, whatever it assigns.
         outputs = outputs or [self.scalar(0)]
-        self._line(f"return {outputs[0] if len(outputs) == 1 else self._render(tuple(outputs))}")
+        self._line(
+            f"return {self._after_writes(outputs[0] if len(outputs) == 1 else tuple(outputs))}"
+        )
         header = [
             "import mindspore as ms",
             f"class {class_name}(ms.nn.Cell):",
@@ -73,10 +78,12 @@ class _Writer(Builder):
         return "\n".join([*header, *self.lines, ""])
 
     def __call__(self, op: Callable[..., Any], *args: Any, pick: int | None = None) -> Handle:
-        if op is ms.ops.stop_gradient and args[0].startswith("self."):
+        if op is ms.ops.stop_gradient and str(args[0]).startswith("self."):
             # It would return the variable itself, which its user may then read after a write.
             args = (self(ms.ops.deepcopy, args[0]),)
         result, index = self._fresh(), "" if pick is None else f"[{pick}]"
+        if isinstance(op, _WRITING_KERNELS):
+            self._writes.append(result)
         self._line(f"{result} = {self._attribute(op)}({', '.join(map(self._render, args))}){index}")
         return result
 
@@ -124,6 +131,13 @@ class _Writer(Builder):
         results = self._lowerings.lower(self, self.call, operands)
         self._names.update(zip(node.outputs, results, strict=True))
 
+    def _after_writes(self, result: object) -> str:
+        """The compiler may drop a write whose result is not used, if a gradient follows it."""
+        writes = tuple(self._writes)
+        if not writes:
+            return self._render(result)
+        return self(ms.ops.depend, result, self(ms.ops.stop_gradient, writes))
+
     def _after_gradients(self, name: _Name) -> _Name:
         """A backward op may read a parameter itself, and nothing else keeps it ahead of a write."""
         return self(ms.ops.depend, name, tuple(self._unordered)) if self._unordered else name
@@ -135,10 +149,11 @@ class _Writer(Builder):
         with self._block(f"def {function}():"):
             with self._block(f"if {condition}:"):
                 self._write_run(nodes)
-                self._line(f"return {condition}")
+                self._line(f"return {self._after_writes(condition)}")
             self._line(f"return {condition}")
         self._unordered.clear()
-        self._line(f"{function}()")
+        self._writes.append(self._fresh())
+        self._line(f"{self._writes[-1]} = {function}()")
 
     def _write_gradient(self, watch: Node, nodes: Iterator[Node]) -> None:
         function, gradients = self._fresh(), self._fresh()
@@ -151,6 +166,7 @@ class _Writer(Builder):
             escaping = self._used_outside([watch, *body])
             # From a constant 1, the compiler would simplify a gradient to a variable's own memory.
             loss = self(cached(ms.ops.Mul), self._names[closing.inputs[0]], self._opaque(_ONE))
+            loss = _Name(self._after_writes(loss))
             self._line(f"return {self._render((loss, *(self._names[v] for v in escaping)))}")
         # The compiler miscounts the arguments of a closure that calls a Cell with its own bprop.
         read = (self._names[v] for node in (*body, closing) for v in node.inputs if v in outside)
@@ -212,9 +228,11 @@ class _Writer(Builder):
     @contextlib.contextmanager
     def _block(self, opening: str) -> Iterator[None]:
         self._line(opening)
+        outer, self._writes = self._writes, []
         self._depth += 1
         yield
         self._depth -= 1
+        self._writes = outer
 
 
 def _reached_from(loss: Value, body: Sequence[Node]) -> set[Value]:

@@ -60,12 +60,17 @@ class NativeCell(Native):
         # MindSpore would fill a parameter on its first use, from the generator as it is by then.
         model.init_parameters_data()
         self._compiled: dict[bool, _Compiled] = {}
+        # The cells that the user has put in evaluation mode.
+        self._held: list[Any] = []
 
     def copied_model(self, memo: dict[int, Any]) -> Any:
         # The deep copy of a Tensor shares its memory.
         for _, buffer in self.model.named_buffers():
             memo[id(buffer)] = upload(download(buffer))
         return super().copied_model(memo)
+
+    def parameters(self) -> dict[str, tuple[Handle, bool]]:
+        return {name: (x, x.requires_grad) for name, x in self.model.parameters_and_names()}
 
     def slots(self) -> dict[str, tuple[Slot, bool]]:
         state = [*self.model.parameters_and_names(), *self.model.named_buffers()]
@@ -78,13 +83,21 @@ class NativeCell(Native):
         self, inputs: Sequence[Handle], watched: Mapping[str, Handle], training: bool, jit: bool
     ) -> Any:
         # `watched` holds the parameters themselves: see `Eager.differentiate`.
-        if self.model.training != training:
-            self.model.set_train(training)
+        self._set_training(training)
         if not jit:
             return self.model(*inputs)
         if training not in self._compiled:
             self._compiled[training] = _Compiled(self.model)
         return self._compiled[training].call(inputs)
+
+    def _set_training(self, training: bool) -> None:
+        if self.model.training and not training:
+            self._held = [cell for _, cell in self.model.cells_and_names() if not cell.training]
+            self.model.set_train(False)
+        elif training and not self.model.training:
+            self.model.set_train(True)
+            for cell in self._held:
+                cell.set_train(False)
 
     def reseed(self, seed: int) -> None:
         # This reaches `mint`'s ops. The kernel of nn.Dropout has a generator that nothing rewinds.

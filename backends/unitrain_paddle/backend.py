@@ -46,6 +46,9 @@ class PaddleBackend(Backend):
     def load_export(self, path: Path) -> Exported:
         return load_inference_model(path, self.device)
 
+    def load_export_with_defaults(self, path: Path) -> Exported:
+        return load_inference_model(path, self.device, with_defaults=True)
+
     def export_onnx(
         self, graph: Graph, weights: Mapping[str, Array], path: Path, opset: int
     ) -> None:

@@ -9,12 +9,15 @@ from unitrain.backend import Lowerings
 from unitrain.graph import ir
 from unitrain.graph.ir import Node, Value
 from unitrain.ops.interpreter import Handle
+from unitrain.ops.primitive import PRIMITIVES
 
 
 class Builder:
     def __init__(self, lowerings: Lowerings, values: dict[Value, Handle]) -> None:
         self.values = values
         self._lowerings = lowerings
+        self._written: set[Value] = set()
+        self._in_condition = False
 
     def build_run(self, nodes: Iterator[Node]) -> None:
         """Add nodes up to the marker that closes a condition, or to the end."""
@@ -25,10 +28,22 @@ class Builder:
             if node.op == ir.WATCH:
                 self._build_gradient(node, nodes)
             elif node.op == ir.WHEN:
-                paddle.static.nn.cond(operands[0], lambda: self.build_run(nodes))
+                self._build_condition(operands[0], nodes)
             else:
+                writes = PRIMITIVES[node.op].writes if node.op in PRIMITIVES else ()
+                self._written.update(node.inputs[position] for position in writes)
                 results = self._lowerings.lower(node.call, node.call, operands)
                 self.values.update(zip(node.outputs, results, strict=True))
+
+    def _build_condition(self, condition: Handle, nodes: Iterator[Node]) -> None:
+        branch = Builder(self._lowerings, self.values)
+        branch._in_condition = True
+        paddle.static.nn.cond(condition, lambda: branch.build_run(nodes))
+        self._written |= branch._written
+        if self._in_condition:
+            # The executor orders ops after a condition by the writes that it holds directly.
+            for value in sorted(branch._written):
+                paddle.assign(paddle.assign(self.values[value]), self.values[value])
 
     def _build_gradient(self, watch: Node, nodes: Iterator[Node]) -> None:
         """Differentiate in a program of its own, and copy the ops from there.
@@ -48,10 +63,17 @@ class Builder:
             roots = [inner[value] for value in watch.outputs]
             for root in roots:
                 root.stop_gradient = False
-            Builder(self._lowerings, inner).build_run(iter(body))
-            loss = inner[closing.inputs[0]]
-            found = [None] * len(roots) if loss.stop_gradient else paddle.static.gradients(loss, roots)
-            for value, gradient in zip(closing.outputs, found, strict=True):
+            builder = Builder(self._lowerings, inner)
+            builder.build_run(iter(body))
+            self._written |= builder._written
+            # The copy is a use, also where the loss is a root itself.
+            loss = paddle.assign(inner[closing.inputs[0]])
+            # Paddle logs a warning for a root that nothing uses.
+            used = [root for root in roots if not (loss.stop_gradient or root.use_empty())]
+            found = iter(paddle.static.gradients(loss, used) if used else ())
+            used_ids = set(map(id, used))
+            for value, root in zip(closing.outputs, roots, strict=True):
+                gradient = next(found) if id(root) in used_ids else None
                 inner[value] = paddle.zeros(value.spec.shape) if gradient is None else gradient
         copies = pir.IrMapping()
         for value, handle in outer.items():

@@ -15,14 +15,21 @@ from unitrain_paddle.export import PARAMETERS, PROGRAM
 
 # The first pool of memory on a GPU, in megabytes. It grows as needed.
 _GPU_POOL = 256
+# These move convolutions to oneDNN. The default passes move every op, and fuse matmuls wrongly.
+_CONVOLUTION_PASSES = [
+    "depthwise_conv_onednn_pass",
+    "conv2d_bn_onednn_fuse_pass",
+    "conv2d_bias_fuse_pass",
+    "conv_activation_onednn_fuse_pass",
+]
 
 
-def load_inference_model(folder: Path, device: Device) -> Exported:
+def load_inference_model(folder: Path, device: Device, with_defaults: bool = False) -> Exported:
     card = read_sidecar(folder)
     parameters = folder / PARAMETERS
     try:
         config = inference.Config(str(folder / PROGRAM), str(parameters) * parameters.exists())
-        _configure(config, device)
+        _configure(config, device, with_defaults)
         predictor = inference.create_predictor(config)
     except (RuntimeError, ValueError) as error:
         # The checksums are right, so the files are as they were written.
@@ -41,12 +48,15 @@ def load_inference_model(folder: Path, device: Device) -> Exported:
     return Exported(card, run)
 
 
-def _configure(config: Any, device: Device) -> None:
+def _configure(config: Any, device: Device, with_defaults: bool) -> None:
     config.disable_glog_info()
     if device.kind == "cpu":
-        # The export's lowerings avoid its known faults, and the export's check ran with it on.
         config.enable_onednn()
         config.set_cpu_math_library_num_threads(cpu_threads())
+        if not with_defaults:
+            # Next to oneDNN's ops, this pass overwrites tensors that are still needed.
+            config.delete_pass("inplace_pass")
+            config.enable_custom_passes(_CONVOLUTION_PASSES, True)
     elif device.kind == "xpu":
         config.enable_xpu()
         config.set_xpu_device_id(device.index or 0)

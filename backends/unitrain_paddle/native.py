@@ -66,6 +66,11 @@ class NativeLayer(Native):
         self._state = _distinct(model.state_dict())
         self._slots = {name: _SharedSlot(x) for name, x in self._state.items()}
         self._compiled: Any = None
+        # The layers that the user has put in evaluation mode.
+        self._held: list[Any] = []
+
+    def parameters(self) -> dict[str, tuple[Handle, bool]]:
+        return {name: (x, not x.stop_gradient) for name, x in self.model.named_parameters()}
 
     def slots(self) -> dict[str, tuple[Slot, bool]]:
         trained = {id(p) for p in self.model.parameters() if not p.stop_gradient}
@@ -125,8 +130,13 @@ class NativeLayer(Native):
         return self._compiled
 
     def _set_training(self, training: bool) -> None:
-        if self.model.training != training:
-            self.model.train() if training else self.model.eval()
+        if self.model.training and not training:
+            self._held = [layer for layer in self.model.sublayers() if not layer.training]
+            self.model.eval()
+        elif training and not self.model.training:
+            self.model.train()
+            for layer in self._held:
+                layer.training = False
 
 
 def _distinct(tensors: Mapping[str, Handle]) -> dict[str, Handle]:

@@ -11,7 +11,15 @@ from benchmarks.step.with_unitrain import write_material
 from benchmarks.step.workload import TRANSFORMERS, WORKLOADS
 from benchmarks.turns import Contender, Result, print_header, print_row, race
 
-DEFAULT_MODELS = ["resnet20", "resnet18", "resnet50", "mobilenet_v2", "yolov5n", *TRANSFORMERS, "mlp"]
+DEFAULT_MODELS = [
+    "resnet20",
+    "resnet18",
+    "resnet50",
+    "mobilenet_v2",
+    "yolov5n",
+    *TRANSFORMERS,
+    "mlp",
+]
 BACKENDS = ("mindspore", "paddle")
 
 

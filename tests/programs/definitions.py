@@ -187,7 +187,9 @@ def resize(x, size, mode):
 
 def _standardized(x, axes):
     # Float32 rounds the mean, which shifts all the elements the same way.
-    return (x - rounding.get()(mean(x, axes, keepdims=True))) / sqrt(var(x, axes, keepdims=True) + 1e-5)
+    return (x - rounding.get()(mean(x, axes, keepdims=True))) / sqrt(
+        var(x, axes, keepdims=True) + 1e-5
+    )
 
 
 def batch_norm(x, running_mean, running_var, weight, bias, training):

@@ -113,6 +113,10 @@ class Backend(ABC):
         """Load such a model with the framework's own loader."""
         raise NotImplementedError(f"{self.name} has no format of its own.")
 
+    def load_export_with_defaults(self, path: Path) -> Exported | None:
+        """Load it as the vendor's runtime does by default, if `load_export` sets that up otherwise."""
+        return None
+
     def export_onnx(
         self, graph: Graph, weights: Mapping[str, Array], path: Path, opset: int
     ) -> None:

@@ -1,10 +1,12 @@
 """Exporting a model: the file is written aside, run, compared, and only then put in place."""
 
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from unitrain.errors import DataError
+from unitrain.data import Batch
+from unitrain.errors import DataError, ExportError
 from unitrain.export import check
 from unitrain.export.config import ExportConfig
 from unitrain.export.deployable import Deployable
@@ -16,6 +18,8 @@ from unitrain.export.tradeoff import measure_tradeoff, require_small_drop
 from unitrain.export.writers import Quantiser
 from unitrain.graph.frozen import FrozenModel
 from unitrain.inference import RuntimeConfig
+
+log = logging.getLogger(__name__)
 
 
 def export_model(
@@ -58,4 +62,20 @@ def export_model(
             writer.quantise(source, float32, draft, map(source.inputs_for, calibration))
             tradeoff = measure_tradeoff(drafts, float32, draft, source, data, samples)
             require_small_drop(tradeoff, config.max_drop)
+        _warn_if_defaults_differ(drafts, draft, source, samples)
     return ExportReport(path, difference, checked_on, sizes, tradeoff)
+
+
+def _warn_if_defaults_differ(
+    drafts: Drafts, path: Path, source: Deployable, samples: Batch
+) -> None:
+    """This comes last, since the runtime may crash."""
+    try:
+        if exported := drafts.load_with_defaults(path):
+            check.largest_difference(exported, source, samples)
+    except ExportError:
+        log.warning(
+            "With its default settings, the vendor's runtime computes this model wrongly. "
+            "unitrain's predict and eval do not use those. "
+            "To deploy it, set the runtime up as docs/export.md says."
+        )

@@ -16,6 +16,7 @@ from unitrain.graph.tracer import Tracer
 from unitrain.ops.interpreter import active, located
 from unitrain.ops.spec import Array, Spec, as_array
 from unitrain.ops.tensors import Tensor
+from unitrain.ops.tracking import Snapshot, reading
 from unitrain.ops.variables import Variable
 
 Mode = Literal["graph", "eager"]
@@ -28,13 +29,17 @@ class _Variant(NamedTuple):
     program: Program
     layout: Any
     """The function's result, with each tensor replaced by the name of its output."""
+    flags: Snapshot
+    settings: Snapshot
+    """The other attributes of modules, optimizers and tasks that the function read."""
 
 
 class Function:
     """Takes arrays and returns tensors, nested in dicts, lists or tuples as the function does.
 
-    In graph mode the function is traced again only for new shapes or `training` flags. Any other
-    Python value that it reads is fixed at the first call, so pass what changes as an argument.
+    In graph mode the function is traced again for new shapes, and when an attribute that it read
+    from a module, a parameter, an optimizer or a task has changed. Any other Python value is fixed
+    at the first call. Pass what changes in every call as an argument.
     """
 
     def __init__(
@@ -85,11 +90,13 @@ class Function:
     ) -> Any:
         specs = {name: Spec.of(array) for name, array in inputs.items()}
         variants = self._variants.setdefault(tuple(specs.items()), [])
-        variant = next(filter(_holds, variants), None)
+        variant = next((v for v in variants if v.flags.holds() and v.settings.holds()), None)
         if variant is None:
+            # Flags switch back and forth, but a replaced layer or setting rarely returns.
+            variants[:] = [v for v in variants if v.settings.holds()]
             variant = self._compile(runtime, call, specs)
             variants.append(variant)
-        tracer, program, layout = variant
+        tracer, program, layout, *_ = variant
         for variable in tracer.variables.values():
             variable.slot(runtime)
         if self.draws is not None:
@@ -115,14 +122,11 @@ class Function:
             return outputs
 
         tracer = Tracer(host_draws=self.draws is not None)
-        graph = tracer.trace(flat, specs)
+        with reading() as reads:
+            graph = tracer.trace(flat, specs)
         graph = with_folded_norms(graph) if runtime.folds_norms else graph
         state = {name: variable.slot(runtime) for name, variable in tracer.variables.items()}
-        return _Variant(tracer, runtime.compile(graph, state), layout)
-
-
-def _holds(variant: _Variant) -> bool:
-    return all(module.training == flag for module, flag in variant.tracer.training_flags.items())
+        return _Variant(tracer, runtime.compile(graph, state), layout, *reads.snapshots())
 
 
 def _map(function: Callable[[Any], Any], tree: Any) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from unitrain import ops
 from unitrain.graph import ir
@@ -14,9 +14,6 @@ from unitrain.ops.interpreter import Call, Handle, Interpreter, located
 from unitrain.ops.spec import Array, Shape, Spec
 from unitrain.ops.tensors import Tensor
 from unitrain.ops.variables import Variable
-
-if TYPE_CHECKING:
-    from unitrain.nn import Module
 
 
 class Tracer(Interpreter):
@@ -30,8 +27,6 @@ class Tracer(Interpreter):
         self.variables: dict[str, Variable] = {}
         # The inputs that carry random numbers from the host, and the key of each.
         self.draw_keys: dict[str, tuple[str, int]] = {}
-        # The graph holds only while these modules have these `training` flags.
-        self.training_flags: dict[Module, bool] = {}
         self._host_draws = host_draws
         self._names = {id(variable): name for name, variable in (names or {}).items()}
         self._ids = itertools.count()
@@ -93,9 +88,6 @@ class Tracer(Interpreter):
             "the value of a tensor is needed, but graph mode knows only its shape.",
             "To branch on values or to print them, use mode=eager; or choose with ops.where.",
         )
-
-    def note_training_flag(self, module: Module) -> None:
-        self.training_flags.setdefault(module, module.training)
 
     def batch_of_ones(self) -> Tensor:
         value = next(iter(self.graph.inputs.values()))

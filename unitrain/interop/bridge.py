@@ -31,6 +31,10 @@ class Native(ABC):
         return copy.deepcopy(self.model, memo)
 
     @abstractmethod
+    def parameters(self) -> dict[str, tuple[Handle, bool]]:
+        """Return the model's parameters as they are now, and whether the framework trains each."""
+
+    @abstractmethod
     def slots(self) -> dict[str, tuple[Slot, bool]]:
         """Return the memory of each parameter and buffer, and whether it is trained."""
 

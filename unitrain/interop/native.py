@@ -54,6 +54,7 @@ class NativeModule(Module):
         self.jit = False
         """Whether the framework's own compiler runs the model. The Trainer's `mode` sets it."""
         self._native = bridge_of(backend).native(model)
+        self._wrapped = self._native.parameters()
         self._keys: dict[str, str] = {}
         for name, (slot, trained) in self._native.slots().items():
             # As attributes, the variables have the names that the framework gives them.
@@ -72,6 +73,7 @@ class NativeModule(Module):
                 f"{self.title} is called with something other than tensors by position.",
                 "Wrap it in a Cell or a Layer that adds the other arguments.",
             )
+        self._require_unchanged()
         handles = [x.handle(interpreter) for x in inputs]
         if isinstance(interpreter, Tracer):
             return self._record(interpreter, [x.spec for x in inputs], handles)
@@ -114,6 +116,19 @@ class NativeModule(Module):
             specs.append(Spec(tuple(a if a == b else BatchSize(b - a) for a, b in sizes), dtype))  # type: ignore[misc]
         return result, specs
 
+    def _require_unchanged(self) -> None:
+        now, then = (
+            {name: (id(x), trained) for name, (x, trained) in parameters.items()}
+            for parameters in (self._native.parameters(), self._wrapped)
+        )
+        if now != then:
+            name = next(name for name in {**now, **then} if now.get(name) != then.get(name))
+            raise ModelError(
+                f"In {self.title}, {name} was replaced, frozen or unfrozen after it was wrapped.",
+                "Make a new Trainer. To freeze during a run, leave it trainable in the framework "
+                "and set trainer.model.parameters()[NAME].trainable.",
+            )
+
     def _run(self, interpreter: Interpreter, inputs: Sequence[Handle]) -> Any:
         variables = {name: vars(self)[key] for name, key in self._keys.items()}
         # This also brings back a value that another runtime has changed.
@@ -126,8 +141,9 @@ class NativeModule(Module):
         if self.training:
             # Which buffers the model moves is unknown. Running statistics are vectors, and the
             # rest are mostly frozen weights, which are not worth averaging over ranks.
-            vectors = (v for v in variables.values() if isinstance(v, Buffer) and v.ndim < 2)
-            interpreter.written |= {id(vector): vector for vector in vectors}
+            for variable in variables.values():
+                if isinstance(variable, Buffer) and variable.ndim < 2:
+                    interpreter.note_write(variable, NATIVE)
         watched = {n: x for n, x in handles.items() if id(variables[n]) in interpreter.watched}
         return self._native.run(inputs, watched, self.training, self.jit)
 

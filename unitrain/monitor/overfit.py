@@ -56,7 +56,7 @@ class Overfitter:
         # Masks come from the seed, so the device's generator is not advanced.
         config = TrainConfig(clip_norm=trainer.config.clip_norm, deterministic=True)
         self._step = TrainStep(
-            model.train(),
+            model,
             task,
             optimizer,
             trainer.backend,

@@ -2,29 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from typing import Any, ParamSpec, Protocol, TypeVar, cast
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from unitrain.errors import CheckpointError
-from unitrain.ops.interpreter import active, current, user_line
+from unitrain.ops.interpreter import current, located, user_line
 from unitrain.ops.spec import Array
+from unitrain.ops.tracking import Tracked
 from unitrain.ops.variables import Parameter, Variable
 from unitrain.seeding import generator
+
+log = logging.getLogger(__name__)
 
 M = TypeVar("M", bound="Module")
 T = TypeVar("T")
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
 
+# The attribute of a module that the Trainer has switched to evaluation for a while.
+PAUSED = "_training_is_paused"
+
 
 class _Forward(Protocol[P, R]):
     def forward(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
 
 
-class Module:
+class Module(Tracked):
     """A plain object with a `forward`. It needs no call to `super().__init__()`.
 
     Its variables and submodules are found in its attributes, also inside lists, tuples and dicts.
@@ -35,17 +42,31 @@ class Module:
     created_at: str
 
     def __new__(cls: type[M], *args: Any, **kwargs: Any) -> M:
+        if cls.__init__ is object.__init__:
+            refuse_arguments(cls, args, kwargs)
         module = super().__new__(cls)
         # Errors point here when no line of the user's calls the layer, as in a Sequential.
         module.created_at = user_line()
         return module
+
+    if not TYPE_CHECKING:
+
+        def __setattr__(self, name: str, value: Any) -> None:
+            if name == "training":
+                vars(self).pop(PAUSED, None)
+            elif name == "trainable" and value is False and self.trainable_parameters():
+                # A model may have its own use for the name, so this is no error.
+                log.warning(
+                    f"{user_line()}: setting `trainable` on a {type(self).__name__} freezes "
+                    "nothing. Set it on each of its parameters()."
+                )
+            super().__setattr__(name, value)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} defines no forward method.")
 
     def __call__(self: _Forward[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
         interpreter, module = current(), cast(Module, self)
-        interpreter.note_training_flag(module)
         interpreter.modules.append(module)
         try:
             return self.forward(*args, **kwargs)
@@ -67,11 +88,10 @@ class Module:
         return {name: p for name, p in self.parameters().items() if p.trainable}
 
     def train(self: M, training: bool = True) -> M:
-        interpreter = active()
         for module in self.named_modules().values():
-            if interpreter is not None:
-                interpreter.note_training_flag(module)
-            module.training = training
+            # The read tells a tracer which flag the function started from.
+            if module.training != training or training or PAUSED in vars(module):
+                module.training = training
         return self
 
     def eval(self: M) -> M:
@@ -94,6 +114,12 @@ class Module:
 
     def _find(self, kind: type[T]) -> dict[str, T]:
         return {path: item for path, item in _walk(self, "", set()) if isinstance(item, kind)}
+
+
+def refuse_arguments(layer: type, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+    if args or kwargs:
+        given = ", ".join([*map(repr, args), *(f"{key}={x!r}" for key, x in kwargs.items())])
+        raise located(f"{layer.__name__} does not take {given}.", "Leave it out.")
 
 
 def _walk(item: object, path: str, seen: set[int]) -> Iterator[tuple[str, object]]:

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from unitrain import ops
-from unitrain.nn.module import Module
+from unitrain.nn.module import Module, refuse_arguments
+from unitrain.ops.activations import GeluForm, checked_gelu_form
 from unitrain.ops.interpreter import shape_error
 from unitrain.ops.padding import PadMode
 from unitrain.ops.resampling import Resampling
@@ -14,12 +15,21 @@ from unitrain.ops.tensors import Tensor
 
 
 class Identity(Module):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        """It takes any arguments, so that it can stand in for another layer."""
+
     def forward(self, x: Tensor) -> Tensor:
         return x
 
 
 class _Activation(Module):
     function: ClassVar[Callable[[Tensor], Tensor]]
+
+    def __init__(self, inplace: bool = False, *args: Any, **kwargs: Any) -> None:
+        """`inplace` is PyTorch's. It changes no result, and tensors are immutable here."""
+        refuse_arguments(
+            type(self), args if isinstance(inplace, bool) else (inplace, *args), kwargs
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         return type(self).function(x)
@@ -35,6 +45,13 @@ class ReLU6(_Activation):
 
 class GELU(_Activation):
     function = ops.gelu
+
+    def __init__(self, approximate: GeluForm = "none", *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.approximate = checked_gelu_form(approximate)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return ops.gelu(x, self.approximate)
 
 
 class SiLU(_Activation):

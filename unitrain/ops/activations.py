@@ -1,18 +1,22 @@
 """Activation functions and dropout."""
 
-from unitrain.errors import ConfigError
+import math
+from typing import Literal, get_args
+
+from unitrain.errors import ConfigError, require
 from unitrain.ops.creation import cast, uniform
 from unitrain.ops.elementwise import exp, log, unary, where
 from unitrain.ops.primitive import Primitive, normalize_axis
 from unitrain.ops.tensors import Tensor
+
+GeluForm = Literal["none", "tanh"]
 
 relu = unary("relu")
 relu6 = unary("relu6")
 sigmoid = unary("sigmoid")
 tanh = unary("tanh")
 silu = unary("silu")
-# The exact form, with erf.
-gelu = unary("gelu")
+_gelu = unary("gelu")
 # relu6(x + 3) / 6, and x times that.
 hardsigmoid = unary("hardsigmoid")
 hardswish = unary("hardswish")
@@ -20,6 +24,20 @@ hardswish = unary("hardswish")
 _LEAKY_RELU = Primitive("leaky_relu", lambda x, *, slope: x)
 _SOFTMAX = Primitive("softmax", lambda x, *, axis: x)
 _LOG_SOFTMAX = Primitive("log_softmax", lambda x, *, axis: x)
+
+
+def gelu(x: Tensor, approximate: GeluForm = "none") -> Tensor:
+    """The exact form, with erf, or with `approximate="tanh"` the one that GPT-2 uses."""
+    if checked_gelu_form(approximate) == "none":
+        return _gelu(x)
+    x = cast(x, "float32")
+    # (1 + tanh(u)) / 2 is sigmoid(2 * u), which keeps its digits for a negative x.
+    return x * sigmoid(x * (1 + 0.044715 * x * x) * math.sqrt(8 / math.pi))
+
+
+def checked_gelu_form(form: GeluForm) -> GeluForm:
+    require(form in get_args(GeluForm), "GELU's approximate", repr(form), '"none" or "tanh"')
+    return form
 
 
 def leaky_relu(x: Tensor, negative_slope: float = 0.01) -> Tensor:

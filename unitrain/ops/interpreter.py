@@ -60,8 +60,7 @@ class Interpreter(Origin):
         self.differentiating = False
         # Tensors under `value_and_grad`, by id, and the handles that stand for them there.
         self.watched: dict[int, Handle] = {}
-        self.written: dict[int, Variable] = {}
-        """The variables that have been changed so far, by id."""
+        self.before_write: Callable[[Variable, str], None] | None = None
         self.passes: list[Pass] = []
         self._paths: dict[Module, dict[Module, str]] = {}
         self._draws: Counter[str] = Counter()
@@ -87,8 +86,10 @@ class Interpreter(Origin):
     @abstractmethod
     def when(self, condition: Tensor, action: Callable[[], object]) -> None: ...
 
-    def note_training_flag(self, module: Module) -> None:
-        """Hear that `module.training` is about to be used or set."""
+    def note_write(self, variable: Variable, op: str) -> None:
+        """Hear that `op` is about to change `variable`."""
+        if self.before_write is not None:
+            self.before_write(variable, op)
 
     def batch_of_ones(self) -> Tensor:
         """Return a vector of ones as long as the symbolic batch."""

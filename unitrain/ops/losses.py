@@ -15,6 +15,14 @@ from unitrain.ops.tensors import Tensor
 Reduction = Literal["mean", "sum", "none"]
 
 
+class WeightedMean(Tensor):
+    """A mean that keeps its two parts, so that a task can add batches up exactly."""
+
+    def __init__(self, total: Tensor, weight: Tensor) -> None:
+        vars(self).update(vars(total / weight))
+        self.total, self.weight = total, weight
+
+
 def cross_entropy(
     logits: Tensor,
     target: Tensor,
@@ -147,7 +155,7 @@ def _likelihood(
         losses = where(counted, losses, 0.0)
         shares = counted.astype("float32") if shares is None else where(counted, shares, 0.0)
     if shares is not None and reduction == "mean":
-        return losses.sum() / shares.sum()
+        return WeightedMean(losses.sum(), shares.sum())
     return _reduced(losses, reduction)
 
 

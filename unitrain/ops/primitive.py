@@ -65,7 +65,7 @@ class Primitive:
                     "Change it afterwards, or make it an nn.Buffer.",
                 )
             assert isinstance(operand, Variable)
-            interpreter.written[id(operand)] = operand
+            interpreter.note_write(operand, self.name)
         elif isinstance(operand, Variable) and self is not COPY:
             # Variables change in place. That must reach neither a view taken earlier, nor the
             # operand that a framework has kept for its backward pass.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -13,11 +14,13 @@ from unitrain.errors import ModelError, ShapeError
 from unitrain.ops.interpreter import Handle, Interpreter, active, located
 from unitrain.ops.spec import Array, DType, Shape, Spec, as_array
 from unitrain.ops.tensors import Operand, Tensor
+from unitrain.ops.tracking import recording
 
 if TYPE_CHECKING:
     from unitrain.backend import Runtime, Slot
 
 Initializer = Callable[[Shape, np.random.Generator], ArrayLike]
+_clock = itertools.count(1)
 
 
 class Variable(Tensor):
@@ -25,6 +28,9 @@ class Variable(Tensor):
 
     The value moves to whichever runtime uses it, and stays there until another one does.
     """
+
+    set_at = 0
+    """Orders the calls of `set`, on all variables."""
 
     def __init__(
         self,
@@ -68,6 +74,7 @@ class Variable(Tensor):
                 "Pass a value of the variable's shape.",
             )
         self._host, self._holder = array, None
+        self.set_at = next(_clock)
 
     def assign(self, value: Operand) -> None:
         """Replace the value on the device, inside a compiled function."""
@@ -128,7 +135,17 @@ class Variable(Tensor):
 class Parameter(Variable):
     """A variable that optimizers train, unless `trainable` is set to False."""
 
-    trainable = True
+    _trainable = True
+
+    @property
+    def trainable(self) -> bool:
+        if (reads := recording.get()) is not None:
+            reads.note(self, "_trainable", self._trainable)
+        return self._trainable
+
+    @trainable.setter
+    def trainable(self, trainable: bool) -> None:
+        self._trainable = bool(trainable)
 
 
 class Buffer(Variable):

@@ -15,11 +15,12 @@ from unitrain.errors import ConfigError, require
 from unitrain.ops.effects import adam_update, momentum_update
 from unitrain.ops.interpreter import located, shape_error
 from unitrain.ops.tensors import Operand, Tensor
+from unitrain.ops.tracking import Tracked
 from unitrain.ops.variables import Buffer, Parameter
 
 
 @dataclass(eq=False)
-class Optimizer(ABC):
+class Optimizer(Tracked, ABC):
     """A subclass names the buffers that it keeps for each parameter, and writes `update`."""
 
     lr: float
@@ -40,9 +41,8 @@ class Optimizer(ABC):
                 "Write it as AdamW(lr=1e-3): the Trainer brings the parameters.",
             )
         require(self.lr >= 0, "optimizer.lr", self.lr, "0 or more")
-        require(self.weight_decay >= 0, "optimizer.weight_decay", self.weight_decay, "0 or more")
-        lowest = min(self.lr_scales.values(), default=0)
-        require(lowest >= 0, "optimizer.lr_scales", self.lr_scales, "factors of 0 or more")
+        self._require_valid()
+        self._frozen_names: tuple[str, ...] = ()
         self._buffers: dict[Parameter, dict[str, Buffer]] = {}
 
     @abstractmethod
@@ -58,6 +58,7 @@ class Optimizer(ABC):
         lr: Operand | None = None,
     ) -> None:
         """Update every parameter, inside a compiled function. Pass a changing rate as `lr`."""
+        self._require_valid()
         base = ops.tensor(self.lr if lr is None else lr, "float32")
         rates = {scale: base * scale for scale in set(self.lr_scales.values())}
         for name, scale in self._scales(parameters).items():
@@ -83,8 +84,15 @@ class Optimizer(ABC):
             for slot, buffer in self._state(parameter).items()
         }
 
-    def has_state(self, parameter: Parameter) -> bool:
-        return parameter in self._buffers
+    def allow_patterns_for(self, names: Iterable[str]) -> None:
+        """Let `lr_scales` name these parameters too, which are frozen now and may train later."""
+        self._frozen_names = tuple(names)
+
+    def _require_valid(self) -> None:
+        """This runs again in `step`, since a setting may be changed at any time."""
+        require(self.weight_decay >= 0, "optimizer.weight_decay", self.weight_decay, "0 or more")
+        lowest = min(self.lr_scales.values(), default=0)
+        require(lowest >= 0, "optimizer.lr_scales", self.lr_scales, "factors of 0 or more")
 
     def _state(self, parameter: Parameter) -> dict[str, Buffer]:
         return self._slots(parameter)
@@ -99,7 +107,7 @@ class Optimizer(ABC):
         scales = dict.fromkeys(parameters, 1.0)
         for pattern, scale in reversed(self.lr_scales.items()):
             names = [name for name in parameters if fnmatchcase(name, pattern)]
-            if not names:
+            if not names and not any(fnmatchcase(name, pattern) for name in self._frozen_names):
                 raise ConfigError(
                     f"optimizer.lr_scales: {pattern!r} matches no trained parameter.",
                     f"Their names run from {next(iter(parameters))} to {list(parameters)[-1]}.",
@@ -132,8 +140,8 @@ class Momentum(Optimizer):
 
     slots = ("velocity",)
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def _require_valid(self) -> None:
+        super()._require_valid()
         require(0 <= self.momentum < 1, "optimizer.momentum", self.momentum, "0 to below 1")
 
     def update(
@@ -166,11 +174,14 @@ class Adam(Optimizer):
 
     slots = ("mean", "square")
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def _require_valid(self) -> None:
+        super()._require_valid()
         valid = len(self.betas) == 2 and all(0 <= beta < 1 for beta in self.betas)
         require(valid, "optimizer.betas", self.betas, "two numbers from 0 to below 1")
         require(self.eps > 0, "optimizer.eps", self.eps, "more than 0")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         # Each beta to the power of the number of steps that the parameter has taken.
         self._powers: dict[Parameter, dict[str, Buffer]] = {}
 

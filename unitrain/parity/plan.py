@@ -20,6 +20,7 @@ from unitrain.graph.ir import Graph
 from unitrain.graph.tracer import Tracer
 from unitrain.interop.training import natives_in
 from unitrain.nn import Module, Parameter
+from unitrain.nn.modes import restore_flags, training_flags
 from unitrain.ops.primitive import PRIMITIVES
 from unitrain.ops.spec import Array, Spec, as_array
 from unitrain.ops.tensors import Tensor
@@ -96,13 +97,12 @@ class _PlanTracer(Tracer):
 
 @contextlib.contextmanager
 def _set_to(model: Module, training: bool) -> Iterator[None]:
-    flags = {module: module.training for module in model.named_modules().values()}
+    flags = training_flags(model)
     model.train(training)
     try:
         yield
     finally:
-        for module, flag in flags.items():
-            module.training = flag
+        restore_flags(flags)
 
 
 def _outputs_on_host(predict: Predict, graph: Graph, task: Task, batch: Batch) -> Batch:

@@ -27,6 +27,8 @@ def name_of(function: object) -> str:
 
 def sum_and_count(result: object, rows: int) -> tuple[Tensor, Operand]:
     """Weigh a batch's mean by its rows, so that unequal batches add up to the mean of all."""
+    if isinstance(result, losses.WeightedMean):
+        return result.total, result.weight
     if isinstance(result, Tensor):
         return result.mean() * rows, rows
     if isinstance(result, tuple) and len(result) == 2 and isinstance(result[0], Tensor):

@@ -8,12 +8,13 @@ from unitrain.data import Batch, Sample
 from unitrain.nn import Module
 from unitrain.ops.spec import Array
 from unitrain.ops.tensors import Operand, Tensor
+from unitrain.ops.tracking import Tracked
 
 Tally = Array | list[Array]
 """Arrays are added up, and lists are joined."""
 
 
-class Task(ABC):
+class Task(Tracked, ABC):
     """A batch is named arrays, each with one row for a sample; so are the model's outputs."""
 
     inputs: tuple[str, ...]
@@ -32,7 +33,7 @@ class Task(ABC):
     ) -> tuple[Tensor, Operand]:
         """Return the loss as a sum and a count, so that the parts of a batch add up exactly."""
 
-    def prepare(self, outputs: Mapping[str, Array]) -> None:  # noqa: B027
+    def prepare(self, outputs: Mapping[str, Array]) -> None:
         """Look at the model's outputs for one batch, before training or evaluation starts."""
 
     def tally(self, outputs: Mapping[str, Array], batch: Batch) -> Mapping[str, Tally]:

@@ -1,5 +1,6 @@
 """Refusing a Trainer's arguments of the wrong kind, which would fail later and obscurely."""
 
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,12 @@ from unitrain.optim import Optimizer
 from unitrain.tasks import Task
 from unitrain.train.callbacks import Callback
 from unitrain.train.config import CheckpointConfig, TrainConfig
+
+_BUILT_IN = ("model", "optimizer", "task", "backend", "mode", "seed")
+_BUILT_IN_SETTINGS = (
+    *("label_smoothing", "accumulate", "clip_norm", "ema", "deterministic", "amp", "dtype"),
+    *("jit_level", "sync_bn", "profile", "sanity"),
+)
 
 
 def require_kinds(
@@ -43,6 +50,23 @@ def _require_instance(name: str, value: object, kind: Any, example: str) -> None
         )
     if not isinstance(value, kind):
         raise ConfigError(f"{name} is a {type(value).__name__}.", f"Give one like {example}.")
+
+
+def require_effect(name: str, old: Any, new: Any, is_fitting: bool) -> None:
+    """Refuse to replace an attribute of a Trainer that it would go on without."""
+    if new is old:
+        return
+    if name == "config" and not is_fitting:
+        same = {key: getattr(old, key) for key in _BUILT_IN_SETTINGS}
+        is_ignored = dataclasses.replace(new, **same) != new
+    else:
+        read_once = ("config", "checkpointing", "callbacks", "out") if is_fitting else ()
+        is_ignored = name in (*_BUILT_IN, *read_once) and new != old
+    if is_ignored:
+        raise ConfigError(
+            f"Replacing trainer.{name} would have no effect{' during fit' * is_fitting}.",
+            "Make a new Trainer. The model's layers and the optimizer's settings can be changed.",
+        )
 
 
 def require_inputs(batch: object, names: Sequence[str]) -> None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ from unitrain.graph.frozen import FrozenModel
 from unitrain.graph.ir import Graph
 from unitrain.ops.spec import Array
 
-FORMAT = 1
+FORMAT = 2
 
 
 class DamagedCheckpointError(CheckpointError):
@@ -55,6 +55,10 @@ class Checkpoint:
     """Arrays by name, in the groups `model`, `optimizer` and `ema`."""
     graph: Graph | None
     """The model in evaluation mode. None if it branches on values."""
+    changes: dict[str, Any] = field(default_factory=dict)
+    """What callbacks have changed since the start; see `changes.Changes`."""
+    current_recipe: dict[str, Any] = field(default_factory=dict)
+    """The keys of the recipe that differ because of that, with their values."""
 
     def weights(self, ema: bool = True) -> dict[str, Array]:
         return (ema and self.state["ema"]) or self.state["model"]
@@ -78,6 +82,8 @@ class Checkpoint:
                 "recipe": self.recipe,
                 "task": self.task,
                 "graph": graph,
+                "changes": self.changes,
+                "current_recipe": self.current_recipe,
             }
         )
         header = {"unitrain": manifest, "sha256": _checksum(manifest, arrays)}
@@ -111,7 +117,18 @@ class Checkpoint:
         constants = groups.pop("constants", {})
         graph = manifest["graph"] and Graph.from_json(manifest["graph"], constants)
         progress = Progress(**manifest["progress"])
-        return cls(progress, manifest["recipe"], manifest["task"], groups, graph)
+        if manifest["format"] == 1:
+            groups["optimizer"] = _with_adam_counters(groups["optimizer"])
+        changes = (manifest.get(key, {}) for key in ("changes", "current_recipe"))
+        return cls(progress, manifest["recipe"], manifest["task"], groups, graph, *changes)
+
+
+def _with_adam_counters(state: dict[str, Array]) -> dict[str, Array]:
+    """In format 1 all parameters share Adam's step counter, which is the betas' powers."""
+    names = [key.removeprefix("mean.") for key in state if key.startswith("mean.")]
+    shared = {key: state[key] for key in ("beta1_power", "beta2_power") if names and key in state}
+    own = {f"{key}.{name}": power.copy() for key, power in shared.items() for name in names}
+    return {key: array for key, array in state.items() if key not in shared} | own
 
 
 def is_checkpoint(path: Path) -> bool:

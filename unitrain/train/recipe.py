@@ -14,6 +14,7 @@ from unitrain.optim import Schedule
 from unitrain.tasks import Task
 
 FIRST_BATCH = "first batch"
+STRUCTURE = "model.structure"
 _SHOWN = 6
 _FREE_TO_CHANGE = {
     *(
@@ -35,7 +36,7 @@ def recipe_of(
 ) -> dict[str, Any]:
     return flatten(
         {
-            "model": {"structure": model_digest(model)},
+            STRUCTURE: model_digest(model),
             "data": {"batch_size": batch_size},
             **{key: settings[key] for key in ("seed", "optimizer", "schedule")},
             "train": {k: v for k, v in settings["train"].items() if k not in _FREE_TO_CHANGE},

@@ -60,7 +60,9 @@ class RunFolder:
         """Return the checkpoint to go on from. Another recipe is refused before any change."""
         checkpoint = self.checkpoints.newest()
         if checkpoint is not None:
-            require_same_recipe(self.path, checkpoint.recipe, recipe)
+            # A Trainer that has stopped and goes on still has what its callbacks changed.
+            if recipe != checkpoint.recipe | checkpoint.current_recipe:
+                require_same_recipe(self.path, checkpoint.recipe, recipe)
         elif self._logged_lines():
             require_same_recipe(self.path, json.loads(self._recipe.read_bytes()), recipe)
         return checkpoint

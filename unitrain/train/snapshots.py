@@ -4,7 +4,6 @@ import dataclasses
 import logging
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from unitrain.distributed.group import Group
 from unitrain.errors import ModelError
 from unitrain.graph.frozen import FrozenModel
 from unitrain.graph.ir import Graph
+from unitrain.nn.modes import restore_flags, training_flags
 from unitrain.nn.module import Module, load_variables
 from unitrain.ops.spec import Array, Spec, as_array
 from unitrain.ops.tensors import Tensor
@@ -47,21 +47,15 @@ def follow_rank_0(state: State, progress: Progress, group: Group) -> Progress:
     return Progress(**group.broadcast(dataclasses.asdict(progress)))
 
 
-def save(
-    state: State,
-    folder: RunFolder,
-    progress: Progress,
-    recipe: dict[str, Any],
-    task: dict[str, Any],
-    graph: Graph | None,
-    keep: int,
-) -> Path:
+def save(state: State, folder: RunFolder, content: Checkpoint, keep: int) -> Path:
+    """`content` has all of the checkpoint but its arrays."""
+    progress = content.progress
     groups = {kind: _arrays(variables) for kind, variables in state.items()}
     for kind, arrays in groups.items():
         # Only NaN is refused, because a buffer may be a mask that holds infinities.
         if name := next((name for name, x in arrays.items() if np.isnan(x).any()), None):
             raise diverged(f"{name} ({kind}) is NaN after step {progress.step}.", folder)
-    folder.save(Checkpoint(progress, recipe, task, groups, graph), keep)
+    folder.save(dataclasses.replace(content, state=groups), keep)
     return folder.checkpoints.path(progress.step)
 
 
@@ -69,11 +63,14 @@ def evaluation_graph(
     outputs: Callable[..., Mapping[str, Tensor]], model: Module, inputs: Batch
 ) -> Graph | None:
     specs = {name: Spec.of(as_array(array)) for name, array in inputs.items()}
+    flags = training_flags(model)
     try:
         frozen = FrozenModel.trace(outputs, specs, model.eval().variables())
     except ModelError as error:
         log.warning("%s\nSo the checkpoints will hold no graph to export.", error.cause)
         return None
+    finally:
+        restore_flags(flags)
     if set(frozen.variables) - set(model.variables()):
         raise ModelError(
             "The model uses a parameter or a buffer that is none of its attributes.",

@@ -1,8 +1,8 @@
 """The standard training step, composed once from neutral ops."""
 
 import contextlib
-import copy
 import functools
+import operator
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -17,15 +17,20 @@ from unitrain.distributed.sync_norm import synchronised_norms
 from unitrain.errors import ConfigError, require
 from unitrain.graph.draws import Draws
 from unitrain.graph.function import Function, Mode, compile
-from unitrain.nn import Buffer, Module
-from unitrain.ops.interpreter import current
+from unitrain.nn import Buffer, Module, Parameter
+from unitrain.nn.modes import is_all_in_evaluation, resume_training, trains
 from unitrain.ops.precision import mixed_precision
 from unitrain.ops.tensors import Operand, Tensor
+from unitrain.ops.tracking import Snapshot, Tracked
 from unitrain.ops.variables import Variable
 from unitrain.optim import Optimizer
 from unitrain.tasks import Task
+from unitrain.train.average import MovingAverage
 from unitrain.train.config import TrainConfig
 from unitrain.train.precision import LossScale, usable_level
+from unitrain.train.rollback import Rollback
+
+_set_at = operator.attrgetter("set_at")
 
 
 class Outcome(NamedTuple):
@@ -33,13 +38,15 @@ class Outcome(NamedTuple):
 
     loss: Tensor
     updated: Tensor
-    """False if a gradient was not finite, so that weights, moments and average stayed."""
+    """False if a gradient was not finite, so that weights, buffers and moments stayed."""
 
 
-class TrainStep:
+class TrainStep(Tracked):
     """One compiled update of `model`, with all that `config` asks for. It takes a collated batch.
 
     With a `group`, each rank passes its own rows, and all hold the same state after every step.
+    The model's weights, layers and `trainable` flags, and the optimizer's settings, may be changed
+    between steps.
     """
 
     def __init__(
@@ -59,10 +66,9 @@ class TrainStep:
         self._optimizer = optimizer
         self._config = config = config or TrainConfig()
         self._group = group or Group()
-        self._parameters = model.trainable_parameters()
-        if not self._parameters:
-            raise ConfigError("The model has no trainable parameter.", "Freeze fewer of them.")
-        self.average = copy.deepcopy(model) if config.ema else None
+        self._seed = seed
+        self._average = MovingAverage(model) if config.ema else None
+        self.average = self._average and self._average.model
         """The model with the moving average of the weights."""
         self._level = usable_level(config, backend)
         is_scaled = config.amp != "O0" and config.dtype == "float16"
@@ -71,19 +77,29 @@ class TrainStep:
         self._keep_every: int | None = None
         # State that is set when it changes: as an input, it would be a transfer in every step.
         self._keep_switch, self._is_keeping = Buffer(np.array(False)), False
-        self._moved: dict[int, Variable] = {}
+        self._rollback = Rollback()
+        self._sums: dict[str, Buffer] = {}
+        self._loss_and_count = Buffer(np.zeros(2))
         self._next_number = 0
-        self._compile = functools.partial(
+        self._parameters: dict[str, Parameter] = {}
+        self.once_trained: set[str] = set()
+        """The names of the parameters whose optimizer state is kept, also while they are frozen."""
+        self._in_evaluation: list[Module] = []
+        self._revision = 0
+        self._adopt_changes()
+        self._require_trainable()
+        compiled = functools.partial(
             compile, backend=backend, mode=mode, seed=seed, deterministic=config.deterministic
         )
-        self._build()
+        self._whole, self._part, self._finish = map(
+            compiled, (self._whole_step, self._add_part, self._apply_sums)
+        )
 
     def __call__(self, batch: Batch, number: int | None = None, lr: float | None = None) -> Outcome:
         """Take the step that follows `number` earlier ones, by default those taken here."""
         number = self._next_number if number is None else number
         self._next_number = number + 1
-        if not self._model.training:
-            self._model.train()
+        self._prepare_model()
         # The average starts with a short memory, or the first weights would linger in it.
         decay = min(self._config.ema or 0.0, (number + 1) / (number + 10))
         keep = self._keep_every is not None and (number + 1) % self._keep_every == 0
@@ -104,9 +120,15 @@ class TrainStep:
 
     def state(self) -> dict[str, Mapping[str, Variable]]:
         """Return all that a checkpoint must hold to go on from here."""
+        self.follow_model()
+        trained = {
+            name: parameter
+            for name, parameter in self._model.parameters().items()
+            if parameter.trainable or name in self.once_trained
+        }
         return {
             "model": self._model.variables(),
-            "optimizer": self._optimizer.variables(self._parameters),
+            "optimizer": self._optimizer.variables(trained),
             "ema": self.average.variables() if self.average else {},
             **({"loss_scale": self.loss_scale.variables()} if self.loss_scale else {}),
         }
@@ -114,19 +136,80 @@ class TrainStep:
     def keep_gradients(self, every: int | None) -> None:
         """From now on, copy the gradients of every so many steps to `kept_gradients`."""
         self._keep_every = every
-        if every and not self.kept_gradients:
-            self.kept_gradients = self._like_parameters()
-            self._build()
+        if every:
+            self.kept_gradients = self._like_parameters(self.kept_gradients)
 
-    def _like_parameters(self) -> dict[str, Buffer]:
-        return {name: Buffer(np.zeros(p.shape)) for name, p in self._parameters.items()}
+    def follow_model(self) -> tuple[int, int]:
+        """Take over what was changed from outside. Return numbers that grow with each change."""
+        if not self._structure.holds():
+            self._adopt_changes()
+        latest_set = max(map(_set_at, self._variables), default=0)
+        if self._average is not None and latest_set > self._latest_set:
+            self._average.follow_loaded_weights()
+        self._latest_set = latest_set
+        return self._revision, latest_set
 
-    def _build(self) -> None:
-        if self._config.accumulate == 1:
-            self._whole = self._compile(self._whole_step)
+    def restart_average(self) -> None:
+        self.follow_model()
+        if self._average is not None:
+            self._average.restart()
+
+    def _adopt_changes(self) -> None:
+        model = self._model.init(self._seed)
+        modules, parameters = model.named_modules(), model.parameters()
+        self._variables, self._latest_set = list(model.variables().values()), -1
+        self._is_prepared = False
+        self._structure = Snapshot(
+            [(m, "__dict__") for m in modules.values()]
+            + [(p, "trainable") for p in parameters.values()]
+        )
+        if self._average is not None:
+            self._average.follow_structure()
+        trainable = model.trainable_parameters()
+        # This tells a new layer or flag from a switch to evaluation and back.
+        layout = [
+            *((path, id(module), trains(module)) for path, module in modules.items()),
+            *((name, id(v), name in trainable) for name, v in model.variables().items()),
+        ]
+        if self._revision and layout == self._layout:
             return
-        self._sums, self._loss_and_count = self._like_parameters(), Buffer(np.zeros(2))
-        self._part, self._finish = self._compile(self._add_part), self._compile(self._apply_sums)
+        self._layout: list[tuple[str, int, bool]] = layout
+        self._revision += 1
+        self._parameters = trainable
+        self._optimizer.allow_patterns_for(name for name in parameters if name not in trainable)
+        self._rollback = Rollback()
+        if self._config.accumulate > 1:
+            self._sums = self._like_parameters(self._sums)
+        if self.kept_gradients:
+            self.kept_gradients = self._like_parameters(self.kept_gradients)
+
+    def _prepare_model(self) -> None:
+        """Switch the model to training, but for the submodules that the user holds back."""
+        self.follow_model()
+        if self._is_prepared:
+            return
+        resume_training(self._model)
+        if is_all_in_evaluation(self._model):
+            self._model.train()
+            for module in self._in_evaluation:
+                module.training = False
+        self._in_evaluation = [m for m in self._model.named_modules().values() if not m.training]
+        self.follow_model()
+        self._require_trainable()
+        self.once_trained.update(self._parameters)
+        self._is_prepared = True
+
+    def _require_trainable(self) -> None:
+        if not self._parameters:
+            raise ConfigError("The model has no trainable parameter.", "Freeze fewer of them.")
+
+    def _like_parameters(self, earlier: Mapping[str, Buffer]) -> dict[str, Buffer]:
+        return {
+            name: earlier[name]
+            if name in earlier and earlier[name].shape == parameter.shape
+            else Buffer(np.zeros(parameter.shape))
+            for name, parameter in self._parameters.items()
+        }
 
     def _loss(self, batch: Mapping[str, Tensor]) -> tuple[Tensor, Operand]:
         inputs = {name: batch[name] for name in self._task.inputs}
@@ -135,9 +218,7 @@ class TrainStep:
             if self._config.sync_bn and self._group.world > 1:
                 passes.enter_context(synchronised_norms(self._group.rank, self._group.world))
             outputs = self._task.predict(self._model, inputs)
-        total, count = self._task.loss(outputs, batch)
-        self._moved |= current().written
-        return total, count
+        return self._task.loss(outputs, batch)
 
     def _sums_of(self, batch: Mapping[str, Tensor]) -> Tensor:
         return ops.stack([ops.tensor(part, "float32") for part in self._loss(batch)])
@@ -155,11 +236,12 @@ class TrainStep:
             all_total, all_count = ops.all_reduce(sums.detach())
             return self._scaled(sums[0] / _or_one(all_count)), all_total / _or_one(all_count)
 
-        (_, loss), gradients = ops.value_and_grad(objective, self._parameters)
+        with self._rollback.watching() as old:
+            (_, loss), gradients = ops.value_and_grad(objective, self._parameters)
         gradients = self._summed_over_ranks(gradients)
         if self.loss_scale:
             gradients = _times(gradients, 1 / self.loss_scale.scale)
-        return Outcome(loss, self._update(gradients, *settings))
+        return Outcome(loss, self._update(gradients, old, *settings))
 
     def _add_part(self, /, **batch: Tensor) -> None:
         def objective() -> tuple[Tensor, Tensor]:
@@ -167,7 +249,9 @@ class TrainStep:
             sums = self._sums_of(batch) / len(next(iter(batch.values())))
             return self._scaled(sums[0]), sums
 
-        (_, sums), gradients = ops.value_and_grad(objective, self._parameters)
+        with self._rollback.watching() as old:
+            (_, sums), gradients = ops.value_and_grad(objective, self._parameters)
+        self._rollback.save_in_first_part(old)
         for name, gradient in gradients.items():
             self._sums[name].assign(self._sums[name] + gradient)
         self._loss_and_count.assign(self._loss_and_count + sums)
@@ -177,7 +261,8 @@ class TrainStep:
         total, count = ops.all_reduce(sums) if self._group.world > 1 else sums
         share = 1 / self._scaled(_or_one(count))
         gradients = _times(self._summed_over_ranks(self._sums), share)
-        outcome = Outcome(total / _or_one(count), self._update(gradients, *settings))
+        updated = self._update(gradients, self._rollback.take_saved(), *settings)
+        outcome = Outcome(total / _or_one(count), updated)
         for buffer in (*self._sums.values(), sums):
             buffer.assign(0.0)
         return outcome
@@ -186,17 +271,23 @@ class TrainStep:
         """The buffers that the model moved are averaged in the same messages."""
         if self._group.world == 1:
             return dict(gradients)
-        moved = [buffer for buffer in self._moved.values() if buffer.dtype == "float32"]
+        moved = [buffer for buffer in self._rollback.moved.values() if buffer.dtype == "float32"]
         sums = all_reduce_many([*moved, *gradients.values()])
         for buffer, total in zip(moved, sums, strict=False):
             buffer.assign(total / self._group.world)
         return dict(zip(gradients, sums[len(moved) :], strict=True))
 
-    def _update(self, gradients: Mapping[str, Tensor], lr: Tensor, decay: Operand = 0.0) -> Tensor:
+    def _update(
+        self,
+        gradients: Mapping[str, Tensor],
+        old_buffers: dict[int, Tensor],
+        lr: Tensor,
+        decay: Operand = 0.0,
+    ) -> Tensor:
         def update() -> None:
             self._optimizer.step(self._parameters, self._clipped(gradients), lr)
-            if self.average is not None:
-                self._move_average(self.average, 1 - decay)
+            if self._average is not None:
+                self._average.update(1 - decay)
 
         def keep_gradients() -> None:
             for name, buffer in self.kept_gradients.items():
@@ -204,8 +295,9 @@ class TrainStep:
 
         if self.kept_gradients:
             ops.when(self._keep_switch, keep_gradients)
-        finite = ops.all_finite(*gradients.values())
+        finite = ops.all_finite(*gradients.values(), *self._rollback.statistics.values())
         ops.when(finite, update)
+        self._rollback.restore_unless(finite, old_buffers)
         if self.loss_scale:
             self.loss_scale.update(finite)
         return finite
@@ -216,15 +308,6 @@ class TrainStep:
             return gradients
         norm = ops.sqrt(ops.stack([(g * g).sum() for g in gradients.values()]).sum())
         return _times(gradients, limit / ops.maximum(norm, limit))
-
-    def _move_average(self, model: Module, share: Operand) -> None:
-        averages = model.variables()
-        for name, variable in self._model.variables().items():
-            average = averages[name]
-            if variable.dtype != "float32":
-                average.assign(variable)
-            elif name in self._parameters or isinstance(variable, Buffer):
-                average.assign(average + (variable - average) * share)
 
 
 def _times(tensors: Mapping[str, Tensor], factor: Tensor) -> dict[str, Tensor]:

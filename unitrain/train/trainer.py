@@ -8,7 +8,7 @@ import os
 import signal
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from unitrain.backend import Backend, Device, load_backend
 from unitrain.data import Batch, DataConfig, Dataset, Loader
@@ -16,29 +16,35 @@ from unitrain.data.batching import Shard
 from unitrain.data.foreign import indexable
 from unitrain.distributed.group import Group
 from unitrain.errors import CheckpointError, ConfigError, require
+from unitrain.graph.frozen import FrozenModel
 from unitrain.graph.function import Mode, compile
 from unitrain.graph.ir import Graph
 from unitrain.interop.stored import frozen_model
 from unitrain.interop.training import adopt
 from unitrain.monitor.config import MonitorConfig
 from unitrain.nn import Module
+from unitrain.nn.modes import pause_training
 from unitrain.ops.spec import Array
 from unitrain.ops.tensors import Tensor
+from unitrain.ops.tracking import Snapshot, reading
 from unitrain.optim import Constant, Optimizer, Schedule
 from unitrain.tasks import Classification, Task
 from unitrain.train import snapshots
-from unitrain.train.arguments import require_inputs, require_kinds
+from unitrain.train.arguments import require_effect, require_inputs, require_kinds
 from unitrain.train.callbacks import Callback, RunState
-from unitrain.train.checkpoint import Progress
+from unitrain.train.changes import Changes, OnRankZero
+from unitrain.train.checkpoint import Checkpoint
 from unitrain.train.checkpoints import Checkpoints
 from unitrain.train.config import CheckpointConfig, TrainConfig
 from unitrain.train.display import Display
-from unitrain.train.evaluation import Totals, predict_batch, tally
+from unitrain.train.evaluation import Totals, evaluate, predict_batch, tally
 from unitrain.train.loop import Loop
 from unitrain.train.recipe import (
     FIRST_BATCH,
+    STRUCTURE,
     batch_digest,
     flatten,
+    model_digest,
     recipe_of,
     require_same_on_all_ranks,
     schedule_samples,
@@ -108,6 +114,7 @@ class Trainer:
         self.out = None if out is None else Path(out)
         standard = standard_callbacks(monitor or MonitorConfig(), self.config)
         self._group = group = Group.join(self.backend)
+        self._users_callbacks = tuple(callbacks)
         everyone = [*([] if quiet else [Display()]), *standard, *callbacks]
         self.callbacks = [each for each in everyone if group.rank == 0 or each.every_rank]
         if mode == "graph":
@@ -122,7 +129,17 @@ class Trainer:
         )
         self._train_set: Dataset = ()
         self._val_set: Dataset = ()
-        self._graph: Callable[[], Graph | None] = lambda: None
+        self._example_inputs: Batch | None = None
+        # The stored graph, and what it was traced with.
+        self._traced: tuple[Graph | None, Snapshot] | None = None
+        self._is_fitting = False
+
+    if not TYPE_CHECKING:
+
+        def __setattr__(self, name: str, value: Any) -> None:
+            if "_is_fitting" in vars(self):
+                require_effect(name, getattr(self, name, None), value, self._is_fitting)
+            super().__setattr__(name, value)
 
     def fit(
         self,
@@ -153,13 +170,11 @@ class Trainer:
         self._prepare(example)
         self._train_set, self._val_set = train_set, () if val_set is None else val_set
         inputs = {name: example[name] for name in self.task.inputs}
-        self._graph = functools.cache(
-            lambda: snapshots.evaluation_graph(self._outputs, self._evaluated, inputs)
-        )
+        self._example_inputs, self._traced = inputs, None
         sizes = [len(part) for part in (train_set, val_set) if part is not None]
         origin = {"data": {"sizes": sizes, FIRST_BATCH: batch_digest(first)}, **(origin or {})}
         settings = self._settings(train)
-        recipe = flatten(origin) | recipe_of(settings, self.model, self.task, batch_size)
+        recipe = flatten(origin) | self._recipe(train, batch_size)
         if not dataclasses.is_dataclass(self.schedule):
             steps = probe.steps_per_epoch
             recipe["schedule.values"] = schedule_samples(self.schedule, steps, steps * train.epochs)
@@ -167,11 +182,18 @@ class Trainer:
         self.out = Path(group.broadcast(None if group.rank else str(self.out or fresh_folder())))
         folder = RunFolder(self.out)
         with contextlib.ExitStack() as stack:
-            progress = Progress()
+            checkpoint = None
             if group.rank == 0:
                 stack.enter_context(folder.hold())
-                progress = snapshots.restore(self._step.state(), folder.resume_point(recipe))
+                checkpoint = folder.resume_point(recipe)
+            changes = self._repeat_changes(checkpoint)
+            progress = snapshots.restore(self._step.state(), checkpoint)
+            recipe = checkpoint.recipe if checkpoint else recipe
+            if group.rank == 0:
                 folder.begin(progress, recipe, config or settings)
+            del checkpoint
+            self._is_fitting = True
+            stack.callback(setattr, self, "_is_fitting", False)
             run = RunState(
                 self.out,
                 self.backend.name,
@@ -188,7 +210,10 @@ class Trainer:
                 world=group.world,
                 batch=example,
             )
-            summary = self._train(stack, run, folder, train, recipe, workers)
+            save = functools.partial(self._save, run, folder, train, recipe, changes)
+            summary = self._train(stack, run, folder, train, save, workers)
+        if self._evaluated is self.model and val_set is not None:
+            pause_training(self.model)
         if run.signals:
             name, step = signal.Signals(run.signals[0]).name, run.progress.step
             message = f"{name}: stopped after step {step}. out={self.out} resumes the run."
@@ -201,8 +226,17 @@ class Trainer:
         *,
         batch_size: int = DataConfig.batch_size,
         workers: int = DataConfig.workers,
+        weights: Literal["current", "export"] = "current",
     ) -> dict[str, Any]:
-        """Validate the weights as they are now: their moving average, if one is kept."""
+        """Validate the weights as they are now: their moving average, if one is kept.
+
+        After `fit` those are the last weights. `weights="export"` validates the checkpoint that
+        `export` writes, which by default is the best.
+        """
+        require(weights in ("current", "export"), "weights", repr(weights), '"current" or "export"')
+        if weights == "export":
+            metrics = None if self._group.rank else self._score_export(dataset, batch_size, workers)
+            return dict(self._group.broadcast(metrics))
         for batch, _ in self._loader(dataset, batch_size, 0).eval_batches():
             self._prepare(batch)
             break
@@ -212,7 +246,7 @@ class Trainer:
     def predict(self, batch: Batch) -> dict[str, Array]:
         """Return the outputs for one batch, from the weights that `evaluate` uses."""
         require_inputs(batch, self.task.inputs)
-        self._evaluated.eval()
+        self._switch_to_evaluation()
         return predict_batch(self._predict, self.task, batch)
 
     def gradients(self) -> dict[str, Array]:
@@ -221,7 +255,15 @@ class Trainer:
 
     def graph(self) -> Graph | None:
         """Return the graph that `fit` stores with checkpoints, if the model can be traced."""
-        return self._graph()
+        if self._example_inputs is None:
+            return None
+        self._step.follow_model()
+        if self._traced is None or not self._traced[1].holds():
+            with reading() as reads:
+                inputs = self._example_inputs
+                graph = snapshots.evaluation_graph(self._outputs, self._evaluated, inputs)
+            self._traced = graph, reads.snapshots()[1]
+        return self._traced[0]
 
     def export(
         self,
@@ -236,12 +278,9 @@ class Trainer:
         from unitrain.export.samples import ExportData
         from unitrain.export.verified import export_model
 
-        if self.out is None:
-            raise CheckpointError("There is no run to export.", "Call fit first.")
-        if self._group.rank:
+        if self._group.rank and self.out is not None:
             return Path(path)
-        checkpoint = Checkpoints(self.out).load(self.checkpointing.load)
-        model = frozen_model(checkpoint, self.checkpointing.ema, self.model)
+        checkpoint, model = self._exported()
         data = ExportData(
             self.task,
             self._train_set if train_set is None else train_set,
@@ -256,7 +295,7 @@ class Trainer:
         run: RunState,
         folder: RunFolder,
         train: TrainConfig,
-        recipe: dict[str, Any],
+        save: Callable[[], Path],
         workers: int,
     ) -> dict[str, Any]:
         size, parts, val_loader = run.batch_size, train.accumulate, None
@@ -266,12 +305,13 @@ class Trainer:
         signals = run.signals = stack.enter_context(deferred_signals())
         # An accumulated batch reaches the card in parts, each when it is needed.
         prefetches = train.prefetch and self.mode == "graph" and parts == 1
+        callbacks = [self._guarded(callback) for callback in self.callbacks]
         loop = Loop(
             run,
             folder,
             train,
             self.checkpointing,
-            self.callbacks,
+            callbacks,
             StopVote(self._group, signals),
             train_loader,
             val_loader,
@@ -282,9 +322,9 @@ class Trainer:
             tally=self._tally,
             metrics=self._metrics,
             score=self.task.score,
-            save=functools.partial(self._save, folder, run.progress, recipe),
+            save=save,
         )
-        for callback in self.callbacks:
+        for callback in callbacks:
             callback.on_start(run)
             stack.callback(callback.on_end, run)
         # Every rank must compile the same step.
@@ -296,6 +336,50 @@ class Trainer:
         for callback in self.callbacks:
             callback.on_finish(run, summary)
         return summary
+
+    def _exported(self) -> tuple[Checkpoint, FrozenModel]:
+        if self.out is None:
+            raise CheckpointError("There is no run to export.", "Call fit first.")
+        checkpoint = Checkpoints(self.out).load(self.checkpointing.load)
+        return checkpoint, frozen_model(checkpoint, self.checkpointing.ema, self.model)
+
+    def _score_export(self, dataset: Dataset, batch_size: int, workers: int) -> dict[str, Any]:
+        _, model = self._exported()
+        predict, size = compile(model, self.backend, self.mode), model.graph.fixed_batch
+        collate = self.task.collate
+        with Loader(dataset, size or batch_size, collate=collate, workers=workers) as loader:
+            for batch, _ in Loader(dataset, size or batch_size, collate=collate).eval_batches():
+                self.task.prepare(predict_batch(predict, self.task, batch))
+                break
+            return evaluate(predict, self.task, loader.eval_batches())
+
+    def _repeat_changes(self, checkpoint: Checkpoint | None) -> Changes:
+        """Put the model and the optimizer as callbacks had left them at the checkpoint."""
+        stored = checkpoint and (
+            checkpoint.changes,
+            sorted({key.partition(".")[2] for key in checkpoint.state["optimizer"]}),
+            (checkpoint.recipe | checkpoint.current_recipe)[STRUCTURE],
+        )
+        earlier, trained, structure = self._group.broadcast(stored) or ({}, (), None)
+        changes = Changes(self.model, self.optimizer, earlier)
+        if structure is None:
+            self._step.restart_average()
+        elif structure != model_digest(self.model):
+            raise CheckpointError(
+                f"A callback changed the model's layers during the run in {self.out}.",
+                "To resume it, make the same change to the model before fit.",
+            )
+        self._step.once_trained = set(trained)
+        return changes
+
+    def _guarded(self, callback: Callback) -> Callback:
+        if self._group.world == 1 or callback.every_rank or callback not in self._users_callbacks:
+            return callback
+        return OnRankZero(callback, lambda: (self._step.follow_model(), repr(self.optimizer)))
+
+    def _switch_to_evaluation(self) -> None:
+        self._step.follow_model()
+        pause_training(self._evaluated)
 
     def _watched_step(self) -> Callable[[Batch, int, float], Outcome]:
         # Comparing builds on this package.
@@ -323,7 +407,7 @@ class Trainer:
         self.task.prepare(self.predict(example))
 
     def _tally(self, batches: Iterable[tuple[Batch, int]]) -> Totals:
-        self._evaluated.eval()
+        self._switch_to_evaluation()
         if self._predict.draws is not None:
             self._predict.draws = dataclasses.replace(self._predict.draws, step=0)
         return tally(self._predict, self.task, batches)
@@ -348,7 +432,26 @@ class Trainer:
             "checkpoint": dataclasses.asdict(self.checkpointing),
         }
 
-    def _save(self, folder: RunFolder, progress: Progress, recipe: dict[str, Any]) -> Path:
-        content = recipe, self.task.describe(), self.graph()
-        keep = self.checkpointing.keep
-        return snapshots.save(self._step.state(), folder, progress, *content, keep)
+    def _recipe(self, train: TrainConfig, batch_size: int) -> dict[str, Any]:
+        return recipe_of(self._settings(train), self.model, self.task, batch_size)
+
+    def _save(
+        self,
+        run: RunState,
+        folder: RunFolder,
+        train: TrainConfig,
+        recipe: dict[str, Any],
+        changes: Changes,
+    ) -> Path:
+        now = self._recipe(train, run.batch_size)
+        differing = {key: value for key, value in now.items() if recipe.get(key) != value}
+        content = Checkpoint(
+            run.progress,
+            recipe,
+            self.task.describe(),
+            {},
+            self.graph(),
+            changes.record(),
+            differing,
+        )
+        return snapshots.save(self._step.state(), folder, content, self.checkpointing.keep)
