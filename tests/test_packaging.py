@@ -43,8 +43,8 @@ def test_both_backends_have_the_same_files():
         {file.name for file in folder.glob("*.py")}
         for folder in sorted((ROOT / "backends").glob("unitrain_*"))
     )
-    # Only Paddle has an executor to drive, and a fall back to the CPU to guard against.
-    assert paddle == mindspore | {"running.py", "fallback.py"}
+    # Only Paddle has an executor to drive, ops to move to oneDNN, and a fall back to the CPU.
+    assert paddle == mindspore | {"running.py", "onednn.py", "fallback.py"}
 
 
 def test_the_neutrality_check_finds_an_import_inside_a_function(tmp_path):

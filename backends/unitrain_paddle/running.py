@@ -11,7 +11,7 @@ from unitrain.ops.interpreter import Handle
 
 @contextlib.contextmanager
 def flags_set(flags: Mapping[str, bool]) -> Iterator[None]:
-    """The switches are global, and the oneDNN one would crash a user's own `to_static`."""
+    """The flags are global, so the user's own values are put back."""
     before = {name: on for name, on in paddle.get_flags(list(flags)).items() if on != flags[name]}
     paddle.set_flags({name: flags[name] for name in before})
     try:

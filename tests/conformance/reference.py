@@ -27,6 +27,10 @@ def silu(x):
     return x * special.expit(x)
 
 
+def tanh_gelu(x):
+    return x / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3)))
+
+
 def gelu(x):
     return x * special.ndtr(x)
 

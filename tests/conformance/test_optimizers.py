@@ -121,3 +121,14 @@ def test_pattern_that_matches_no_parameter_is_refused(compiled):
     parameters, optimizer = {"w": nn.Parameter([1.0])}, optim.SGD(lr_scales={"fc.*": 2})
     with pytest.raises(ConfigError, match=r"'fc\.\*' matches no trained parameter"):
         compiled(lambda g: optimizer.step(parameters, {"w": g}))([1.0])
+
+
+def test_adam_counts_the_steps_of_each_parameter(compiled):
+    a, b, optimizer = nn.Parameter(1.0), nn.Parameter(1.0), optim.Adam(lr=0.1)
+
+    def step(gradient):
+        for parameter in (a, b):
+            optimizer.step({"w": parameter}, {"w": gradient})
+
+    compiled(step)(1.0)
+    assert_matches([a.numpy(), b.numpy()], [0.9, 0.9])

@@ -7,6 +7,7 @@ import hashlib
 import json
 import sys
 import time
+import types
 from pathlib import Path
 
 import numpy as np
@@ -157,6 +158,18 @@ def stop_by_callback(backend, seconds):
     return trainer.fit(blobs(48), epochs=3, batch_size=BATCH)["steps"]
 
 
+def change_on_rank_0_alone(backend):
+    callback = AfterStep(lambda run: None)
+    callback.on_start = lambda run: setattr(run.trainer.optimizer, "lr", 0.5)
+    trainer = trainer_for(backend, None, linear_model(), callbacks=[callback])
+    guarded = trainer._guarded(callback)
+    try:
+        guarded.on_start(types.SimpleNamespace(trainer=trainer))
+    except unitrain.UnitrainError as error:
+        return str(error)
+    return None
+
+
 def main(backend_name, seconds):
     time.sleep(2 * (Placement.from_environment().rank == 1))
     backend = unitrain.load_backend(backend_name)
@@ -173,6 +186,7 @@ def main(backend_name, seconds):
         "few": evaluate_few(backend),
         "overflow": overflow_on_the_last_rank(backend, group),
         "stopped": stop_by_callback(backend, seconds),
+        "refusal": change_on_rank_0_alone(backend),
     }
     Path(f"rank-{rank}.json").write_text(json.dumps(results))
 

@@ -135,3 +135,7 @@ def test_an_overflow_on_one_rank_skips_the_step_on_all(launched):
 
 def test_the_ranks_wait_for_a_slow_rank_0_and_stop_with_it(launched):
     assert [report["stopped"] for report in launched.reports] == [3] * launched.world
+
+
+def test_a_change_that_only_rank_0_would_make_is_refused(launched):
+    assert "only rank 0 calls it" in launched.reports[0]["refusal"]

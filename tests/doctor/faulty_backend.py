@@ -36,8 +36,8 @@ def _open(device):
     }
     for entry in os.environ["FAULTS"].split():
         op, _, mode = entry.partition(":")
-        for table in {"graph": [tuned.onednn], "eager": [tuned.eager]}.get(
-            mode, [tuned.onednn, tuned.eager]
+        for table in {"graph": [tuned.graph], "eager": [tuned.eager]}.get(
+            mode, [tuned.graph, tuned.eager]
         ):
             table.table[op] = faults[op]
     return backend

@@ -1,4 +1,4 @@
-"""An op as a user defines it: softplus(a - b), whose subtraction oneDNN differentiates wrongly."""
+"""An op as a user defines it: softplus(a - b)."""
 
 import numpy as np
 

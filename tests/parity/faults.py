@@ -15,10 +15,10 @@ def on_paddle(op):
     def register(wrong):
         def open_backend(device):
             backend = unitrain_paddle.provider.open(device)
-            from unitrain_paddle.tuned import onednn
+            from unitrain_paddle.tuned import graph
 
-            right = onednn.table[op]
-            onednn.table[op] = lambda *operands, **attrs: wrong(right, *operands, **attrs)
+            right = graph.table[op]
+            graph.table[op] = lambda *operands, **attrs: wrong(right, *operands, **attrs)
             return backend
 
         return dataclasses.replace(unitrain_paddle.provider, open=open_backend, priority=-1)
@@ -97,10 +97,12 @@ def wrong_gradient(right, call, x):
 
 @on_paddle("subtract")
 def onednn_subtraction(right, call, a, b):
-    """The vendor's own kernel, which gives the gradient of b the wrong sign."""
+    """As oneDNN's kernel does, it gives the gradient of b the wrong sign."""
     import paddle
 
-    return paddle.subtract(a, b)
+    constant = paddle.assign(b)
+    constant.stop_gradient = True
+    return a - constant + (b - constant)
 
 
 @on_paddle("softmax")
@@ -129,9 +131,7 @@ def no_bias_correction(right, call, *operands, **attrs):
 @on_paddle("relu")
 def wrong_only_after_a_norm(right, call, x):
     """As a faulty fusion would be: alone, the node is right."""
-    from unitrain_paddle.tuned import _norms_own
-
-    fused = _norms_own(x) is not None
+    fused = x.get_defining_op().name() == "pd_op.batch_norm"
     return right(call, x - 0.05 if fused else x)
 
 

@@ -33,6 +33,16 @@ def test_format_1_resumes_as_the_run_that_wrote_it_went_on(backend, tmp_path):
     np.testing.assert_allclose(losses(run), unbroken, atol=1e-5)
 
 
+def test_format_1_gives_each_parameter_the_step_count_that_all_shared():
+    checkpoint = Checkpoints(FORMAT_1 / "run").load("last")
+    state = checkpoint.state["optimizer"]
+    names = [key.removeprefix("mean.") for key in state if key.startswith("mean.")]
+    assert len(state) == 4 * len(names) == 20
+    for name in names:
+        powers = [state[f"{key}.{name}"] for key in ("beta1_power", "beta2_power")]
+        assert powers == pytest.approx([0.9**7, 0.999**7])
+
+
 def test_the_graph_of_format_1_gives_the_logged_loss_without_the_models_code():
     checkpoint = Checkpoints(FORMAT_1 / "run").load("best")
     images, labels = zip(*blobs(7, seed=1), strict=True)

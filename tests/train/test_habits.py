@@ -32,6 +32,10 @@ def test_an_update_that_assigns_nothing_is_refused(backend, tmp_path, kind):
         (lambda: optim.Adam(nn.Linear(1, 1).parameters()), "the Trainer brings the parameters"),
         (lambda: type("Mine", (Callback,), {"on_epoch_end": print}), "on_validation"),
         (lambda: Supervised(ops.mse_loss, {"l1": ops.l1_loss}), "Metrics get NumPy arrays"),
+        (lambda: nn.Tanh(bogus=3), "Tanh does not take bogus=3"),
+        (lambda: nn.Hardswish(0.5), "Hardswish does not take 0.5"),
+        (lambda: type("Mine", (nn.Module,), {})(width=3), "Mine does not take width=3"),
+        (lambda: nn.GELU(approximate="erf"), '"none" or "tanh"'),
     ],
 )
 def test_a_habit_gets_its_remedy(habit, remedy):

@@ -1,11 +1,13 @@
 """The standard step, against softmax regression worked out in float64."""
 
+import functools
+
 import numpy as np
 import pytest
 from scipy.special import log_softmax
 
 from tests.toys import AfterStep, blobs, linear_model, losses, records, tiny_cnn, trainer_for
-from unitrain import Classification, TrainConfig, compile, nn, ops, optim
+from unitrain import Classification, TrainConfig, TrainStep, compile, nn, ops, optim
 from unitrain.errors import ConfigError, DivergenceError
 from unitrain.train.checkpoints import Checkpoints
 
@@ -145,3 +147,33 @@ def test_a_constant_nan_is_not_simplified_away(backend, mode):
 
     results = compile(poisoned, backend, mode)(np.ones(2))
     np.testing.assert_equal([y.numpy() for y in results], [[np.nan] * 2] * 2 + [[1, np.nan]])
+
+
+@pytest.mark.parametrize(("accumulate", "row"), [(1, 0), (2, 0), (2, 11)])
+def test_a_skipped_step_leaves_the_running_statistics(backend, mode, accumulate, row):
+    model, config = tiny_cnn(), TrainConfig(accumulate=accumulate)
+    step = TrainStep(model, Classification(), optim.SGD(), backend, mode=mode, config=config)
+    sound = Classification().collate(DATA)
+    for value in (np.nan, np.inf, 1e30):
+        assert step(sound).updated
+        before, spoilt = model.state(), {**sound, "image": sound["image"].copy()}
+        spoilt["image"][row, 0, 0, 0] = value
+        assert not step(spoilt).updated
+        np.testing.assert_equal(model.state(), before)
+    assert step(sound).updated
+    assert (model.state()["1.running_mean"] != before["1.running_mean"]).all()
+
+
+def test_a_weighted_loss_does_not_depend_on_how_the_samples_are_split(backend, tmp_path):
+    weight, by_class = np.array([1, 100, 5]), sorted(DATA, key=lambda sample: sample[1])
+    images, labels = map(np.array, zip(*by_class, strict=True))
+    state = linear_model().init(0).state()
+    logits = images.reshape(12, -1) @ state["1.weight"].T + state["1.bias"]
+    expected = np.average(-log_softmax(logits, 1)[range(12), labels], weights=weight[labels])
+    task = Classification(loss=functools.partial(ops.cross_entropy, weight=weight))
+    config = TrainConfig(accumulate=4)
+    trainer = trainer_for(backend, tmp_path, linear_model(), task=task, train=config)
+    for size in (4, 12):
+        assert trainer.evaluate(by_class, batch_size=size)["loss"] == pytest.approx(expected, 1e-5)
+    trainer.fit(by_class, epochs=1, batch_size=12)
+    assert losses(tmp_path) == pytest.approx([expected], 1e-5)

@@ -114,7 +114,7 @@ class Backend(ABC):
         raise NotImplementedError(f"{self.name} has no format of its own.")
 
     def load_export_with_defaults(self, path: Path) -> Exported | None:
-        """Load it as the vendor's runtime does by default, if `load_export` sets that up otherwise."""
+        """Load it with the runtime's default settings, if `load_export` uses others."""
         return None
 
     def export_onnx(

@@ -90,7 +90,7 @@ class Module(Tracked):
     def train(self: M, training: bool = True) -> M:
         for module in self.named_modules().values():
             # The read tells a tracer which flag the function started from.
-            if module.training != training or training or PAUSED in vars(module):
+            if module.training != training or PAUSED in vars(module):
                 module.training = training
         return self
 

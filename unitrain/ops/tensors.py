@@ -29,6 +29,9 @@ class Tensor:
         self._handle = handle
         self._origin = origin
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
+        return self
+
     def handle(self, interpreter: Interpreter) -> Handle:
         """Return what stands for this tensor in `interpreter`."""
         watched = interpreter.watched.get(id(self))

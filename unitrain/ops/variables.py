@@ -123,10 +123,13 @@ class Variable(Tensor):
     def _own_handle(self, interpreter: Interpreter) -> Handle:
         return interpreter.state(self)
 
+    # Unlike other tensors it changes, so a copy must be a real one.
+    __deepcopy__ = None  # type: ignore[assignment]
+
     def __getstate__(self) -> dict[str, Any]:
         # A copy takes the value along and leaves the device's memory behind.
         host = self._value() if self.is_set else None
-        return {**vars(self), "_host": host, "_slots": {}, "_holder": None}
+        return {**vars(self), "_host": host, "_slots": {}, "_holder": None, "set_at": 0}
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.spec})"

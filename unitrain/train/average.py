@@ -3,7 +3,7 @@
 import copy
 from typing import Any
 
-from unitrain.nn import Buffer, Module, Parameter
+from unitrain.nn import Module
 from unitrain.ops.tensors import Operand
 from unitrain.ops.tracking import Tracked
 from unitrain.ops.variables import Variable
@@ -16,6 +16,7 @@ class MovingAverage(Tracked):
         self._source = source
         # The parts of the source that have a copy, by id, each with that copy.
         self._copies: dict[int, tuple[Any, Any]] = {}
+        self._pairs: list[tuple[Variable, Variable]] = []
         self.model = copy.deepcopy(source) if _copies_itself(source) else copy.copy(source)
         self.follow_structure()
 
@@ -27,7 +28,10 @@ class MovingAverage(Tracked):
             frozen = {id(p): p for p in source.parameters().values() if not p.trainable}
             memo = {key: twin for key, (_, twin) in kept.items()} | frozen
             memo[id(source)] = self.model
+            is_evaluated = not self.model.training
             self.model.__dict__ = copy.deepcopy(vars(source), memo)
+            if is_evaluated:
+                self.model.eval()
             parts = [*variables.values(), *filter(_copies_itself, source.named_modules().values())]
             self._copies = {
                 id(part): (part, memo[id(part)])
@@ -36,7 +40,8 @@ class MovingAverage(Tracked):
             }
         averages = self.model.variables()
         pairs = ((variable, averages[name]) for name, variable in variables.items())
-        self._pairs: list[tuple[Variable, Variable]] = [(v, a) for v, a in pairs if v is not a]
+        # The same list, so that the step is traced again only if its content differs.
+        self._pairs[:] = [(v, a) for v, a in pairs if v is not a]
 
     def follow_loaded_weights(self) -> None:
         """A value that was set from the host replaces its average."""
@@ -52,7 +57,7 @@ class MovingAverage(Tracked):
         for variable, average in self._pairs:
             if variable.dtype != "float32":
                 average.assign(variable)
-            elif isinstance(variable, Buffer | Parameter):
+            else:
                 average.assign(average + (variable - average) * share)
 
 

@@ -4,12 +4,15 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from unitrain.errors import ConfigError
+from unitrain.distributed.group import Group
+from unitrain.errors import CheckpointError, ConfigError
 from unitrain.nn import Module
 from unitrain.nn.modes import trains
 from unitrain.optim import Optimizer
 from unitrain.train.callbacks import Callback
-from unitrain.train.recipe import flatten, settings_of
+from unitrain.train.checkpoint import Checkpoint
+from unitrain.train.recipe import STRUCTURE, flatten, model_digest, settings_of
+from unitrain.train.step import TrainStep
 
 
 class Changes:
@@ -68,3 +71,30 @@ class OnRankZero(Callback):
                 "but only rank 0 calls it.",
                 "Give it the attribute every_rank = True, and make the change on each rank.",
             )
+
+
+def repeat_changes(
+    checkpoint: Checkpoint | None,
+    model: Module,
+    optimizer: Optimizer,
+    step: TrainStep,
+    group: Group,
+) -> Changes:
+    """Put all as callbacks had left it at the checkpoint, which only rank 0 has."""
+    stored = checkpoint and (
+        checkpoint.changes,
+        sorted({key.partition(".")[2] for key in checkpoint.state["optimizer"]}),
+        (checkpoint.recipe | checkpoint.current_recipe)[STRUCTURE],
+    )
+    if (stored := group.broadcast(stored)) is None:
+        step.restart_average()
+        return Changes(model, optimizer, {})
+    earlier, trained, structure = stored
+    changes = Changes(model, optimizer, earlier)
+    if structure != model_digest(model):
+        raise CheckpointError(
+            "A callback changed the model's layers during this run.",
+            "To resume it, make the same change to the model before fit.",
+        )
+    step.once_trained = set(trained)
+    return changes

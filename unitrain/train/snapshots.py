@@ -1,6 +1,7 @@
 """Between a training's variables on the devices, and its checkpoints in the run folder."""
 
 import dataclasses
+import functools
 import logging
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -16,6 +17,7 @@ from unitrain.nn.modes import restore_flags, training_flags
 from unitrain.nn.module import Module, load_variables
 from unitrain.ops.spec import Array, Spec, as_array
 from unitrain.ops.tensors import Tensor
+from unitrain.ops.tracking import Snapshot, reading
 from unitrain.ops.variables import Variable
 from unitrain.train.checkpoint import Checkpoint, Progress
 from unitrain.train.loop import diverged
@@ -59,7 +61,25 @@ def save(state: State, folder: RunFolder, content: Checkpoint, keep: int) -> Pat
     return folder.checkpoints.path(progress.step)
 
 
-def evaluation_graph(
+class StoredGraph:
+    """Returns the graph that checkpoints hold. It is traced again when the model has changed."""
+
+    def __init__(
+        self, outputs: Callable[..., Mapping[str, Tensor]], model: Module, inputs: Batch
+    ) -> None:
+        self._trace = functools.partial(_evaluation_graph, outputs, model, inputs)
+        self._graph: Graph | None = None
+        self._settings: Snapshot | None = None
+
+    def __call__(self) -> Graph | None:
+        if self._settings is None or not self._settings.holds():
+            with reading() as reads:
+                self._graph = self._trace()
+            _, self._settings = reads.snapshots()
+        return self._graph
+
+
+def _evaluation_graph(
     outputs: Callable[..., Mapping[str, Tensor]], model: Module, inputs: Batch
 ) -> Graph | None:
     specs = {name: Spec.of(as_array(array)) for name, array in inputs.items()}

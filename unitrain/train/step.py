@@ -85,7 +85,8 @@ class TrainStep(Tracked):
         self.once_trained: set[str] = set()
         """The names of the parameters whose optimizer state is kept, also while they are frozen."""
         self._in_evaluation: list[Module] = []
-        self._revision = 0
+        self._structure, self._revision, self._latest_set = Snapshot(), 0, -1
+        self._layout: list[tuple[str, int, bool]] = []
         self._adopt_changes()
         self._require_trainable()
         compiled = functools.partial(
@@ -171,9 +172,9 @@ class TrainStep(Tracked):
             *((path, id(module), trains(module)) for path, module in modules.items()),
             *((name, id(v), name in trainable) for name, v in model.variables().items()),
         ]
-        if self._revision and layout == self._layout:
+        if layout == self._layout:
             return
-        self._layout: list[tuple[str, int, bool]] = layout
+        self._layout = layout
         self._revision += 1
         self._parameters = trainable
         self._optimizer.allow_patterns_for(name for name in parameters if name not in trainable)

@@ -26,25 +26,22 @@ from unitrain.nn import Module
 from unitrain.nn.modes import pause_training
 from unitrain.ops.spec import Array
 from unitrain.ops.tensors import Tensor
-from unitrain.ops.tracking import Snapshot, reading
 from unitrain.optim import Constant, Optimizer, Schedule
 from unitrain.tasks import Classification, Task
 from unitrain.train import snapshots
 from unitrain.train.arguments import require_effect, require_inputs, require_kinds
 from unitrain.train.callbacks import Callback, RunState
-from unitrain.train.changes import Changes, OnRankZero
+from unitrain.train.changes import Changes, OnRankZero, repeat_changes
 from unitrain.train.checkpoint import Checkpoint
 from unitrain.train.checkpoints import Checkpoints
 from unitrain.train.config import CheckpointConfig, TrainConfig
 from unitrain.train.display import Display
-from unitrain.train.evaluation import Totals, evaluate, predict_batch, tally
+from unitrain.train.evaluation import Totals, evaluate_dataset, predict_batch, tally
 from unitrain.train.loop import Loop
 from unitrain.train.recipe import (
     FIRST_BATCH,
-    STRUCTURE,
     batch_digest,
     flatten,
-    model_digest,
     recipe_of,
     require_same_on_all_ranks,
     schedule_samples,
@@ -129,9 +126,7 @@ class Trainer:
         )
         self._train_set: Dataset = ()
         self._val_set: Dataset = ()
-        self._example_inputs: Batch | None = None
-        # The stored graph, and what it was traced with.
-        self._traced: tuple[Graph | None, Snapshot] | None = None
+        self._graph: Callable[[], Graph | None] = lambda: None
         self._is_fitting = False
 
     if not TYPE_CHECKING:
@@ -170,7 +165,7 @@ class Trainer:
         self._prepare(example)
         self._train_set, self._val_set = train_set, () if val_set is None else val_set
         inputs = {name: example[name] for name in self.task.inputs}
-        self._example_inputs, self._traced = inputs, None
+        self._graph = snapshots.StoredGraph(self._outputs, self._evaluated, inputs)
         sizes = [len(part) for part in (train_set, val_set) if part is not None]
         origin = {"data": {"sizes": sizes, FIRST_BATCH: batch_digest(first)}, **(origin or {})}
         settings = self._settings(train)
@@ -186,7 +181,7 @@ class Trainer:
             if group.rank == 0:
                 stack.enter_context(folder.hold())
                 checkpoint = folder.resume_point(recipe)
-            changes = self._repeat_changes(checkpoint)
+            changes = repeat_changes(checkpoint, self.model, self.optimizer, self._step, group)
             progress = snapshots.restore(self._step.state(), checkpoint)
             recipe = checkpoint.recipe if checkpoint else recipe
             if group.rank == 0:
@@ -255,15 +250,8 @@ class Trainer:
 
     def graph(self) -> Graph | None:
         """Return the graph that `fit` stores with checkpoints, if the model can be traced."""
-        if self._example_inputs is None:
-            return None
         self._step.follow_model()
-        if self._traced is None or not self._traced[1].holds():
-            with reading() as reads:
-                inputs = self._example_inputs
-                graph = snapshots.evaluation_graph(self._outputs, self._evaluated, inputs)
-            self._traced = graph, reads.snapshots()[1]
-        return self._traced[0]
+        return self._graph()
 
     def export(
         self,
@@ -345,37 +333,16 @@ class Trainer:
 
     def _score_export(self, dataset: Dataset, batch_size: int, workers: int) -> dict[str, Any]:
         _, model = self._exported()
-        predict, size = compile(model, self.backend, self.mode), model.graph.fixed_batch
-        collate = self.task.collate
-        with Loader(dataset, size or batch_size, collate=collate, workers=workers) as loader:
-            for batch, _ in Loader(dataset, size or batch_size, collate=collate).eval_batches():
-                self.task.prepare(predict_batch(predict, self.task, batch))
-                break
-            return evaluate(predict, self.task, loader.eval_batches())
-
-    def _repeat_changes(self, checkpoint: Checkpoint | None) -> Changes:
-        """Put the model and the optimizer as callbacks had left them at the checkpoint."""
-        stored = checkpoint and (
-            checkpoint.changes,
-            sorted({key.partition(".")[2] for key in checkpoint.state["optimizer"]}),
-            (checkpoint.recipe | checkpoint.current_recipe)[STRUCTURE],
-        )
-        earlier, trained, structure = self._group.broadcast(stored) or ({}, (), None)
-        changes = Changes(self.model, self.optimizer, earlier)
-        if structure is None:
-            self._step.restart_average()
-        elif structure != model_digest(self.model):
-            raise CheckpointError(
-                f"A callback changed the model's layers during the run in {self.out}.",
-                "To resume it, make the same change to the model before fit.",
-            )
-        self._step.once_trained = set(trained)
-        return changes
+        predict = compile(model, self.backend, self.mode)
+        size = model.graph.fixed_batch or batch_size
+        return evaluate_dataset(predict, self.task, dataset, size, workers)
 
     def _guarded(self, callback: Callback) -> Callback:
         if self._group.world == 1 or callback.every_rank or callback not in self._users_callbacks:
             return callback
-        return OnRankZero(callback, lambda: (self._step.follow_model(), repr(self.optimizer)))
+        return OnRankZero(
+            callback, lambda: (self._step.follow_model(), repr(settings_of(self.optimizer)))
+        )
 
     def _switch_to_evaluation(self) -> None:
         self._step.follow_model()

@@ -46,6 +46,7 @@ CASES = [
     _layer(nn.ReLU6(), ref.relu6, normal(N, 20, scale=6)),
     _layer(nn.LeakyReLU(0.2), partial(ref.leaky_relu, slope=0.2)),
     _layer(nn.GELU(), ref.gelu),
+    _layer(nn.GELU(approximate="tanh"), ref.tanh_gelu),
     _layer(nn.SiLU(), ref.silu),
     _layer(nn.Sigmoid(), special.expit),
     _layer(nn.Tanh(), np.tanh),
