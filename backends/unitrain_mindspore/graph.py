@@ -136,7 +136,7 @@ class _Writer(Builder):
         writes = tuple(self._writes)
         if not writes:
             return self._render(result)
-        return self(ms.ops.depend, result, self(ms.ops.stop_gradient, writes))
+        return _Name(self(ms.ops.depend, result, self(ms.ops.stop_gradient, writes)))
 
     def _after_gradients(self, name: _Name) -> _Name:
         """A backward op may read a parameter itself, and nothing else keeps it ahead of a write."""

@@ -6,6 +6,7 @@ import tempfile
 import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 import paddle
 import paddle.nn.functional as F  # noqa: N812
@@ -22,6 +23,7 @@ from unitrain_paddle.builder import Builder
 # The names that PaddleClas, PaddleX and FastDeploy look for in a model's folder.
 PROGRAM, PARAMETERS = "inference.json", "inference.pdiparams"
 
+# Users deploy the file with Paddle Inference's defaults, which move every op to oneDNN.
 lowering = Lowerings("Paddle", plain.lowering)
 
 
@@ -52,6 +54,13 @@ def _at_one_rank(lower: Callable[..., Handle]) -> Callable[..., Handle]:
 
 for _op in ("add", "subtract", "multiply"):
     lowering.table[_op] = _exact_for_integers(_at_one_rank(lowering.table[_op]))
+
+
+@lowering
+def conv2d(call: Call, x: Handle, *weights: Handle, padding: Pair, **settings: Any) -> Handle:
+    if plain.has_empty_windows(call):
+        x, padding = F.pad(x, [padding[1], padding[1], padding[0], padding[0]]), (0, 0)
+    return plain.conv2d(call, x, *weights, padding=padding, **settings)
 
 
 @lowering

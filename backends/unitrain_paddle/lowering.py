@@ -204,6 +204,12 @@ def conv2d(
     return F.conv2d(x, weight, bias, *window, groups)
 
 
+def has_empty_windows(call: Call) -> bool:
+    """Whether a window of a convolution lies wholly in its padding, where oneDNN may crash."""
+    axes = zip(call.attrs["padding"], call.attrs["dilation"], call.inputs[1].shape[2:], strict=True)
+    return any(padding > dilation * (size - 1) for padding, dilation, size in axes)
+
+
 @lowering
 def max_pool2d(call: Call, x: Handle, *, kernel: Pair, stride: Pair, padding: Pair) -> Handle:
     window = list(kernel), list(stride), list(padding)

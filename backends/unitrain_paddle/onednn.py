@@ -43,7 +43,8 @@ def move_chosen_ops(program: Any) -> bool:
     """Call this once the gradients are built. It returns whether any op was moved."""
     ops = list(_all_ops(program.global_block()))
     forward = [op for op in ops if op.has_attr(_CHOSEN)]
-    chosen = [*forward, *(backward for op in forward for backward in _backward_ops(op))]
+    backward = {op.id(): op for each in forward for op in _backward_ops(each)}
+    chosen = [*forward, *backward.values()]
     if not chosen:
         return False
     examples = {op.name(): op for op in chosen}
@@ -51,6 +52,7 @@ def move_chosen_ops(program: Any) -> bool:
         if op.name() in examples:
             op.set_bool_attr(_CHOSEN, False)
     exits = []
+    _separate_twins(chosen)
     for op in chosen:
         op.set_bool_attr(_CHOSEN, True)
         exits.append((_exit_of(op), [result.type() for result in op.results()]))
@@ -81,13 +83,24 @@ def _all_ops(block: Any) -> Iterator[Any]:
 
 
 def _backward_ops(op: Any) -> Iterator[Any]:
-    """A backward op starts with the first two operands of its forward op, or with the only one."""
+    """A backward op starts with its forward op's operands, but for the running statistics."""
     operands = op.operands_source()
     operands = [operands[0], *operands[-2:]] if op.name() == "pd_op.batch_norm" else operands
     for user in operands[0].all_used_ops():
         pairs = zip(operands, user.operands_source(), strict=False)
         if user.name() == f"{op.name()}_grad" and all(a.is_same(b) for a, b in pairs):
             yield user
+
+
+def _separate_twins(ops: list[Any]) -> None:
+    """Paddle caches a convolution by its operands' names, so two with other strides would clash."""
+    seen = set()
+    for op in (op for op in ops if "conv2d" in op.name()):
+        key = op.name(), op.operand_source(0).hash(), op.operand_source(1).hash()
+        if key in seen:
+            pir.set_insertion_point(op)
+            op.operand(1).set_source(paddle.assign(op.operand_source(1)))
+        seen.add(key)
 
 
 def _exit_of(op: Any) -> Any:

@@ -62,7 +62,7 @@ def conv2d(
     dilation: Pair,
     groups: int,
 ) -> Handle:
-    if call.inputs[0].dtype != "float32":
+    if call.inputs[0].dtype != "float32" or plain.has_empty_windows(call):
         window = {"stride": stride, "padding": padding, "dilation": dilation}
         return plain.conv2d(call, x, weight, bias, **window, groups=groups)
     y = onednn.choose(

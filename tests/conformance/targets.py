@@ -107,10 +107,10 @@ def _convolved(x):
     return ops.conv2d(x, ops.tensor(np.eye(x.shape[1])[:, :, None, None]))
 
 
-def _between_convolutions(inputs, backend):
+def _both(inputs, backend, wrap=lambda x: x):
     watched = {case: xs for case, xs in inputs.items() if case.watched}
-    results = _differentiated(watched, backend, _convolved) if watched else {}
-    return {case: results.get(case, {}) | v for case, v in _forward(inputs, _convolved).items()}
+    results = _differentiated(watched, backend, wrap) if watched else {}
+    return {case: results.get(case, {}) | v for case, v in _forward(inputs, wrap).items()}
 
 
 def values(cases, backend, mode):
@@ -121,9 +121,13 @@ def gradients(cases, backend, mode):
     return _run(functools.partial(_differentiated, backend=backend), cases, _on(backend, mode))
 
 
+def values_and_gradients(cases, backend, mode):
+    return _run(functools.partial(_both, backend=backend), cases, _on(backend, mode))
+
+
 def between_convolutions(cases, backend, mode):
     return _run(
-        functools.partial(_between_convolutions, backend=backend), cases, _on(backend, mode)
+        functools.partial(_both, backend=backend, wrap=_convolved), cases, _on(backend, mode)
     )
 
 

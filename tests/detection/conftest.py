@@ -1,2 +1,2 @@
-from tests.cli.conftest import _in_an_empty_folder, cli  # noqa: F401
-from tests.distributed.conftest import launch  # noqa: F401
+from tests.cli.conftest import _in_an_empty_folder, cli
+from tests.distributed.conftest import launch

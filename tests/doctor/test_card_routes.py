@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from tests.distributed.test_cards import plugins  # noqa: F401
+from tests.distributed.test_cards import plugins
 from unitrain import Device, compile, ops
 from unitrain.config.loading import load_config
 from unitrain.doctor.frameworks import check_device

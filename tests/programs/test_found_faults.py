@@ -128,8 +128,8 @@ def test_large_integers_are_divided_and_added_exactly(backend, mode, dtype):
     y = np.array([7, 3, most // 2 + 2, -5, most], dtype)
 
     def compute(x, y):
-        return x // y, x % y, x % 7, x.sum(), ops.stack([x, -x + 1]).sum(0, keepdims=True)
+        return x // y, x % y, x % 7, x.sum(), ops.stack([x, -(x // 2)]).sum(0)
 
-    expected = x // y, x % y, x % 7, x.sum(), np.ones((1, 5))
+    expected = x // y, x % y, x % 7, x.sum(), x - x // 2
     for run in (unitrain.compile(compute, backend, mode), on_host(compute)):
         assert [result.numpy().tolist() for result in run(x, y)] == [e.tolist() for e in expected]

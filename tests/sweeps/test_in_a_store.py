@@ -4,7 +4,7 @@ from pathlib import Path
 
 import yaml
 
-from tests.cloud.conftest import _on_an_empty_machine, server, store  # noqa: F401
+from tests.cloud.conftest import _on_an_empty_machine, server, store
 
 
 def test_a_search_in_a_store_resumes_on_another_machine(sweep, tiny, store):  # noqa: F811

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from unitrain.data import Batch, Dataset, Loader
+from unitrain.data import Batch
 from unitrain.distributed.group import Group
 from unitrain.errors import DataError
 from unitrain.graph.executor import on_host
@@ -81,16 +81,6 @@ def tally(predict: Predict, task: Task, batches: Iterable[tuple[Batch, int]]) ->
 
 def evaluate(predict: Predict, task: Task, batches: Iterable[tuple[Batch, int]]) -> dict[str, Any]:
     return tally(predict, task, batches).metrics(task)
-
-
-def evaluate_dataset(
-    predict: Predict, task: Task, dataset: Dataset, batch_size: int, workers: int
-) -> dict[str, Any]:
-    for batch, _ in Loader(dataset, batch_size, collate=task.collate).eval_batches():
-        task.prepare(predict_batch(predict, task, batch))
-        break
-    with Loader(dataset, batch_size, collate=task.collate, workers=workers) as loader:
-        return evaluate(predict, task, loader.eval_batches())
 
 
 def _loss(task: Task, outputs: Mapping[str, Array], batch: Batch) -> tuple[float, float]:

@@ -6,7 +6,7 @@ import functools
 import logging
 import os
 import signal
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -17,7 +17,7 @@ from unitrain.data.foreign import indexable
 from unitrain.distributed.group import Group
 from unitrain.errors import CheckpointError, ConfigError, require
 from unitrain.graph.frozen import FrozenModel
-from unitrain.graph.function import Mode, compile
+from unitrain.graph.function import Mode
 from unitrain.graph.ir import Graph
 from unitrain.interop.stored import frozen_model
 from unitrain.interop.training import adopt
@@ -25,7 +25,6 @@ from unitrain.monitor.config import MonitorConfig
 from unitrain.nn import Module
 from unitrain.nn.modes import pause_training
 from unitrain.ops.spec import Array
-from unitrain.ops.tensors import Tensor
 from unitrain.optim import Constant, Optimizer, Schedule
 from unitrain.tasks import Classification, Task
 from unitrain.train import snapshots
@@ -36,7 +35,8 @@ from unitrain.train.checkpoint import Checkpoint
 from unitrain.train.checkpoints import Checkpoints
 from unitrain.train.config import CheckpointConfig, TrainConfig
 from unitrain.train.display import Display
-from unitrain.train.evaluation import Totals, evaluate_dataset, predict_batch, tally
+from unitrain.train.evaluation import Totals
+from unitrain.train.evaluator import Evaluator
 from unitrain.train.loop import Loop
 from unitrain.train.recipe import (
     FIRST_BATCH,
@@ -121,8 +121,8 @@ class Trainer:
         )
         self._step = self._make_step(self.backend, mode=mode)
         self._evaluated = self._step.average or model
-        self._predict = compile(
-            self._outputs, self.backend, mode, seed=seed, deterministic=self.config.deterministic
+        self._evaluator = Evaluator(
+            self._evaluated, self.task, self._step, self.backend, mode, seed, self.config
         )
         self._train_set: Dataset = ()
         self._val_set: Dataset = ()
@@ -162,10 +162,10 @@ class Trainer:
         rows = self._shard(batch_size, train.accumulate).rows(batch_size)
         first = next(probe.train_batches(0, 1))
         example = {name: x[rows] for name, x in first.items()}
-        self._prepare(example)
+        self._evaluator.prepare(example)
         self._train_set, self._val_set = train_set, () if val_set is None else val_set
         inputs = {name: example[name] for name in self.task.inputs}
-        self._graph = snapshots.StoredGraph(self._outputs, self._evaluated, inputs)
+        self._graph = snapshots.StoredGraph(self._evaluator.outputs, self._evaluated, inputs)
         sizes = [len(part) for part in (train_set, val_set) if part is not None]
         origin = {"data": {"sizes": sizes, FIRST_BATCH: batch_digest(first)}, **(origin or {})}
         settings = self._settings(train)
@@ -230,19 +230,20 @@ class Trainer:
         """
         require(weights in ("current", "export"), "weights", repr(weights), '"current" or "export"')
         if weights == "export":
-            metrics = None if self._group.rank else self._score_export(dataset, batch_size, workers)
+            metrics = None
+            if self._group.rank == 0:
+                metrics = self._evaluator.score(self._exported()[1], dataset, batch_size, workers)
             return dict(self._group.broadcast(metrics))
         for batch, _ in self._loader(dataset, batch_size, 0).eval_batches():
-            self._prepare(batch)
+            self._evaluator.prepare(batch)
             break
         with self._loader(dataset, batch_size, workers) as loader:
-            return self._metrics(self._tally(loader.eval_batches()))
+            return self._metrics(self._evaluator.tally(loader.eval_batches()))
 
     def predict(self, batch: Batch) -> dict[str, Array]:
         """Return the outputs for one batch, from the weights that `evaluate` uses."""
         require_inputs(batch, self.task.inputs)
-        self._switch_to_evaluation()
-        return predict_batch(self._predict, self.task, batch)
+        return self._evaluator.predict(batch)
 
     def gradients(self) -> dict[str, Array]:
         """Return the latest gradients that `RunState.gradients_every` kept, before clipping."""
@@ -307,7 +308,7 @@ class Trainer:
             step=self._watched_step() if train.detect_anomaly else self._step,
             loss_scale=self._step.loss_scale,
             prefetch=self.backend.graph.prefetch if prefetches else iter,
-            tally=self._tally,
+            tally=self._evaluator.tally,
             metrics=self._metrics,
             score=self.task.score,
             save=save,
@@ -331,22 +332,12 @@ class Trainer:
         checkpoint = Checkpoints(self.out).load(self.checkpointing.load)
         return checkpoint, frozen_model(checkpoint, self.checkpointing.ema, self.model)
 
-    def _score_export(self, dataset: Dataset, batch_size: int, workers: int) -> dict[str, Any]:
-        _, model = self._exported()
-        predict = compile(model, self.backend, self.mode)
-        size = model.graph.fixed_batch or batch_size
-        return evaluate_dataset(predict, self.task, dataset, size, workers)
-
     def _guarded(self, callback: Callback) -> Callback:
         if self._group.world == 1 or callback.every_rank or callback not in self._users_callbacks:
             return callback
         return OnRankZero(
             callback, lambda: (self._step.follow_model(), repr(settings_of(self.optimizer)))
         )
-
-    def _switch_to_evaluation(self) -> None:
-        self._step.follow_model()
-        pause_training(self._evaluated)
 
     def _watched_step(self) -> Callable[[Batch, int, float], Outcome]:
         # Comparing builds on this package.
@@ -366,18 +357,6 @@ class Trainer:
         return Loader(
             dataset, batch_size, collate=collate, seed=self.seed, workers=workers, shard=shard
         )
-
-    def _outputs(self, /, **inputs: Tensor) -> dict[str, Tensor]:
-        return self.task.predict(self._evaluated, inputs)
-
-    def _prepare(self, example: Batch) -> None:
-        self.task.prepare(self.predict(example))
-
-    def _tally(self, batches: Iterable[tuple[Batch, int]]) -> Totals:
-        self._switch_to_evaluation()
-        if self._predict.draws is not None:
-            self._predict.draws = dataclasses.replace(self._predict.draws, step=0)
-        return tally(self._predict, self.task, batches)
 
     def _metrics(self, totals: Totals) -> dict[str, Any]:
         return totals.over_ranks(self._group).metrics(self.task)
