@@ -1,5 +1,6 @@
 """Fixtures that every test may use. docs/testing.md explains the tiers and the two workers."""
 
+import gc
 import os
 import sys
 from pathlib import Path
@@ -42,6 +43,11 @@ def pytest_configure(config):
     config.pluginmanager.register(Schedule())
     if config.option.record_durations and not hasattr(config, "workerinput"):
         config.pluginmanager.register(DurationRecorder())
+
+
+def pytest_collection_finish():
+    # Otherwise each full collection walks through ten thousand test items.
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", params=BACKENDS)

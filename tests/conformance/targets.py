@@ -107,8 +107,8 @@ def _convolved(x):
     return ops.conv2d(x, ops.tensor(np.eye(x.shape[1])[:, :, None, None]))
 
 
-def _both(inputs, backend, wrap=lambda x: x):
-    watched = {case: xs for case, xs in inputs.items() if case.watched}
+def _both(inputs, backend, wrap=lambda x: x, values_only=()):
+    watched = {case: xs for case, xs in inputs.items() if case.watched and case not in values_only}
     results = _differentiated(watched, backend, wrap) if watched else {}
     return {case: results.get(case, {}) | v for case, v in _forward(inputs, wrap).items()}
 
@@ -121,8 +121,9 @@ def gradients(cases, backend, mode):
     return _run(functools.partial(_differentiated, backend=backend), cases, _on(backend, mode))
 
 
-def values_and_gradients(cases, backend, mode):
-    return _run(functools.partial(_both, backend=backend), cases, _on(backend, mode))
+def values_and_gradients(cases, backend, mode, values_only):
+    evaluate = functools.partial(_both, backend=backend, values_only=values_only)
+    return _run(evaluate, cases, _on(backend, mode))
 
 
 def between_convolutions(cases, backend, mode):

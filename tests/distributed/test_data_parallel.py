@@ -18,7 +18,7 @@ from tests.toys import blobs, losses, records, summary_of, trainer_for
 from unitrain.train.checkpoints import Checkpoints
 
 # MindSpore's own time-out for a collective is 30 s.
-DAWDLING = {("mindspore", 2): 32}
+DAWDLING = {("mindspore", 3): 32}
 
 
 class Launched(NamedTuple):

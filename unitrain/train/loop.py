@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from unitrain.data import Batch, Loader
-from unitrain.errors import DataError, DivergenceError
+from unitrain.errors import DataError, DivergenceError, require
 from unitrain.train.callbacks import Callback, RunState
 from unitrain.train.config import CheckpointConfig, TrainConfig
 from unitrain.train.evaluation import Totals
@@ -182,6 +182,12 @@ class Loop:
             self.folder.log(record, self.run.progress)
         for callback in self.callbacks:
             getattr(callback, hook)(self.run, record)
+
+
+def learning_rate(run: RunState, step: int) -> float:
+    factor = run.trainer.schedule(step, run.steps_per_epoch, run.total_steps)
+    require(factor >= 0, f"The schedule's factor for step {step + 1}", factor, "0 or more")
+    return float(run.trainer.optimizer.lr * factor)
 
 
 def diverged(cause: str, folder: RunFolder) -> DivergenceError:

@@ -37,7 +37,7 @@ from unitrain.train.config import CheckpointConfig, TrainConfig
 from unitrain.train.display import Display
 from unitrain.train.evaluation import Totals
 from unitrain.train.evaluator import Evaluator
-from unitrain.train.loop import Loop
+from unitrain.train.loop import Loop, learning_rate
 from unitrain.train.recipe import (
     FIRST_BATCH,
     batch_digest,
@@ -304,7 +304,7 @@ class Trainer:
             StopVote(self._group, signals),
             train_loader,
             val_loader,
-            learning_rate=functools.partial(self._learning_rate, run),
+            learning_rate=functools.partial(learning_rate, run),
             step=self._watched_step() if train.detect_anomaly else self._step,
             loss_scale=self._step.loss_scale,
             prefetch=self.backend.graph.prefetch if prefetches else iter,
@@ -360,11 +360,6 @@ class Trainer:
 
     def _metrics(self, totals: Totals) -> dict[str, Any]:
         return totals.over_ranks(self._group).metrics(self.task)
-
-    def _learning_rate(self, run: RunState, step: int) -> float:
-        factor = self.schedule(step, run.steps_per_epoch, run.total_steps)
-        require(factor >= 0, f"The schedule's factor for step {step + 1}", factor, "0 or more")
-        return float(self.optimizer.lr * factor)
 
     def _settings(self, train: TrainConfig) -> dict[str, Any]:
         return {
