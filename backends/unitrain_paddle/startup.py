@@ -29,6 +29,7 @@ def import_framework() -> None:
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "No ccache found")
+            import paddle  # noqa: F401
     finally:
         os.environ.pop("OMP_NUM_THREADS", None)
         if threads is not None:
