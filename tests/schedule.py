@@ -1,7 +1,7 @@
-"""Which tests run, and on which of the two workers.
+"""Which tests run, and on which worker.
 
-Each worker collects everything. One keeps the tests that load MindSpore, the other those that load
-Paddle: in one process Paddle would run on MindSpore's build of oneDNN, which is not what users
+Each worker collects everything. The even ones keep the tests that load MindSpore, the odd ones those
+that load Paddle: in one process Paddle would run on MindSpore's build of oneDNN, which is not what users
 get. The other tests are shared out file by file, by their recorded durations.
 """
 
@@ -17,20 +17,23 @@ DURATIONS = Path(__file__).with_name("durations.json")
 UNRECORDED_SECONDS = 3.0
 
 
+def framework_of(item):
+    return getattr(getattr(item, "callspec", None), "params", {}).get("backend_name") or EITHER
+
+
 def group_of(item):
-    """Return the tier, file and framework of a test. A parameter `backend_name` gives the last."""
     tier = "slow" if item.get_closest_marker("slow") else "default"
-    params = getattr(getattr(item, "callspec", None), "params", {})
-    return f"{tier} {item.nodeid.partition('::')[0]} {params.get('backend_name') or EITHER}"
+    return f"{tier} {item.nodeid.partition('::')[0]} {framework_of(item)}"
 
 
-def split(groups, recorded):
-    """Return the worker of each group: the longest free one goes to the worker with less to do."""
+def split(groups, recorded, count):
+    """Return the worker of each group: the longest goes to the fitting worker with least to do."""
     seconds = {group: recorded.get(group, UNRECORDED_SECONDS) for group in groups}
     workers, load = {}, Counter()
     for group in sorted(groups, key=lambda group: (group.endswith(EITHER), -seconds[group], group)):
         framework = group.rpartition(" ")[2]
-        workers[group] = framework if framework != EITHER else min(BACKENDS, key=load.__getitem__)
+        fitting = [n for n in range(count) if framework in (EITHER, BACKENDS[n % len(BACKENDS)])]
+        workers[group] = min(fitting, key=load.__getitem__)
         load[workers[group]] += seconds[group]
     return workers
 
@@ -38,17 +41,25 @@ def split(groups, recorded):
 class Schedule:
     @pytest.hookimpl(wrapper=True)
     def pytest_collection_modifyitems(self, config, items):
+        for item in items:
+            if any(framework_of(item) in mark.args for mark in item.iter_markers("slow_on")):
+                item.add_marker(pytest.mark.slow)
+            # It starts a third party's S3 server.
+            if "server" in item.fixturenames:
+                item.add_marker(pytest.mark.slow)
         if not config.option.markexpr:
             _deselect_slow(config, items)
         # -k and -m apply here, so that the split balances the tests that really run.
         yield
         worker = getattr(config, "workerinput", {})
-        if worker.get("workercount") != len(BACKENDS):
+        if worker.get("workercount", 0) < len(BACKENDS):
             # With -n0, MindSpore's tests go first, since it cannot be imported after Paddle.
             items.sort(key=lambda item: group_of(item).endswith("paddle"))
             return
-        own = BACKENDS[int(worker["workerid"].removeprefix("gw")) % len(BACKENDS)]
-        workers = split({*map(group_of, items)}, json.loads(DURATIONS.read_text()))
+        own = int(worker["workerid"].removeprefix("gw"))
+        workers = split(
+            {*map(group_of, items)}, json.loads(DURATIONS.read_text()), worker["workercount"]
+        )
         items[:] = [item for item in items if workers[group_of(item)] == own]
 
     @pytest.hookimpl(wrapper=True)

@@ -56,6 +56,8 @@ def _configure(config: Any, device: Device, with_defaults: bool) -> None:
         if not with_defaults:
             # Next to oneDNN's ops, this pass overwrites tensors that are still needed.
             config.delete_pass("inplace_pass")
+            # After a pooling in NHWC, oneDNN would take the other tensors for NHWC too.
+            config.delete_pass("transfer_layout_pass")
             config.enable_custom_passes(_CONVOLUTION_PASSES, True)
     elif device.kind == "xpu":
         config.enable_xpu()

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from tests.toys import losses, records, summary_of
 from unitrain import models
@@ -29,6 +30,7 @@ def test_backends_and_modes_give_the_same_first_five_losses(process):
     assert np.ptp(curves, axis=0).max() < 1e-4
 
 
+@pytest.mark.slow
 def test_long_runs_differ_no_more_than_one_backend_does_from_itself():
     """A ReLU network magnifies rounding, so its own noise is the only fair measure."""
     script = """if True:
@@ -82,6 +84,7 @@ def test_first_weights_and_batches_are_bit_identical():
         assert all(weights[key].tobytes() == p.numpy().tobytes() for key, p in expected.items())
 
 
+@pytest.mark.slow_on("mindspore")
 def test_a_run_goes_on_mid_epoch_on_the_other_backend(cli, process, backend_name):
     other = {"mindspore": "paddle", "paddle": "mindspore"}[backend_name]
     recipe = "optimizer=adamw", "train.ema=0.99", "data.augment.flip=0.5", "train.log_every=1"
@@ -98,6 +101,7 @@ def test_a_run_goes_on_mid_epoch_on_the_other_backend(cli, process, backend_name
         np.testing.assert_allclose(averages[1][name], average, rtol=0, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_sweep_survives_a_job_that_fails(process):
     words = "backend=paddle", "data.limit=64", "train.epochs=1", "data.batch_size=128,32"
     result = process("-m", *words, "out=a,b", code=2)

@@ -22,6 +22,8 @@ from tests.toys import folder_content, records, summary_of
 from unitrain.data import DataConfig, load_data
 from unitrain.train.checkpoints import Checkpoints
 
+pytestmark = pytest.mark.slow_on("mindspore")
+
 
 @pytest.fixture(scope="module")
 def first_run(process, backend_name, tmp_path_factory):

@@ -7,6 +7,8 @@ import sys
 import time
 from pathlib import Path
 
+import pytest
+
 from tests.toys import assert_same_run, records, saved_steps
 
 RECIPE = (
@@ -25,6 +27,7 @@ def wait_for_a_step(job):
     assert any(" step " in line and "loss" in line for line in job.stdout), job.stderr.read()
 
 
+@pytest.mark.slow
 def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(process, backend_name):
     words = *RECIPE, f"backend={backend_name}"
     process(*words, "out=whole")

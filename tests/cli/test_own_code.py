@@ -19,6 +19,8 @@ PARTS = """
 from pathlib import Path
 from unitrain import Callback, nn, ops, optim
 
+pytestmark = pytest.mark.slow_on("mindspore")
+
 def probe(num_classes, input_shape):
     return nn.Sequential(nn.Flatten(), nn.Linear(input_shape[1] * input_shape[2], num_classes))
 

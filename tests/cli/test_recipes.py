@@ -34,6 +34,7 @@ def imagenet_like():
     return ["data.root=imagenet", "data.size=64", "data.workers=1"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("experiment", "backend_name"),
     [(name, ("mindspore", "paddle")[n % 2]) for n, name in enumerate(EXPERIMENTS)],
@@ -60,6 +61,7 @@ def test_each_experiment_takes_a_step(cli, request, monkeypatch, experiment, bac
     assert loss == pytest.approx(9.6 + 1.2 * chance if "yolo" in experiment else chance, rel=0.75)
 
 
+@pytest.mark.slow_on("mindspore")
 def test_resnet18_trains_on_a_folder_of_photos_and_exports(cli, backend_name, test_data):
     data = (
         "data=folder",

@@ -54,6 +54,20 @@ def job(cli, store, platform):
     return run
 
 
+def test_the_job_of_a_dry_run_can_be_watched_and_stopped(cli, platform, monkeypatch):
+    """This needs no store, so it is the default tier's test of `job`."""
+    monkeypatch.setenv("HUAWEICLOUD_SDK_AK", seaweed.WRITER[0])
+    monkeypatch.setenv("HUAWEICLOUD_SDK_SK", seaweed.WRITER[1])
+    endpoint = f"job.endpoint={platform.endpoint}"
+    words = "submit", "--dry-run", endpoint, *PRESET, "job.name=first", "out=obs://bucket/run"
+    platform.jobs["job-0"] = stand_in.Job(
+        json.loads(cli("job", *words).out), "Running", b"a line\n"
+    )
+    assert cli("job", "status", endpoint, "job.id=job-0").out == "first (job-0): Running, 01:05\n"
+    assert cli("job", "logs", endpoint, "job.id=job-0").out == "a line\n"
+    assert "Terminating" in cli("job", "stop", endpoint, "job.id=job-0").out
+
+
 def test_a_dry_run_prints_the_request_and_contacts_nothing(job, store, platform):
     store.relay.away = True
     words = "job.image=me/ms:1 job.pool=p1 job.nodes=2 job.name=first --epoch_size=3 --batch_size=8"

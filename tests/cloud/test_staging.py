@@ -231,3 +231,17 @@ def test_without_keys_the_platforms_moxing_does_the_copying(cli, photos, monkeyp
     moxing.file = FakeMoxing()
     assert "玫瑰 a+b" in cli(*words).out
     assert sorted(path.name for path in Path("obs/bucket").iterdir()) == ["a.png", "data"]
+
+
+@pytest.mark.parametrize("backend_name", ["paddle"])
+def test_a_run_in_a_store_resumes_on_an_empty_disk(cli, photos, monkeypatch, backend_name):
+    moxing = types.ModuleType("moxing")
+    moxing.__spec__, moxing.file = importlib.machinery.ModuleSpec("moxing", None), FakeMoxing()
+    monkeypatch.setitem(sys.modules, "moxing", moxing)
+    shutil.copytree(photos, "obs/bucket/data")
+    words = f"backend={backend_name} data=folder data.root=obs://bucket/data out=obs://bucket/run"
+    words += " data.batch_size=8 train.epochs=1"
+    cli(*words.split(), "train.stop_after=2")
+    shutil.rmtree("cache")
+    assert "Resuming after step 2" in cli(*words.split()).out
+    assert Path("obs/bucket/run/checkpoints/step-00000004.safetensors").is_file()

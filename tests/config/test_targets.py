@@ -109,7 +109,7 @@ def test_a_stored_target_is_neither_imported_nor_quietly_replaced(section):
         ("model._target_=mine.np", "Name a class or a function"),
         ("model._target_=mine.Net model.widht=3", "'widht'.\nIts parameters are (num_classes,"),
         ("model._target_=mine.pictures", "gives a Pictures.\nIt must give a unitrain Module"),
-        ("model._target_=unitrain.nn.ReLU model.width=3", "unexpected keyword argument 'width'"),
+        ("model._target_=unitrain.nn.Flatten model.width=3", "unexpected keyword argument 'width'"),
         ("data._target_=builtins.dict", "It must give a dataset"),
         ("schedule._target_=mine.halving", "set schedule._partial_=true"),
         ("task=regression", "Set task._target_="),

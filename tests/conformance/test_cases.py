@@ -31,9 +31,12 @@ def test_gradients(case, backend, mode):
     check(case, gradients(case, backend, mode))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("backend_name", ["paddle"], indirect=True)
 @each_case(between_convolutions)
-def test_layout_of_a_convolution_changes_nothing(case, backend, mode):
-    check(case, between_convolutions(case, backend, mode))
+def test_layout_of_a_convolution_changes_nothing(case, backend):
+    """Only Paddle's graph mode has blocked layouts. Elsewhere this would repeat the tests above."""
+    check(case, between_convolutions(case, backend, "graph"))
 
 
 @each_case(on_numpy)
@@ -47,6 +50,7 @@ def test_onnx_at_any_batch(case, opset):
     check_export(case, through_onnx(case, opset))
 
 
+@pytest.mark.slow_on("mindspore")
 @each_case(through_native_export)
 def test_the_backends_own_format_at_any_batch(case, backend, tmp_path_factory):
     check_export(case, through_native_export(case, backend, tmp_path_factory.getbasetemp()))

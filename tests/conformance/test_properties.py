@@ -94,6 +94,7 @@ FAMILIES = [convolutions, pools, broadcasts, products, reduced, indexed]
 each_family = pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.__name__)
 
 
+@pytest.mark.slow
 @each_family
 def test_values_and_gradients(family, backend, mode):
     # Several cases share a compilation, and shrinking would take hundreds of those.

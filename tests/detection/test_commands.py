@@ -16,6 +16,8 @@ from unitrain.cli import main
 from unitrain.detection.suppression import overlaps
 from unitrain.train.checkpoints import Checkpoints
 
+pytestmark = pytest.mark.slow_on("mindspore")
+
 VAL = pictures(7, seed=1)
 OTHER = {"mindspore": "paddle", "paddle": "mindspore"}
 TINY = "model._target_=tests.detection.scenes.Tiny"
@@ -118,6 +120,7 @@ def test_exports_give_the_checkpoints_boxes(cli, run, root, backend_name):
     assert Path("moved.json").read_text() == Path("val.json").read_text()
 
 
+@pytest.mark.slow
 def test_two_processes_match_one_and_the_other_backend_resumes(cli, launch, data, backend_name):
     recipe = [TINY, *data, "data.limit=16", "train.epochs=2", "train.log_every=1"]
     recipe += ["train.sync_bn=true", "optimizer.lr=0.002", f"backend={backend_name}"]
@@ -169,6 +172,7 @@ def test_fine_tuning_keeps_head_and_anchors_only_for_the_same_classes(
     assert by_weights == predictions(cli, "run=first", *photo)
 
 
+@pytest.mark.slow
 def test_yolov5_passes_compare(cli, data):
     words = "model=yolov5n", "model.width=0.125", "compare.steps=2", "compare.batch_size=2"
     assert "The sides agree" in cli("compare", *words, *data).out

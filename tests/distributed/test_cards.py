@@ -33,6 +33,14 @@ void Assign(const phi::Context& context, const phi::DenseTensor& x, phi::DenseTe
 }
 PD_BUILD_PHI_KERNEL(assign, FakeCPU, ALL_LAYOUT, Assign, float) {}
 """
+# Paddle cannot copy a variable through its fall back to the CPU. A training step needs that.
+COPY = """
+template <typename T>
+void Copy(const phi::Context& c, const paddle::optional<phi::DenseTensor>& x, phi::DenseTensor* y) {
+  Assign<T>(c, *x, y);
+}
+PD_BUILD_PHI_KERNEL(assign_raw, FakeCPU, ALL_LAYOUT, Copy, float) {}
+"""
 
 
 @on_paddle
@@ -94,22 +102,25 @@ def test_the_next_batch_is_on_its_way_while_one_is_used():
     assert not arrived
 
 
-@pytest.fixture(scope="module")
-def plugins(tmp_path_factory):
+def build_fake_card(folder, kernels=""):
     """Paddle's own fake card, whose memory is no CPU place though its kernels are the CPU's."""
     if not shutil.which("g++"):
         pytest.skip("Needs g++")
-    folder = tmp_path_factory.mktemp("plugins")
     wheel = Path(find_spec("paddle").origin).parent
     fake = (wheel / "include/paddle/phi/backends/custom/fake_cpu_device.h").read_text()
     # It comes with one megabyte of memory.
     roomy = fake.replace("1024 * 1024UL", "1UL << 30")
-    source = "\n".join([*(f"#include <{name}>" for name in INCLUDES), roomy, ENTRY])
+    source = "\n".join([*(f"#include <{name}>" for name in INCLUDES), roomy, ENTRY, kernels])
     flags = ["-w", "-std=c++17", "-shared", "-fPIC", "-DPADDLE_WITH_CUSTOM_DEVICE"]
     paths = [f"-I{wheel}/include", f"-L{wheel}/libs", f"-Wl,-rpath,{wheel}/libs"]
     files = ["-x", "c++", "-", "-o", folder / "libfake.so", "-lphi_core", "-lcommon"]
     subprocess.run(["g++", *flags, *paths, *files], input=source, text=True, check=True)
     return str(folder)
+
+
+@pytest.fixture(scope="module")
+def plugins(tmp_path_factory):
+    return build_fake_card(tmp_path_factory.mktemp("plugins"), COPY)
 
 
 @on_paddle

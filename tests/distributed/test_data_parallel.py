@@ -17,6 +17,8 @@ from tests.network import isolated
 from tests.toys import blobs, losses, records, summary_of, trainer_for
 from unitrain.train.checkpoints import Checkpoints
 
+pytestmark = pytest.mark.slow_on("mindspore")
+
 # MindSpore's own time-out for a collective is 30 s.
 DAWDLING = {("mindspore", 3): 32}
 
@@ -35,7 +37,7 @@ def launcher(backend_name, world):
     return ["msrun", *sizes, "--master_addr=127.0.0.1", "--join=True", "python"]
 
 
-@pytest.fixture(scope="module", params=[2, 3])
+@pytest.fixture(scope="module", params=[2, pytest.param(3, marks=pytest.mark.slow)])
 def launched(backend_name, request, tmp_path_factory, pytestconfig):
     world, folder = request.param, tmp_path_factory.mktemp("launched")
     script = ["-m", experiments.__name__, backend_name, DAWDLING.get((backend_name, world), 0)]

@@ -45,20 +45,22 @@ def hosts():
         host.holder.communicate()
 
 
-def on_both(launch, hosts, *words):
+def on_both(launch, hosts, *words, **environment):
+    words += ("nodes=2", "master=192.0.2.1:8118")
     return [
-        launch(*words, "nodes=2", f"node_rank={n}", "master=192.0.2.1:8118", f"out=disk{n}", host=h)
+        launch(*words, f"node_rank={n}", f"out=disk{n}", host=h, **environment)
         for n, h in enumerate(hosts)
     ]
 
 
+@pytest.mark.slow
 def test_a_host_drops_out_and_a_restart_resumes(backend_name, launch, hosts, tmp_path):
     words = [*RECIPE, f"backend={backend_name}", "checkpoint.every=2"]
-    running = on_both(launch, hosts, *words, CRAWL)
+    running = on_both(launch, hosts, *words, CRAWL, UNITRAIN_HOST_TIMEOUT="6")
     running[0].wait_for("step 3/20")
     hosts[1].ip("link set cable down")
     for number, each in enumerate(running):
-        assert f"Host {1 - number} has not answered" in each.finish(1, seconds=60)
+        assert f"Host {1 - number} has not answered for 6 s" in each.finish(1, seconds=60)
     run = tmp_path / "disk0"
     saved = saved_steps(run)[-1]
 
@@ -71,6 +73,7 @@ def test_a_host_drops_out_and_a_restart_resumes(backend_name, launch, hosts, tmp
     np.testing.assert_allclose(losses(run)[:5], losses(tmp_path / "alone")[:5], atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend_name", ["paddle"], indirect=True)
 def test_an_error_on_one_host_is_shown_on_both(backend_name, launch, hosts):
     fault = "callbacks.fault._target_=tests.distributed.faults.RaiseOnRank1"

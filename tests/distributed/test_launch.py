@@ -28,6 +28,7 @@ def alone(backend_name, tmp_path_factory):
     return run
 
 
+@pytest.mark.slow_on("mindspore")
 def test_three_processes_match_one_and_the_other_backend_goes_on_alone(
     backend_name, launch, tmp_path
 ):
@@ -52,6 +53,7 @@ def test_three_processes_match_one_and_the_other_backend_goes_on_alone(
     np.testing.assert_allclose(losses(run), losses(tmp_path / "one")[:7], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_sigterm_checkpoints_and_the_same_command_resumes(backend_name, launch, alone, tmp_path):
     words = [*RECIPE, f"backend={backend_name}", "devices=2", "out=run", "data.workers=1"]
     running = launch(*words, CRAWL)
@@ -67,6 +69,7 @@ def test_sigterm_checkpoints_and_the_same_command_resumes(backend_name, launch, 
     assert summary_of(run)["val"]["count"] == summary_of(alone)["val"]["count"]
 
 
+@pytest.mark.slow
 def test_the_error_of_a_rank_is_shown_and_ends_all(backend_name, launch):
     fault = "callbacks.fault._target_=tests.distributed.faults.RaiseOnRank1"
     running = launch(*RECIPE, f"backend={backend_name}", "devices=2", fault)
@@ -77,6 +80,7 @@ def test_the_error_of_a_rank_is_shown_and_ends_all(backend_name, launch):
     assert "RuntimeError: the card caught fire" in output
 
 
+@pytest.mark.slow
 def test_a_rank_that_is_killed_is_named_and_ends_all(backend_name, launch):
     running = launch(*RECIPE, f"backend={backend_name}", "devices=2", CRAWL)
     running.wait_for("step 1/20")
@@ -84,6 +88,7 @@ def test_a_rank_that_is_killed_is_named_and_ends_all(backend_name, launch):
     assert "error: Rank 1 was killed, or crashed" in running.finish(1, seconds=60)
 
 
+@pytest.mark.slow
 def test_no_process_outlives_a_parent_that_is_killed(backend_name, launch, tmp_path):
     running = launch(*RECIPE, f"backend={backend_name}", "devices=2", "out=run", CRAWL)
     running.wait_for("step 1/20")
@@ -92,6 +97,7 @@ def test_no_process_outlives_a_parent_that_is_killed(backend_name, launch, tmp_p
     assert not (tmp_path / "run" / "summary.json").exists()
 
 
+@pytest.mark.slow
 def test_a_mistake_that_all_ranks_meet_is_shown_once(backend_name, launch):
     words = [f"backend={backend_name}", "devices=2", "data=folder", "data.root=nowhere"]
     output = launch(*words).finish(2)
@@ -99,6 +105,7 @@ def test_a_mistake_that_all_ranks_meet_is_shown_once(backend_name, launch):
     assert "Traceback" not in output
 
 
+@pytest.mark.slow
 def test_cards_that_are_not_there_are_no_reason_to_train_on_cpu(backend_name, launch, tmp_path):
     device, remedy = {"mindspore": ("ascend", "set_env.sh"), "paddle": ("xpu", "paddlepaddle-xpu")}[
         backend_name

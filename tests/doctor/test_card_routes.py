@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from tests.distributed.test_cards import plugins  # noqa: F401
+from tests.distributed.test_cards import build_fake_card
 from unitrain import Device, compile, ops
 from unitrain.config.loading import load_config
 from unitrain.doctor.frameworks import check_device
@@ -82,8 +82,8 @@ def test_xpu_gets_no_kernel_that_it_lacks(as_on_xpu, mode, monkeypatch):
 
 
 @on_paddle
-def test_doctor_finds_what_paddles_fake_card_lacks(backend_name, plugins, monkeypatch):  # noqa: F811
-    monkeypatch.setenv("CUSTOM_DEVICE_ROOT", plugins)
+def test_doctor_finds_what_paddles_fake_card_lacks(backend_name, tmp_path, monkeypatch):
+    monkeypatch.setenv("CUSTOM_DEVICE_ROOT", build_fake_card(tmp_path))
     card = Device("custom")
     *_, cards = check_device("paddle", card)
     assert cards.text.startswith("Visible cards: FakeCPU")

@@ -39,6 +39,7 @@ def test_the_reference_gradients_are_the_analytic_ones():
     np.testing.assert_allclose(answer.gradients[1], a.T @ answer.upstream, atol=1e-6)
 
 
+@pytest.mark.slow_on("mindspore")
 def test_a_sound_installation_passes_on_cpu(doctor, backend_name):
     out = doctor("device=cpu", f"backend={backend_name}")
     checks = 2 * sum(1 + bool(answer_to(name).gradients) for name in PROBES)
@@ -107,6 +108,7 @@ def test_only_a_card_may_round_its_products(faulty):
         assert [f.level for f in judge(outcomes, Device(kind))] == [level, level, "ok"]
 
 
+@pytest.mark.slow
 def test_a_training_that_goes_wrong_is_caught(faulty):
     faulty("momentum_update:graph")
     losses, _ = check_training("faulty", load_config(["device=cpu"]).config)

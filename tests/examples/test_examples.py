@@ -34,6 +34,7 @@ def ran(tmp_path_factory):
     return run
 
 
+@pytest.mark.slow
 def test_the_cnn_learns_in_under_forty_lines(ran, backend_name):
     example = ran("cnn", backend_name)
     assert example.summary["val"]["top1"] > 0.78
@@ -47,6 +48,7 @@ def test_the_regression_explains_the_rents_and_knows_its_own_error(ran, backend_
     assert val["coverage"] == pytest.approx(0.68, abs=0.07)
 
 
+@pytest.mark.slow
 def test_the_transformer_beats_a_table_of_letter_pairs_without_looking_ahead(ran, backend_name):
     example = ran("char_transformer", backend_name)
     known, new = example.train_set.ids, example.val_set.ids
@@ -59,18 +61,21 @@ def test_the_transformer_beats_a_table_of_letter_pairs_without_looking_ahead(ran
     np.testing.assert_allclose(one[:20], other[:20], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_unet_finds_the_discs(ran, backend_name):
     example = ran("unet", backend_name)
     assert example.summary["val"]["iou"] > 0.82
     assert (example.folder / "unet.onnx").is_file()
 
 
+@pytest.mark.slow
 def test_the_student_learns_from_the_teacher_alone(ran, backend_name):
     example = ran("distillation", backend_name)
     assert list(example.batch) == ["image"]
     assert example.val["top1"] > 0.74
 
 
+@pytest.mark.slow
 def test_the_gan_covers_the_ring(ran, backend_name):
     example = ran("gan", backend_name)
     assert example.radii.mean() == pytest.approx(2, abs=0.2)
@@ -79,6 +84,7 @@ def test_the_gan_covers_the_ring(ran, backend_name):
     assert octants.min() > len(example.points) / 16
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend_name", ["paddle"])
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_an_example_passes_compare(ran, name, backend_name):
@@ -94,6 +100,7 @@ def test_an_example_passes_compare(ran, name, backend_name):
     assert report.agree, str(report)
 
 
+@pytest.mark.slow
 def test_the_notebook_trains_on_both_backends_in_one_kernel(tmp_path):
     notebook = nbformat.read(EXAMPLES / "two_backends.ipynb", 4)
     nbclient.execute(notebook, cwd=str(tmp_path), timeout=500)

@@ -17,6 +17,8 @@ from unitrain.inference import RuntimeConfig
 from unitrain.models.catalog import MODELS
 from unitrain.models.vit import VisionTransformer
 
+pytestmark = pytest.mark.slow
+
 FAMILIES = ("small_cnn", "resnet20", "resnet18", "mobilenet_v2", "mobilenet_v3_small", "vit")
 ROUTES = {
     "onnx": ("model.onnx", ExportConfig()),

@@ -7,6 +7,8 @@ import pytest
 from tests.export.photos import json_lines, read_json
 from tests.toys import summary_of
 
+pytestmark = pytest.mark.slow_on("mindspore")
+
 INSIDE = "export.normalise=true", "export.softmax=true", "export.batch_size=7"
 
 

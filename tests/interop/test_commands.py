@@ -27,6 +27,7 @@ def process(*words):
     return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=500)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend_name", ["paddle"])
 def test_paddle_visions_resnet_trains_evaluates_and_exports(backend_name, tmp_path, capsys):
     unitrain.load_backend(backend_name)
@@ -45,6 +46,7 @@ def test_paddle_visions_resnet_trains_evaluates_and_exports(backend_name, tmp_pa
         assert loss == pytest.approx(summary["val"]["loss"], rel=1e-4)
 
 
+@pytest.mark.slow
 def test_two_processes_train_a_native_model_as_one_does(backend, tmp_path):
     words = f"model._target_=tests.interop.on_{backend.name}.Net", *SMALL, "train.log_every=1"
     assert run(*words, f"out={tmp_path}/one") == 0

@@ -110,6 +110,7 @@ def board(tmp_path, capsys):
     board("stop")
 
 
+@pytest.mark.slow
 def test_tensorboard_shows_a_resumed_run(board, runs):
     words = "start", f"board.dir={runs}", "board.prefix=a/b/", "board.reload=1"
     assert f"http://127.0.0.1:{board.port}/a/b/" in board(*words)
@@ -131,6 +132,7 @@ def test_tensorboard_shows_a_resumed_run(board, runs):
     board.assert_on_loopback_and_stops()
 
 
+@pytest.mark.slow
 def test_mindinsight_is_set_up_and_shows_a_resumed_run(board, runs, request):
     env = os.environ.get("UNITRAIN_TEST_MINDINSIGHT") or request.config.cache.mkdir("env") / "mi"
     words = f"board.dir={runs}", "board.prefix=/a/b", "board.reload=1", f"board.env={env}"

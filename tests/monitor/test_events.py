@@ -22,6 +22,8 @@ from unitrain.monitor.events.mindinsight import MindInsightSink
 from unitrain.monitor.pictures import picture_of
 from unitrain.train.checkpoints import Checkpoints
 
+pytestmark = pytest.mark.slow_on("mindspore")
+
 TRAIN, VAL = blobs(32), blobs(12, seed=1)
 OFTEN = MonitorConfig(every=2)
 

@@ -15,6 +15,8 @@ from unitrain.errors import DivergenceError
 from unitrain.models.catalog import MODELS
 from unitrain.monitor import MonitorConfig, overfit, starvation, summarize
 
+pytestmark = pytest.mark.slow_on("mindspore")
+
 TRAIN = blobs(32)
 
 

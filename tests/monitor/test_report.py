@@ -16,6 +16,8 @@ from unitrain.monitor import MonitorConfig, charts
 from unitrain.train import Interrupted
 from unitrain.train.checkpoints import Checkpoints
 
+pytestmark = pytest.mark.slow_on("mindspore")
+
 TRAIN, VAL = blobs(32), blobs(45, seed=1)
 
 

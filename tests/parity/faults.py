@@ -131,7 +131,7 @@ def no_bias_correction(right, call, *operands, **attrs):
 @on_paddle("relu")
 def wrong_only_after_a_norm(right, call, x):
     """As a faulty fusion would be: alone, the node is right."""
-    fused = x.get_defining_op().name() == "pd_op.batch_norm"
+    fused = x.get_defining_op().name().startswith("pd_op.batch_norm")
     return right(call, x - 0.05 if fused else x)
 
 

@@ -7,6 +7,8 @@ from tests.toys import assert_same_run, blobs, linear_model, trainer_for
 from unitrain import TrainConfig, nn, ops, optim
 from unitrain.errors import DivergenceError
 
+pytestmark = pytest.mark.slow_on("mindspore")
+
 
 class Apply(nn.Module):
     def __init__(self, function):

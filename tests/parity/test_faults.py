@@ -30,8 +30,10 @@ EXPECTED = {
     "dropped_weight_decay": ("conv", "momentum_update", FEATURES, "update", "conv.weight"),
     "no_bias_correction": ("conv", "adam_update", FEATURES, "update", "conv.weight"),
 }
+QUICK = "tanh_gelu", "wrong_gradient"
 
 
+@pytest.mark.slow
 def test_the_real_backends_agree(recorded):
     for optimizer in ("nesterov", "adamw"):
         report = compare_recording(recorded("mindspore", optimizer))
@@ -39,7 +41,9 @@ def test_the_real_backends_agree(recorded):
         assert (report.a, report.b) == ("mindspore:cpu (recorded)", "paddle:cpu")
 
 
-@pytest.mark.parametrize("fault", EXPECTED)
+@pytest.mark.parametrize(
+    "fault", [pytest.param(f, marks=() if f in QUICK else pytest.mark.slow) for f in EXPECTED]
+)
 def test_a_fault_is_located_and_its_side_is_blamed(recorded, fault):
     module, op, line, phase, tensor = EXPECTED[fault]
     optimizer = "adamw" if op == "adam_update" else "nesterov"
@@ -53,6 +57,7 @@ def test_a_fault_is_located_and_its_side_is_blamed(recorded, fault):
     assert json.loads(json.dumps(report.to_json(), allow_nan=False))["first"]["op"] == op
 
 
+@pytest.mark.slow
 def test_a_fault_of_the_recorded_side_is_found_too(recorded, tmp_path, capsys):
     output = tmp_path / "report.json"
     assert (

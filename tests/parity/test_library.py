@@ -11,6 +11,7 @@ from unitrain.interop import custom_op
 from unitrain.parity import compare
 
 
+@pytest.mark.slow
 def test_a_task_with_several_inputs_a_teacher_and_batches_of_many_shapes():
     # Local classes cannot be pickled, as those of a notebook cannot be imported.
     class Tagger(nn.Module):
@@ -80,6 +81,7 @@ def test_a_wrong_lowering_of_a_custom_op_is_named():
     assert first.error == pytest.approx(0.002, rel=0.01)
 
 
+@pytest.mark.slow
 def test_half_precision_is_judged_by_its_own_rounding():
     sides = {"a": "paddle", "b": "mindspore:float16"}
     report = compare(linear_model(), optim.Momentum(), blobs(12), config=SHORT, **sides)
@@ -93,6 +95,7 @@ def test_a_precision_that_the_device_lacks_is_refused():
         compare(Net(), optim.SGD(), images(), a="paddle:bfloat16", config=SHORT)
 
 
+@pytest.mark.slow
 def test_two_losses_of_nan_do_not_count_as_agreement():
     samples = [(image * np.nan, label) for image, label in blobs(12)]
     with pytest.raises(ModelError, match="step 1 is not finite on either side"):

@@ -31,6 +31,7 @@ def test_a_sweep_survives_a_failure_ends_with_a_table_and_resumes(sweep, record,
     assert [job["code"] for job in record(folder)] == [1, 0, 0]
 
 
+@pytest.mark.slow
 def test_other_settings_never_pass_for_a_job_that_is_done(sweep, tiny):
     sweep(*tiny, "seed=choice(1)", "out=sweep")
     before = Path("sweep/0/summary.json").read_bytes()
@@ -51,6 +52,7 @@ def test_sigterm_checkpoints_the_job_and_starts_no_other(record, tiny):
     assert not json.loads(Path("sweep/0/summary.json").read_text())["finished"]
 
 
+@pytest.mark.slow
 def test_each_job_may_train_on_its_own_number_of_processes(record, tiny):
     words = ["-m", *tiny, "devices=2,1", "train.sync_bn=true", "optimizer.lr=0.005", "out=sweep"]
     subprocess.run(isolated([*UNITRAIN, *words]), check=True)

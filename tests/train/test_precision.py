@@ -123,6 +123,7 @@ def test_the_scale_grows_shrinks_and_keeps_its_bounds(backend, mode, monkeypatch
     assert scales(2**24, [True, True]) == [2**24, 2**24]
 
 
+@pytest.mark.slow_on("mindspore")
 @pytest.mark.parametrize("accumulate", [1, 2])
 def test_the_scale_is_checkpointed(backend, tmp_path, monkeypatch, accumulate):
     monkeypatch.setattr(precision, "GROWTH_INTERVAL", 3)

@@ -20,6 +20,8 @@ from unitrain.errors import CheckpointError, DataError
 from unitrain.train import Interrupted
 from unitrain.train.checkpoints import Checkpoints
 
+pytestmark = pytest.mark.slow_on("mindspore")
+
 TRAIN, VAL = blobs(20), blobs(7, seed=1)
 
 

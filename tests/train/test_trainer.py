@@ -16,6 +16,8 @@ from unitrain import Callback, CheckpointConfig, Task, TrainConfig, nn, ops, opt
 from unitrain.errors import CheckpointError, DataError, DivergenceError, ShapeError
 from unitrain.train.checkpoints import Checkpoints
 
+pytestmark = pytest.mark.slow_on("mindspore")
+
 
 def test_a_run_learns_and_fills_its_folder(backend, mode, tmp_path):
     trainer = trainer_for(backend, tmp_path, mode=mode, train=TrainConfig(log_every=5))

@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import json
 import logging
+import os
 import socket
 import time
 from collections.abc import Mapping
@@ -15,10 +16,12 @@ from typing import Any
 
 from unitrain.backend.launch import PATIENCE_SECONDS
 from unitrain.distributed.channel import send
-from unitrain.errors import ConfigError, LaunchError
+from unitrain.errors import ConfigError, LaunchError, require
 
 log = logging.getLogger(__name__)
 
+# A variable and not a setting, since it suits a network and not a run.
+TIMEOUT_VARIABLE = "UNITRAIN_HOST_TIMEOUT"
 SILENCE_SECONDS = 20
 _BEAT_SECONDS = 1
 _LONGEST_MESSAGE = 1 << 16
@@ -61,6 +64,10 @@ class Hosts:
     """Host 0 has a link to each other host, and passes on what it hears. With one host, none."""
 
     def __init__(self) -> None:
+        seconds = os.environ.get(TIMEOUT_VARIABLE) or str(SILENCE_SECONDS)
+        is_valid = seconds.isdecimal() and int(seconds) > 2 * _BEAT_SECONDS
+        require(is_valid, TIMEOUT_VARIABLE, seconds, "a whole number of seconds, 3 or more")
+        self._silence_seconds = int(seconds)
         self.master = self.address = "127.0.0.1"
         self._links: list[_Link] = []
         self._next_beat = 0.0
@@ -92,8 +99,8 @@ class Hosts:
                     self._links.remove(link)
                     link.connection.close()
                     break
-            if now - link.heard_at > SILENCE_SECONDS:
-                cause = f"Host {link.host} has not answered for {SILENCE_SECONDS} s."
+            if now - link.heard_at > self._silence_seconds:
+                cause = f"Host {link.host} has not answered for {self._silence_seconds} s."
                 raise LaunchError(cause, _RESUME)
 
     def leave(self, failure: str | None) -> None:
