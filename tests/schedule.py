@@ -1,8 +1,8 @@
 """Which tests run, and on which worker.
 
-Each worker collects everything. The even ones keep the tests that load MindSpore, the odd ones those
-that load Paddle: in one process Paddle would run on MindSpore's build of oneDNN, which is not what users
-get. The other tests are shared out file by file, by their recorded durations.
+Each worker collects everything. The even ones keep the tests that load MindSpore, and the odd ones
+those that load Paddle: in one process Paddle would run on MindSpore's build of oneDNN, which is not
+what users get. The other tests are shared out file by file, by their recorded durations.
 """
 
 import json

@@ -58,6 +58,7 @@ def test_long_runs_differ_no_more_than_one_backend_does_from_itself():
     assert gap.max() < 2 * noise < 1
 
 
+@pytest.mark.slow
 def test_first_weights_and_batches_are_bit_identical():
     """At a rate of 0 the checkpoint holds the first weights, after a trip through the device."""
     script = """if True:
@@ -84,7 +85,7 @@ def test_first_weights_and_batches_are_bit_identical():
         assert all(weights[key].tobytes() == p.numpy().tobytes() for key, p in expected.items())
 
 
-@pytest.mark.slow_on("mindspore")
+@pytest.mark.slow
 def test_a_run_goes_on_mid_epoch_on_the_other_backend(cli, process, backend_name):
     other = {"mindspore": "paddle", "paddle": "mindspore"}[backend_name]
     recipe = "optimizer=adamw", "train.ema=0.99", "data.augment.flip=0.5", "train.log_every=1"

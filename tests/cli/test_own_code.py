@@ -11,6 +11,8 @@ import yaml
 
 from tests.toys import records, summary_of
 
+pytestmark = pytest.mark.slow_on("mindspore")
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 TABULAR = ["--config-dir", EXAMPLES, "--config-name", "tabular", "data.count=400"]
 TRAP = {"_target_": "trap.spring"}
@@ -18,8 +20,6 @@ TRAP = {"_target_": "trap.spring"}
 PARTS = """
 from pathlib import Path
 from unitrain import Callback, nn, ops, optim
-
-pytestmark = pytest.mark.slow_on("mindspore")
 
 def probe(num_classes, input_shape):
     return nn.Sequential(nn.Flatten(), nn.Linear(input_shape[1] * input_shape[2], num_classes))

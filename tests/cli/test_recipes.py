@@ -61,7 +61,7 @@ def test_each_experiment_takes_a_step(cli, request, monkeypatch, experiment, bac
     assert loss == pytest.approx(9.6 + 1.2 * chance if "yolo" in experiment else chance, rel=0.75)
 
 
-@pytest.mark.slow_on("mindspore")
+@pytest.mark.slow
 def test_resnet18_trains_on_a_folder_of_photos_and_exports(cli, backend_name, test_data):
     data = (
         "data=folder",

@@ -158,6 +158,7 @@ def test_a_mistake_is_refused(cli, words, message):
     assert not Path("made").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend_name", ["paddle"])
 @pytest.mark.parametrize("file", [[], ["--config_path=zoo.yaml"]])
 def test_the_zoos_command_trains_on_unsplit_flowers(cli, test_data, backend_name, file):

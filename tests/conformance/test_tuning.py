@@ -31,7 +31,7 @@ def test_an_unknown_version_gets_the_plain_route_and_says_so(monkeypatch, caplog
         tuning_applies("Paddle", "3.3.1", ["3.3.1"])
 
 
-@pytest.mark.slow_on("mindspore")
+@pytest.mark.slow
 def test_the_plain_route_agrees_with_the_tuned_one_on_a_cpu_without_avx512(
     backend_name, tmp_path, monkeypatch
 ):

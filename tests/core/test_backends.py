@@ -114,6 +114,7 @@ def run_fresh(folder, script, **environment):
     assert list(work.iterdir()) == []
 
 
+@pytest.mark.slow
 @on_paddles_worker
 def test_mindspore_and_then_paddle_train_silently_in_one_process(tmp_path, backend_name):
     script = """

@@ -81,6 +81,7 @@ def test_xpu_gets_no_kernel_that_it_lacks(as_on_xpu, mode, monkeypatch):
     assert compile(pooled, as_on_xpu, mode)(x).numpy().ravel().tolist() == [3, 7]
 
 
+@pytest.mark.slow
 @on_paddle
 def test_doctor_finds_what_paddles_fake_card_lacks(backend_name, tmp_path, monkeypatch):
     monkeypatch.setenv("CUSTOM_DEVICE_ROOT", build_fake_card(tmp_path))

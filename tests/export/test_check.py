@@ -101,3 +101,20 @@ def test_a_model_that_needs_its_batch_size_exports_with_that_size(caplog):
 def test_quantising_without_data_is_refused():
     with pytest.raises(DataError, match="needs images to calibrate on"):
         export_model(frozen(tiny_cnn()), Path("model.onnx"), {}, ExportConfig(int8=True))
+
+
+@pytest.mark.parametrize("backend_name", ["paddle"])
+def test_a_model_that_paddle_inference_gets_wrong_by_default_is_pointed_out(backend_name, caplog):
+    class SharedOperand(nn.Module):
+        """With oneDNN on, the in-place pass lets the cosine overwrite its operand."""
+
+        def forward(self, x):
+            y = 2 - x.flatten(1)
+            return ops.concat([ops.cos(y), y], 1)
+
+    export_model(frozen(tiny_cnn()), Path("sound"), {}, ExportConfig("paddle"))
+    assert "default settings" not in caplog.text
+    export_model(frozen(SharedOperand()), Path("model"), {}, ExportConfig("paddle"))
+    assert (
+        "With its default settings, the vendor's runtime computes this model wrongly" in caplog.text
+    )

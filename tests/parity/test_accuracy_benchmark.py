@@ -40,6 +40,7 @@ def test_the_table_gives_the_last_validation_and_judges_it(paddle, row, code):
     assert len(lines) == 6
 
 
+@pytest.mark.slow
 def test_an_interrupted_training_goes_on():
     write_run("mindspore", 0, 0.93)
     words = ["runs", "--recipes", "fashion_mnist", "--seeds", "1", "--page", "accuracy.md"]
