@@ -43,6 +43,12 @@ class _Name(str):
 
 
 class _Writer(Builder):
+    """Around a gradient, the compiler may lose the order of reads and writes, or drop a write.
+
+    So a gradient depends on all that touched a variable before it, the next write depends on the
+    gradient, and a function's result depends on its writes.
+    """
+
     def __init__(self, graph: Graph, state: Mapping[str, Slot], lowerings: Lowerings) -> None:
         self.objects: dict[str, Any] = {}
         self.lines: list[str] = []
@@ -50,8 +56,9 @@ class _Writer(Builder):
         self._lowerings = lowerings
         self._depth = 2
         self._differentiating = False
-        # The results of the writes in the function that is being written.
+        # In the function that is being written: the results of writes, and of reads and writes.
         self._writes: list[_Name] = []
+        self._accesses: list[_Name] = []
         # The results of `value_and_grad` that no write has been made to wait for yet.
         self._unordered: list[_Name] = []
         self._numbers = itertools.count()
@@ -59,6 +66,7 @@ class _Writer(Builder):
         self._scalars: dict[tuple[str, bytes], _Name] = {}
         self._names = {value: self._fresh() for value in graph.inputs.values()}
         self._names |= {v: self._attribute(state[name].handle) for name, v in graph.state.items()}
+        self._variables = {self._names[value] for value in graph.state.values()}
         self._names |= {value: self.constant(array) for value, array in graph.constants.items()}
 
     def source(self, class_name: str) -> str:
@@ -67,9 +75,8 @@ class _Writer(Builder):
         outputs = [self._names[value] for value in self._graph.outputs.values()]
         # A function that returns no tensor is not run, whatever it assigns.
         outputs = outputs or [self.scalar(0)]
-        self._line(
-            f"return {self._after_writes(outputs[0] if len(outputs) == 1 else tuple(outputs))}"
-        )
+        result = outputs[0] if len(outputs) == 1 else tuple(outputs)
+        self._line(f"return {self._after_writes(result)}")
         header = [
             "import mindspore as ms",
             f"class {class_name}(ms.nn.Cell):",
@@ -78,12 +85,14 @@ class _Writer(Builder):
         return "\n".join([*header, *self.lines, ""])
 
     def __call__(self, op: Callable[..., Any], *args: Any, pick: int | None = None) -> Handle:
-        if op is ms.ops.stop_gradient and str(args[0]).startswith("self."):
+        if op is ms.ops.stop_gradient and self._has_variable(args):
             # It would return the variable itself, which its user may then read after a write.
             args = (self(ms.ops.deepcopy, args[0]),)
         result, index = self._fresh(), "" if pick is None else f"[{pick}]"
         if isinstance(op, _WRITING_KERNELS):
             self._writes.append(result)
+        if self._has_variable(args):
+            self._accesses.append(result)
         self._line(f"{result} = {self._attribute(op)}({', '.join(map(self._render, args))}){index}")
         return result
 
@@ -97,6 +106,11 @@ class _Writer(Builder):
         if key not in self._scalars:
             self._scalars[key] = self._attribute(upload(array))
         return self._scalars[key]
+
+    def _has_variable(self, argument: object) -> bool:
+        if isinstance(argument, tuple):
+            return any(map(self._has_variable, argument))
+        return isinstance(argument, _Name) and argument in self._variables
 
     def _opaque(self, array: Array) -> _Name:
         """Return a constant whose value the compiler does not see."""
@@ -132,7 +146,6 @@ class _Writer(Builder):
         self._names.update(zip(node.outputs, results, strict=True))
 
     def _after_writes(self, result: object) -> str:
-        """The compiler may drop a write whose result is not used, if a gradient follows it."""
         writes = tuple(self._writes)
         if not writes:
             return self._render(result)
@@ -152,11 +165,16 @@ class _Writer(Builder):
                 self._line(f"return {self._after_writes(condition)}")
             self._line(f"return {condition}")
         self._unordered.clear()
-        self._writes.append(self._fresh())
-        self._line(f"{self._writes[-1]} = {function}()")
+        self._line(f"{(result := self._fresh())} = {function}()")
+        self._writes.append(result)
+        self._accesses.append(result)
 
     def _write_gradient(self, watch: Node, nodes: Iterator[Node]) -> None:
         function, gradients = self._fresh(), self._fresh()
+        # From a constant 1, the compiler would simplify a gradient to a variable's own memory.
+        one, seed = self._opaque(_ONE), self._fresh()
+        one = self(ms.ops.depend, one, tuple(self._accesses)) if self._accesses else one
+        self._accesses = [gradients]
         stand_ins = self._bind(watch.outputs)
         outside, opening = set(self._names) - set(watch.outputs), len(self.lines)
         with self._block(""):
@@ -164,19 +182,18 @@ class _Writer(Builder):
             *body, closing = self._write_run(nodes)
             self._differentiating = False
             escaping = self._used_outside([watch, *body])
-            # From a constant 1, the compiler would simplify a gradient to a variable's own memory.
-            loss = self(cached(ms.ops.Mul), self._names[closing.inputs[0]], self._opaque(_ONE))
+            loss = self(cached(ms.ops.Mul), self._names[closing.inputs[0]], seed)
             loss = _Name(self._after_writes(loss))
             self._line(f"return {self._render((loss, *(self._names[v] for v in escaping)))}")
         # The compiler miscounts the arguments of a closure that calls a Cell with its own bprop.
         read = (self._names[v] for node in (*body, closing) for v in node.inputs if v in outside)
         passed = [name for name in dict.fromkeys(read) if not name.startswith("self.")]
-        self.lines[opening] += f"def {function}({', '.join([*stand_ins, *passed])}):"
+        self.lines[opening] += f"def {function}({', '.join([*stand_ins, *passed, seed])}):"
         positions = tuple(range(len(stand_ins)))
         self._line(
             f"{self._render((self._fresh(), *self._bind(escaping)))}, {gradients} = "
             f"ms.value_and_grad({function}, {positions}, has_aux=True)"
-            f"({', '.join([*self._operands(watch), *passed])})"
+            f"({', '.join([*self._operands(watch), *passed, one])})"
         )
         # With one position, MindSpore returns the gradient itself and not a tuple.
         self._line(f"{', '.join(self._bind(closing.outputs))} = {gradients}")
@@ -228,11 +245,12 @@ class _Writer(Builder):
     @contextlib.contextmanager
     def _block(self, opening: str) -> Iterator[None]:
         self._line(opening)
-        outer, self._writes = self._writes, []
+        outer = self._writes, self._accesses
+        self._writes, self._accesses = [], []
         self._depth += 1
         yield
         self._depth -= 1
-        self._writes = outer
+        self._writes, self._accesses = outer
 
 
 def _reached_from(loss: Value, body: Sequence[Node]) -> set[Value]:

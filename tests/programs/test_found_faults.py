@@ -79,6 +79,13 @@ PROGRAMS = {
         gradient("g4", "x5", "t2 = ops.sin(x5)"),
         Assign("w0", "w0 + x5"),
     ),
+    "writes that must keep their order around a gradient": program(
+        {**PAIR, "x5": (2,)},
+        Assign("w0", "w1"),
+        gradient("g4", "x5", "t2 = ops.sin(x5)"),
+        Assign("w0", "w0 + g4_x5"),
+        Assign("w1", "w0"),
+    ),
     "a norm's weight that is written after its gradient": program(
         {"x0": (1, 1, 3, 1), "t5": (1, 1, 3, 1), **dict.fromkeys(("b1", "v2", "w3", "w4"), (1,))},
         gradient("g6", "x0", "t5 = ops.batch_norm(x0, b1, v2, w3, w4, training=True)"),
