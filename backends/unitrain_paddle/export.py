@@ -64,6 +64,12 @@ def conv2d(call: Call, x: Handle, *weights: Handle, padding: Pair, **settings: A
 
 
 @lowering
+def leaky_relu(call: Call, x: Handle, *, slope: float) -> Handle:
+    # The passes that fuse the op into a convolution or a matmul crash.
+    return F.relu(x) - F.relu(-x) * slope
+
+
+@lowering
 def concat(call: Call, *xs: Handle, axis: int) -> Handle:
     # oneDNN fuses a reshape into the op before it, whose shape a concat after it then refuses.
     parts = (paddle.assign(x) if x.get_defining_op().name() == "pd_op.reshape" else x for x in xs)

@@ -20,8 +20,8 @@ _CONVOLUTION_PASSES = [
     "depthwise_conv_onednn_pass",
     "conv2d_bn_onednn_fuse_pass",
     "conv2d_bias_fuse_pass",
-    "conv_activation_onednn_fuse_pass",
 ]
+_ACTIVATION_PASS = "conv_activation_onednn_fuse_pass"
 
 
 def load_inference_model(folder: Path, device: Device, with_defaults: bool = False) -> Exported:
@@ -58,7 +58,9 @@ def _configure(config: Any, device: Device, with_defaults: bool) -> None:
             config.delete_pass("inplace_pass")
             # After a pooling in NHWC, oneDNN would take the other tensors for NHWC too.
             config.delete_pass("transfer_layout_pass")
-            config.enable_custom_passes(_CONVOLUTION_PASSES, True)
+            # A Layer of the user's may have this op, on which the pass crashes.
+            fuses = b"leaky_relu" not in Path(config.prog_file()).read_bytes()
+            config.enable_custom_passes([*_CONVOLUTION_PASSES, *[_ACTIVATION_PASS] * fuses], True)
     elif device.kind == "xpu":
         config.enable_xpu()
         config.set_xpu_device_id(device.index or 0)

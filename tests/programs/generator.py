@@ -18,7 +18,7 @@ from tests.programs.program import (
     defined_by,
     used_by,
 )
-from tests.programs.rules import CHANNELS, RULES
+from tests.programs.rules import CHANNELS, KERNELS, RULES, VIEWS
 
 FEWEST_OPS, MOST_OPS = 3, 15
 MOST_ELEMENTS = 50_000
@@ -48,7 +48,7 @@ class Drawing:
         # Each name's value when it was drawn, which tells the shape and size of the next result.
         self._values = {}
         self._visible = []
-        self._latest = None
+        self._latest = self._last_rule = None
         self._numbers = itertools.count()
         # Compilers alias variables to results that are small and simple.
         self._stateful = may_write and self.chance(0.3)
@@ -101,8 +101,8 @@ class Drawing:
             # Large images reach the lowerings that are chosen by size.
             sides = self.pair(16, 32) if self.chance(0.25) else self.pair(1, 10)
             return self.integer(1, 3), self.choice(CHANNELS), *sides
-        rank = self.choice((1, 2, 2, 2, 3, 3, 5, 6))
-        sizes = (1, 2, 3, 4) if rank > 3 else (1, 1, 2, 4, 6, 17, 32 if rank > 2 else 64)
+        rank = self.choice((1, 2, 2, 2, 3, 3, 5, 6, 6))
+        sizes = (1, 2, 2, 3, 4) if rank > 3 else (1, 1, 2, 4, 6, 17, 32 if rank > 2 else 64)
         return tuple(self.choice(sizes) for _ in range(rank))
 
     def _training(self, count):
@@ -178,12 +178,15 @@ class Drawing:
             shape, visible = self._shapes[x], list(self._visible)
             weights = [weight * (len(shape) in ranks) for weight, ranks in RULES.values()]
             (rule,) = self._random.choices(list(RULES), weights)
+            if self._last_rule in KERNELS and len(shape) > 1 and self.chance(0.4):
+                rule = self.choice(VIEWS)
             expression = rule(self, x, shape)
             value = expression and self._value_of(expression, shape)
             if value is not None:
                 name = self._latest = f"t{next(self._numbers)}"
                 self._shapes[name], self._values[name] = value.shape, value
                 self._visible.append(name)
+                self._last_rule = rule
                 return Compute(name, expression)
             self._visible = visible
 

@@ -67,7 +67,7 @@ def binary(d, x, shape):
 @rule(5, from_rank(1))
 def linear(d, x, shape):
     outputs = d.choice((1, 2, 5, 16, 32, shape[-1]))
-    bias = f", {d.weight((outputs,))}" if d.chance(0.6) else ""
+    bias = f", {d.weight((outputs,))}" if d.chance(0.4) else ""
     return f"ops.linear({x}, {d.weight((outputs, shape[-1]))}{bias})"
 
 
@@ -92,7 +92,7 @@ def attention(d, x, shape):
 @rule(16, (4,))
 def conv2d(d, x, shape):
     channels = shape[1]
-    groups = d.choice((1, 1, 1, channels, d.choice(divisors(channels))))
+    groups = d.choice((1, 1, channels, d.choice(divisors(channels)[1:-1] or [1])))
     outputs = d.choice((channels, groups * d.choice((1, 2, 3) if groups > 1 else CHANNELS)))
     if d.chance(0.5):
         # As in real networks.
@@ -225,3 +225,8 @@ def reduce(d, x, shape):
     axes = tuple(sorted(d.shuffled(range(len(shape)))[: d.choice((1, 1, 2, 2, 3, MAX_RANK))]))
     name = d.choice(("sum", "mean", "mean", "max", "min", "var"))
     return f"ops.{name}({x}, {axes}, keepdims={d.chance(0.5)})"
+
+
+# A library's kernel may leave its own layout, which a view then misreads. So views often follow.
+KERNELS = activation, linear, matmul, conv2d, batch_norm
+VIEWS = permute, permute, slice_, reshape

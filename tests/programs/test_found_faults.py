@@ -21,6 +21,7 @@ def program(shapes, *body, optimizer="SGD"):
 
 
 WINDOW = "stride=(1, 1), padding=(0, 0), dilation=(1, 1)"
+WIDE = "padding=(2, 2), dilation=(2, 2)"
 PAIR = {"w0": (2,), "w1": (2,), "t2": (2,), "t3": (2,), "p9": (), "p8": ()}
 PRODUCT = gradient("g4", "w0", "t2 = w0 * w1", weighted=False)
 HALVE = When("p9", (Assign("w1", "0.5"),))
@@ -47,6 +48,11 @@ PROGRAMS = {
     "a slice of a grouped convolution": program(
         {"x0": (2, 16, 8, 8), "w1": (16, 4, 3, 3), "t2": (2, 16, 6, 6), "t3": (2, 2, 6, 6)},
         gradient("g4", "x0 w1", f"t2 = ops.conv2d(x0, w1, {WINDOW}, groups=4)", "t3 = t2[:, 1:3]"),
+    ),
+    "a slice of a depthwise convolution": program(
+        {"x0": (3, 8, 4, 9), "w1": (8, 1, 4, 2), "t2": (3, 8, 2, 11), "t3": (3, 1, 2, 11)},
+        Compute("t2", f"ops.conv2d(x0, w1, stride=(1, 1), {WIDE}, groups=8)"),
+        Compute("t3", "t2[:, 7:8]"),
     ),
     "two convolutions of the same operands": program(
         {"x0": (2, 8, 9, 9), "w1": (8, 8, 3, 3), "t2": (2, 8, 7, 7), "t3": (2, 8, 7, 7)},
@@ -98,6 +104,29 @@ PROGRAMS = {
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_a_program_that_was_wrong_is_right(backend_name, target, name):
     assert fault_on(backend_name, target, PROGRAMS[name], expected_results(PROGRAMS[name])) is None
+
+
+CONVOLVED = {"x0": (2, 4, 2, 1), "w1": (8, 4, 1, 1), "w2": (8,)}
+EXPORTS = {
+    "a leaky ReLU after a convolution": program(
+        CONVOLVED,
+        Compute("t3", f"ops.conv2d(x0, w1, w2, {WINDOW}, groups=1)"),
+        Compute("t4", "ops.leaky_relu(t3, 0.1)"),
+    ),
+    "windows that lie in the padding": program(
+        {**CONVOLVED, "x0": (6, 32, 2, 1), "w1": (8, 32, 1, 1)},
+        Compute("t3", f"ops.conv2d(x0, w1, w2, stride=(1, 3), {WIDE}, groups=1)"),
+    ),
+    "a product with a wider addend": program(
+        {"x0": (1, 4, 3), "w1": (1, 3, 1), "x2": (1, 1, 3)},
+        Compute("t3", "ops.matmul(x0, w1) + x2"),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", EXPORTS)
+def test_an_export_that_was_wrong_is_right(backend_name, name):
+    assert fault_on(backend_name, "export", EXPORTS[name], expected_results(EXPORTS[name])) is None
 
 
 @pytest.mark.parametrize("backend_name", ["paddle"], indirect=True)
