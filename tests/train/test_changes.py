@@ -88,7 +88,7 @@ def unfreezing(backend, out, **train):
     def unfreeze(trainer):
         set_trainable(trainer.model[1], True)
         trainer.optimizer.weight_decay, trainer.optimizer.betas = 0.0, (0.8, 0.99)
-        trainer.optimizer.lr *= 0.5
+        trainer.optimizer.lr = np.float32(trainer.optimizer.lr * 0.5)
 
     model = two_layers()
     set_trainable(model[1], False)
@@ -178,7 +178,7 @@ def test_the_weights_that_export_writes_can_be_evaluated(backend, tmp_path):
 
 
 @on_one_backend
-def test_what_cannot_take_effect_is_refused(backend, tmp_path):
+def test_what_cannot_take_effect_is_refused(backend, tmp_path, caplog):
     trainer = trainer_for(backend, tmp_path, linear_model())
     others = {"model": linear_model(), "optimizer": optim.SGD(), "config": TrainConfig(ema=0.9)}
     for name, other in others.items():
@@ -187,6 +187,18 @@ def test_what_cannot_take_effect_is_refused(backend, tmp_path):
     trainer.optimizer.weight_decay = -1
     with pytest.raises(ConfigError, match=r"optimizer\.weight_decay is -1"):
         trainer.fit(TRAIN, batch_size=8)
+    trainer.optimizer.learning_rate = 0.1
+    assert "AdamW ignores learning_rate" in caplog.text
+
+
+@on_one_backend
+def test_a_resume_does_not_overwrite_weights_loaded_since_the_last_fit(backend, tmp_path):
+    trainer = trainer_for(backend, tmp_path, linear_model())
+    for _ in range(3):
+        trainer.fit(TRAIN, epochs=1, batch_size=8)
+    trainer.model.load_state(linear_model().init(1).state())
+    with pytest.raises(CheckpointError, match="Weights were loaded after the last fit"):
+        trainer.fit(TRAIN, epochs=1, batch_size=8)
 
 
 def test_a_native_model_that_changes_after_it_is_wrapped_is_refused(backend, tmp_path):

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from fnmatch import fnmatchcase
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from unitrain.ops.interpreter import located, shape_error
 from unitrain.ops.tensors import Operand, Tensor
 from unitrain.ops.tracking import Tracked
 from unitrain.ops.variables import Buffer, Parameter
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(eq=False)
@@ -44,6 +47,16 @@ class Optimizer(Tracked, ABC):
         self._require_valid()
         self._frozen_names: tuple[str, ...] = ()
         self._buffers: dict[Parameter, dict[str, Buffer]] = {}
+
+    if not TYPE_CHECKING:
+
+        def __setattr__(self, name: str, value: object) -> None:
+            # A user's subclass may keep attributes of its own.
+            is_ours = type(self).__module__ == __name__
+            if is_ours and name[0] != "_" and name not in self.__dataclass_fields__:
+                known = ", ".join(each.name for each in fields(self))
+                log.warning(f"{type(self).__name__} ignores {name}. Its settings are {known}.")
+            super().__setattr__(name, value)
 
     @abstractmethod
     def update(

@@ -1,8 +1,11 @@
 """What callbacks change during a run. Checkpoints record it, so that a resumed run has it too."""
 
 import functools
+import json
 from collections.abc import Callable, Mapping
 from typing import Any
+
+import numpy as np
 
 from unitrain.distributed.group import Group
 from unitrain.errors import CheckpointError, ConfigError
@@ -11,7 +14,7 @@ from unitrain.nn.modes import trains
 from unitrain.optim import Optimizer
 from unitrain.train.callbacks import Callback
 from unitrain.train.checkpoint import Checkpoint
-from unitrain.train.recipe import STRUCTURE, flatten, model_digest, settings_of
+from unitrain.train.recipe import STRUCTURE, model_digest, settings_of
 from unitrain.train.step import TrainStep
 
 
@@ -39,12 +42,23 @@ class Changes:
         return {k: x for k, x in current.items() if k not in unchanged or unchanged[k] != x}
 
     def _current(self) -> dict[str, Any]:
-        model, settings = self._model, settings_of(self._optimizer)
+        model, settings = self._model, optimizer_settings(self._optimizer)
         return {
             **{f"trainable.{name}": p.trainable for name, p in model.parameters().items()},
             **{f"training.{path}": trains(m) for path, m in model.named_modules().items()},
-            **{f"optimizer.{key}": flatten({"": [x]})[""][0] for key, x in settings.items()},
+            **{f"optimizer.{key}": value for key, value in settings.items()},
         }
+
+
+def optimizer_settings(optimizer: Optimizer) -> dict[str, Any]:
+    """Return them as JSON holds them. A callback may well compute a NumPy number."""
+    numbers = {key: x for key, x in vars(optimizer).items() if isinstance(x, np.generic)}
+    settings = settings_of(optimizer) | {key: x for key, x in numbers.items() if key[0] != "_"}
+    return dict(json.loads(json.dumps(settings, default=_plain)))
+
+
+def _plain(value: object) -> object:
+    return value.item() if isinstance(value, np.generic) else str(value)
 
 
 class OnRankZero(Callback):
@@ -89,6 +103,11 @@ def repeat_changes(
     if (stored := group.broadcast(stored)) is None:
         step.restart_average()
         return Changes(model, optimizer, {})
+    if step.was_loaded_since_last_fit():
+        raise CheckpointError(
+            "Weights were loaded after the last fit, and resuming its run would overwrite them.",
+            "To train on from them, make a Trainer with another out=.",
+        )
     earlier, trained, structure = stored
     changes = Changes(model, optimizer, earlier)
     if structure != model_digest(model):

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import operator
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -86,6 +87,7 @@ class TrainStep(Tracked):
         """The names of the parameters whose optimizer state is kept, also while they are frozen."""
         self._in_evaluation: list[Module] = []
         self._structure, self._revision, self._latest_set = Snapshot(), 0, -1
+        self._set_at_end_of_fit = math.inf
         self._layout: list[tuple[str, int, bool]] = []
         self._adopt_changes()
         self._require_trainable()
@@ -108,6 +110,7 @@ class TrainStep(Tracked):
             self._keep_switch.set(keep)
             self._is_keeping = keep
         settings: list[float] = [float(self._optimizer.lr if lr is None else lr)]
+        require(settings[0] >= 0, "optimizer.lr", settings[0], "0 or more")
         settings += [decay] if self._config.ema else []
         size, parts = len(next(iter(batch.values()))), self._config.accumulate
         require(size % parts == 0, "train.accumulate", parts, f"a divisor of {size}")
@@ -149,6 +152,12 @@ class TrainStep(Tracked):
             self._average.follow_loaded_weights()
         self._latest_set = latest_set
         return self._revision, latest_set
+
+    def note_end_of_fit(self) -> None:
+        self._set_at_end_of_fit = self.follow_model()[1]
+
+    def was_loaded_since_last_fit(self) -> bool:
+        return self.follow_model()[1] > self._set_at_end_of_fit
 
     def restart_average(self) -> None:
         self.follow_model()

@@ -30,7 +30,7 @@ from unitrain.tasks import Classification, Task
 from unitrain.train import snapshots
 from unitrain.train.arguments import require_effect, require_inputs, require_kinds
 from unitrain.train.callbacks import Callback, RunState
-from unitrain.train.changes import Changes, OnRankZero, repeat_changes
+from unitrain.train.changes import Changes, OnRankZero, optimizer_settings, repeat_changes
 from unitrain.train.checkpoint import Checkpoint
 from unitrain.train.checkpoints import Checkpoints
 from unitrain.train.config import CheckpointConfig, TrainConfig
@@ -189,6 +189,7 @@ class Trainer:
             del checkpoint
             self._is_fitting = True
             stack.callback(setattr, self, "_is_fitting", False)
+            stack.callback(self._step.note_end_of_fit)
             run = RunState(
                 self.out,
                 self.backend.name,
@@ -327,7 +328,7 @@ class Trainer:
         return summary
 
     def _exported(self) -> tuple[Checkpoint, FrozenModel]:
-        if self.out is None:
+        if self.out is None or not self.out.exists():
             raise CheckpointError("There is no run to export.", "Call fit first.")
         checkpoint = Checkpoints(self.out).load(self.checkpointing.load)
         return checkpoint, frozen_model(checkpoint, self.checkpointing.ema, self.model)
@@ -336,7 +337,7 @@ class Trainer:
         if self._group.world == 1 or callback.every_rank or callback not in self._users_callbacks:
             return callback
         return OnRankZero(
-            callback, lambda: (self._step.follow_model(), repr(settings_of(self.optimizer)))
+            callback, lambda: (self._step.follow_model(), optimizer_settings(self.optimizer))
         )
 
     def _watched_step(self) -> Callable[[Batch, int, float], Outcome]:
@@ -386,13 +387,6 @@ class Trainer:
     ) -> Path:
         now = self._recipe(train, run.batch_size)
         differing = {key: value for key, value in now.items() if recipe.get(key) != value}
-        content = Checkpoint(
-            run.progress,
-            recipe,
-            self.task.describe(),
-            {},
-            self.graph(),
-            changes.record(),
-            differing,
-        )
+        content = Checkpoint(run.progress, recipe, self.task.describe(), {}, self.graph())
+        content = dataclasses.replace(content, changes=changes.record(), current_recipe=differing)
         return snapshots.save(self._step.state(), folder, content, self.checkpointing.keep)
