@@ -84,6 +84,10 @@ def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def is_same_recipe(old: Mapping[str, Any], new: Mapping[str, Any]) -> bool:
+    return not _changes(old, new, "now")
+
+
 def require_same_recipe(run: Path, old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
     if changes := _changes(old, new, "now"):
         raise CheckpointError(

@@ -16,7 +16,7 @@ from unitrain.errors import CheckpointError
 from unitrain.files import held_alone, write_atomically, write_json, writing
 from unitrain.train.checkpoint import Checkpoint, Progress
 from unitrain.train.checkpoints import Checkpoints
-from unitrain.train.recipe import require_same_recipe
+from unitrain.train.recipe import is_same_recipe, require_same_recipe
 
 
 def fresh_folder() -> Path:
@@ -61,7 +61,7 @@ class RunFolder:
         checkpoint = self.checkpoints.newest()
         if checkpoint is not None:
             # A Trainer that has stopped and goes on still has what its callbacks changed.
-            if recipe != checkpoint.recipe | checkpoint.current_recipe:
+            if not is_same_recipe(checkpoint.recipe | checkpoint.current_recipe, recipe):
                 require_same_recipe(self.path, checkpoint.recipe, recipe)
         elif self._logged_lines():
             require_same_recipe(self.path, json.loads(self._recipe.read_bytes()), recipe)

@@ -386,7 +386,8 @@ class Trainer:
         changes: Changes,
     ) -> Path:
         now = self._recipe(train, run.batch_size)
-        differing = {key: value for key, value in now.items() if recipe.get(key) != value}
+        keys = [*now, *(key for key in recipe if key.startswith("optimizer."))]
+        differing = {key: now.get(key) for key in keys if recipe.get(key) != now.get(key)}
         content = Checkpoint(run.progress, recipe, self.task.describe(), {}, self.graph())
         content = dataclasses.replace(content, changes=changes.record(), current_recipe=differing)
         return snapshots.save(self._step.state(), folder, content, self.checkpointing.keep)
