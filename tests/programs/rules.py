@@ -18,13 +18,14 @@ _ACTIVATIONS = (
 _UNARY = (
     *("-{}", "ops.abs({})", "ops.sin({})", "ops.cos({})", "ops.erf({})", "ops.exp({} * 0.25)"),
     *("ops.sqrt({0} * {0} + 1)", "ops.log({} ** 2 + 0.5)", "(ops.abs({}) + 0.5) ** 1.5"),
-    *("ops.clip({}, -0.5, 0.7)", "2 - {}", "{} / 3"),
+    *("ops.clip({}, -0.5, 0.75)", "2 - {}", "{} / 3"),
     # A compiler may turn these into their operand, which is wrong if that is a variable.
     *("{} * 1.0", "{} + 0.0", "ops.detach({})", "ops.copy({})"),
 )
+# An input may equal a threshold, so that must be the same number in float32 and in float64.
 _BINARY = (
     *("{} + {}", "{} + {}", "{} - {}", "{} * {}", "{} * {}", "{0} / ({1} * {1} + 1)"),
-    *("ops.maximum({}, {})", "ops.minimum({}, {})", "ops.where({0} > 0.1, {0}, {1})"),
+    *("ops.maximum({}, {})", "ops.minimum({}, {})", "ops.where({0} > 0.125, {0}, {1})"),
 )
 
 
