@@ -17,7 +17,7 @@ from unitrain.interop.bridge import bridge_of
 from unitrain.interop.native import no_graph
 from unitrain.interop.training import natives_in
 from unitrain.nn import Module
-from unitrain.nn.modes import restore_flags, training_flags
+from unitrain.nn.modes import keeping_modes
 from unitrain.ops.interpreter import Call, located
 from unitrain.ops.spec import ANY_BATCH, FixedBatchError, Shape, Spec, as_array, is_symbolic
 from unitrain.ops.tensors import Tensor
@@ -39,11 +39,8 @@ def to_native(model: Module, backend: Backend | str, *example: ArrayLike) -> Any
     for native in natives_in(model).values():
         raise no_graph(native.title)
     backend = backend if isinstance(backend, Backend) else load_backend(backend)
-    flags = training_flags(model)
-    try:
+    with keeping_modes(model):
         graphs = [_trace(model.train(training), specs) for training in (True, False)]
-    finally:
-        restore_flags(flags)
     return bridge_of(backend.name).plain_model(backend, graphs[0], graphs[1], model.variables())
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from unitrain.graph.ir import Graph, Node
 from unitrain.graph.tracer import Tracer
 from unitrain.nn import Module
-from unitrain.nn.modes import restore_flags, training_flags
+from unitrain.nn.modes import keeping_modes
 from unitrain.ops.primitive import PRIMITIVES
 from unitrain.ops.spec import Array, BatchSize, Shape, Spec, as_array
 from unitrain.ops.tensors import Tensor
@@ -69,12 +69,9 @@ def summarize(model: Module, *inputs: Array | Shape) -> ModelSummary:
         return {}
 
     specs = [Spec(x, "float32") if isinstance(x, tuple) else Spec.of(as_array(x)) for x in inputs]
-    flags = training_flags(model)
-    try:
+    with keeping_modes(model):
         tracer = Tracer(model.eval().variables())
         return summary_of(model, tracer.trace(forward, {str(n): s for n, s in enumerate(specs)}))
-    finally:
-        restore_flags(flags)
 
 
 def summary_of(model: Module, graph: Graph | None) -> ModelSummary:

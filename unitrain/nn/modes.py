@@ -1,5 +1,8 @@
 """Evaluating a model in between training steps, with the user's own `eval()` calls kept."""
 
+import contextlib
+from collections.abc import Iterator
+
 from unitrain.nn.module import PAUSED, Module
 
 
@@ -26,15 +29,18 @@ def is_all_in_evaluation(model: Module) -> bool:
     return not model.training and not any(vars(module).get("training") for module in modules)
 
 
-def training_flags(model: Module) -> dict[Module, dict[str, bool]]:
-    return {
-        module: {key: vars(module)[key] for key in ("training", PAUSED) if key in vars(module)}
+@contextlib.contextmanager
+def keeping_modes(model: Module) -> Iterator[None]:
+    """Undo the calls of `train()` and `eval()` that are made inside."""
+    keys = "training", PAUSED
+    flags = {
+        module: {key: vars(module)[key] for key in keys if key in vars(module)}
         for module in model.named_modules().values()
     }
-
-
-def restore_flags(flags: dict[Module, dict[str, bool]]) -> None:
-    for module, own in flags.items():
-        for key in ("training", PAUSED):
-            vars(module).pop(key, None)
-        vars(module).update(own)
+    try:
+        yield
+    finally:
+        for module, own in flags.items():
+            for key in keys:
+                vars(module).pop(key, None)
+            vars(module).update(own)

@@ -20,7 +20,7 @@ from unitrain.graph.ir import Graph
 from unitrain.graph.tracer import Tracer
 from unitrain.interop.training import natives_in
 from unitrain.nn import Module, Parameter
-from unitrain.nn.modes import restore_flags, training_flags
+from unitrain.nn.modes import keeping_modes
 from unitrain.ops.primitive import PRIMITIVES
 from unitrain.ops.spec import Array, Spec, as_array
 from unitrain.ops.tensors import Tensor
@@ -97,12 +97,9 @@ class _PlanTracer(Tracer):
 
 @contextlib.contextmanager
 def _set_to(model: Module, training: bool) -> Iterator[None]:
-    flags = training_flags(model)
-    model.train(training)
-    try:
+    with keeping_modes(model):
+        model.train(training)
         yield
-    finally:
-        restore_flags(flags)
 
 
 def _outputs_on_host(predict: Predict, graph: Graph, task: Task, batch: Batch) -> Batch:

@@ -13,7 +13,7 @@ from unitrain.distributed.group import Group
 from unitrain.errors import ModelError
 from unitrain.graph.frozen import FrozenModel
 from unitrain.graph.ir import Graph
-from unitrain.nn.modes import restore_flags, training_flags
+from unitrain.nn.modes import keeping_modes
 from unitrain.nn.module import Module, load_variables
 from unitrain.ops.spec import Array, Spec, as_array
 from unitrain.ops.tensors import Tensor
@@ -83,14 +83,12 @@ def _evaluation_graph(
     outputs: Callable[..., Mapping[str, Tensor]], model: Module, inputs: Batch
 ) -> Graph | None:
     specs = {name: Spec.of(as_array(array)) for name, array in inputs.items()}
-    flags = training_flags(model)
     try:
-        frozen = FrozenModel.trace(outputs, specs, model.eval().variables())
+        with keeping_modes(model):
+            frozen = FrozenModel.trace(outputs, specs, model.eval().variables())
     except ModelError as error:
         log.warning("%s\nSo the checkpoints will hold no graph to export.", error.cause)
         return None
-    finally:
-        restore_flags(flags)
     if set(frozen.variables) - set(model.variables()):
         raise ModelError(
             "The model uses a parameter or a buffer that is none of its attributes.",
