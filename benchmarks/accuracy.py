@@ -17,8 +17,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from unitrain.files import write_atomically
-from unitrain.monitor.charts import COLOURS, Series, line_chart
+from unitrain.utils.charts import COLOURS, Series, line_chart
+from unitrain.utils.files import write_atomically
 
 BACKENDS = ("mindspore", "paddle")
 START, END = "<!-- generated: start -->", "<!-- generated: end -->"

@@ -15,14 +15,13 @@ from pathlib import Path
 from unitrain.backend import Device
 from unitrain.cli.assembly import assemble
 from unitrain.config.loading import load_config
-from unitrain.export.processes import FreshProcess
 from unitrain.parity import Report
 from unitrain.parity.comparison import report_on
 from unitrain.parity.observe import observe_everything
-from unitrain.parity.plan import write_plan
-from unitrain.parity.recording import Recording
+from unitrain.parity.recording import Recording, write_plan
 from unitrain.parity.report import check_of, name_of
 from unitrain.parity.sides import Live
+from unitrain.utils.processes import FreshProcess
 
 MODELS = sorted(path.stem for path in (Path(__file__).parents[1] / "conf/model").glob("*.yaml"))
 
@@ -50,8 +49,8 @@ def main() -> int:
     alarms = 0
     with (
         tempfile.TemporaryDirectory() as folder,
-        FreshProcess("MindSpore") as one,
-        FreshProcess("Paddle") as other,
+        FreshProcess() as one,
+        FreshProcess() as other,
     ):
         for model, seed in itertools.product(arguments.models, range(arguments.seeds)):
             optimizer = "adamw" if model.startswith("vit") else "nesterov"

@@ -15,9 +15,9 @@ import unitrain
 from benchmarks.step.with_unitrain import model_of, samples_of
 from benchmarks.step.workload import LR, MOMENTUM, WORKLOADS, Workload
 from unitrain.data import Dataset, Loader
+from unitrain.engine.callbacks import Callback, RunState
 from unitrain.monitor import MonitorConfig
 from unitrain.train import TrainStep
-from unitrain.train.callbacks import Callback, RunState
 
 TURN = MonitorConfig().every
 _CLASSIFIERS = [name for name in WORKLOADS if name != "yolov5n"]

@@ -1,6 +1,6 @@
 """Cut the shipped sample from Fashion-MNIST: the first images of each class, unchanged.
 
-Run `python scripts/cut_sample.py` to write it to unitrain/data/sample/ again.
+Run `python scripts/cut_sample.py` to write it to unitrain/data/images/sample/ again.
 """
 
 import gzip
@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from unitrain.data.formats.fashion_mnist import CLASSES, SAMPLE, find_fashion_mnist
-from unitrain.data.formats.idx import read_idx_array
+from unitrain.data.images.formats.fashion_mnist import CLASSES, SAMPLE, find_fashion_mnist
+from unitrain.data.images.formats.idx import read_idx_array
 
 IMAGES_PER_CLASS = {"train": 350, "t10k": 100}
 

@@ -4,8 +4,6 @@ import sys
 import zipfile
 from pathlib import Path
 
-from scripts.check_neutral import offences
-
 ROOT = Path(__file__).parents[1]
 FOLDERS = {
     "unitrain": "unitrain",
@@ -45,9 +43,3 @@ def test_both_backends_have_the_same_files():
     )
     # Only Paddle has an executor to drive, ops to move to oneDNN, and a fall back to the CPU.
     assert paddle == mindspore | {"running.py", "onednn.py", "fallback.py"}
-
-
-def test_the_neutrality_check_finds_an_import_inside_a_function(tmp_path):
-    (tmp_path / "bad.py").write_text("import numpy\ndef f():\n    from paddle.nn import Layer\n")
-    (offence,) = offences(tmp_path)
-    assert "line 3: imports paddle.nn" in offence

@@ -5,7 +5,7 @@ import json
 import numpy as np
 
 from unitrain import Callback, Trainer, nn, optim
-from unitrain.train.checkpoints import Checkpoints
+from unitrain.engine.checkpoint import Checkpoints
 
 
 def blobs(count, seed=0):

@@ -8,7 +8,7 @@ import mindspore as ms
 
 from unitrain.backend import Backend, Device, Exported
 from unitrain.backend.tuning import tuning_applies
-from unitrain.graph.ir import Graph
+from unitrain.ops.ir import Graph
 from unitrain.ops.spec import Array
 from unitrain_mindspore import collectives, cpu, tuned
 from unitrain_mindspore.eager import Eager

@@ -9,16 +9,16 @@ import mindspore.dataset as ds
 
 from unitrain.backend import Backend
 from unitrain.errors import DataError
-from unitrain.graph.ir import Graph
 from unitrain.interop.bridge import Bridge
 from unitrain.ops.interpreter import Handle
+from unitrain.ops.ir import Graph
 from unitrain.ops.spec import Array
 from unitrain.ops.variables import Variable
 from unitrain_mindspore import cpu
 from unitrain_mindspore.export import write_mindir
 from unitrain_mindspore.lowering import lowering
-from unitrain_mindspore.native import NativeCell
-from unitrain_mindspore.plain import plain_cell
+from unitrain_mindspore.to_native import to_cell
+from unitrain_mindspore.wrap_native import NativeCell
 
 
 class MindSporeBridge(Bridge):
@@ -35,10 +35,10 @@ class MindSporeBridge(Bridge):
     ) -> Any:
         return function(context, *operands)
 
-    def plain_model(
+    def to_native(
         self, backend: Backend, training: Graph, evaluation: Graph, state: Mapping[str, Variable]
     ) -> Any:
-        return plain_cell(training, evaluation, state, on_cpu=backend.device.kind == "cpu")
+        return to_cell(training, evaluation, state, on_cpu=backend.device.kind == "cpu")
 
     def export(self, graph: Graph, weights: Mapping[str, Array], path: Path, card: str) -> None:
         on_cpu = ms.get_context("device_target") == "CPU"

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from unitrain.doctor.findings import Diagnosis, Finding, failure, ok, warning
+from unitrain.backend.diagnosis import Diagnosis, Finding, failure, ok, warning
 
 DEVICE_FILES, SYSTEM_ROOT = Path("/dev"), Path("/usr/local/Ascend")
 # From run_check/_check_version.py of MindSpore 2.10.

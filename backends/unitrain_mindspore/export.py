@@ -8,8 +8,8 @@ import mindspore as ms
 from mindspore.train.mind_ir_pb2 import ModelProto
 
 from unitrain.backend import Lowerings
-from unitrain.graph.ir import Graph
-from unitrain.inference.card import METADATA_KEY
+from unitrain.inference.metadata import METADATA_KEY
+from unitrain.ops.ir import Graph
 from unitrain.ops.spec import Array, is_symbolic
 from unitrain_mindspore.builder import DTYPES
 from unitrain_mindspore.graph import build_cell

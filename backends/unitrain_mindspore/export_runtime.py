@@ -9,8 +9,8 @@ from google.protobuf.message import DecodeError
 from mindspore.train.mind_ir_pb2 import ModelProto
 
 from unitrain.backend import Exported
-from unitrain.inference.card import METADATA_KEY
 from unitrain.inference.errors import damaged, foreign
+from unitrain.inference.metadata import METADATA_KEY
 from unitrain.ops.spec import Array
 from unitrain_mindspore.state import download, upload
 

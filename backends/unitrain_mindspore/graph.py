@@ -23,9 +23,9 @@ import numpy as np
 
 from unitrain.backend import GraphRuntime, Lowerings, Program, Slot
 from unitrain.backend.transfers import one_ahead
-from unitrain.graph import ir
-from unitrain.graph.ir import Graph, Node, Value
+from unitrain.ops import ir
 from unitrain.ops.interpreter import Handle
+from unitrain.ops.ir import Graph, Node, Value
 from unitrain.ops.primitive import PRIMITIVES
 from unitrain.ops.spec import Array
 from unitrain_mindspore.builder import Builder, cached

@@ -8,8 +8,8 @@ import paddle
 
 from unitrain.backend import Backend, Device, Exported
 from unitrain.backend.tuning import tuning_applies
-from unitrain.graph.ir import Graph
 from unitrain.inference.sidecar import write_sidecar
+from unitrain.ops.ir import Graph
 from unitrain.ops.spec import Array
 from unitrain_paddle import collectives, cpu, tuned
 from unitrain_paddle.eager import Eager

@@ -7,15 +7,15 @@ from typing import Any
 import paddle
 
 from unitrain.backend import Backend
-from unitrain.graph.ir import Graph
 from unitrain.inference.sidecar import write_sidecar
 from unitrain.interop.bridge import Bridge
 from unitrain.ops.interpreter import Handle
+from unitrain.ops.ir import Graph
 from unitrain.ops.spec import Array
 from unitrain.ops.variables import Variable
 from unitrain_paddle.export import write_inference_model
-from unitrain_paddle.native import NativeLayer
-from unitrain_paddle.plain import plain_layer
+from unitrain_paddle.to_native import to_layer
+from unitrain_paddle.wrap_native import NativeLayer
 
 
 class PaddleBridge(Bridge):
@@ -30,10 +30,10 @@ class PaddleBridge(Bridge):
     ) -> Any:
         return function(*operands)
 
-    def plain_model(
+    def to_native(
         self, backend: Backend, training: Graph, evaluation: Graph, state: Mapping[str, Variable]
     ) -> Any:
-        return plain_layer(training, evaluation, state, on_cpu=backend.device.kind == "cpu")
+        return to_layer(training, evaluation, state, on_cpu=backend.device.kind == "cpu")
 
     def export(self, graph: Graph, weights: Mapping[str, Array], path: Path, card: str) -> None:
         write_sidecar(path, card, write_inference_model(graph, weights, path))

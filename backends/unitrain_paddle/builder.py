@@ -6,9 +6,9 @@ import paddle
 from paddle import pir
 
 from unitrain.backend import Lowerings
-from unitrain.graph import ir
-from unitrain.graph.ir import Node, Value
+from unitrain.ops import ir
 from unitrain.ops.interpreter import Handle
+from unitrain.ops.ir import Node, Value
 from unitrain.ops.primitive import PRIMITIVES
 
 

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from unitrain.doctor.findings import Diagnosis, Finding, failure, note, ok, warning
+from unitrain.backend.diagnosis import Diagnosis, Finding, failure, note, ok, warning
 
 DEVICE_FILES = Path("/dev")
 _WHEELS = {"gpu": "paddlepaddle-gpu", "xpu": "paddlepaddle-xpu"}

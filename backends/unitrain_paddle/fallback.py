@@ -8,8 +8,8 @@ import paddle
 
 from unitrain.backend import GraphRuntime
 from unitrain.errors import BackendError
-from unitrain.graph.ir import Graph, Node, Value
 from unitrain.ops.interpreter import Handle
+from unitrain.ops.ir import Graph, Node, Value
 
 
 def use_in_main_block(inputs: Iterable[Handle]) -> None:

@@ -10,8 +10,8 @@ import paddle
 
 from unitrain.backend import GraphRuntime, Lowerings, Program, Slot
 from unitrain.backend.transfers import one_ahead
-from unitrain.graph.ir import Graph
 from unitrain.ops.interpreter import Handle
+from unitrain.ops.ir import Graph
 from unitrain.ops.spec import Array
 from unitrain_paddle import onednn, tuned
 from unitrain_paddle.builder import Builder

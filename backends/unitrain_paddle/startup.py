@@ -8,10 +8,10 @@ import threading
 import warnings
 from typing import Any
 
-from unitrain.allocator import keep_freed_memory
 from unitrain.backend import Device
 from unitrain.backend.device import cpu_threads
 from unitrain.errors import BackendError
+from unitrain.utils.allocator import keep_freed_memory
 
 _WHEELS = {"gpu": "paddlepaddle-gpu", "xpu": "paddlepaddle-xpu"}
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from benchmarks.turns import Runner
 from unitrain import Classification, data
-from unitrain.data.decode import decode_photo
-from unitrain.data.parcel import Parcel, receive
+from unitrain.data.images.decode import decode_photo
+from unitrain.data.shared_pickle import SharedPickle, receive
 
 BATCH, SIZE, EPOCHS = 32, 224, 10_000
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -64,7 +64,7 @@ def decoding_alone(root: Path, workers: int) -> Iterator[Any]:
 
 def passing_on(root: Path, workers: int) -> Iterator[Any]:
     """The parent's share of the work: receiving a batch that is ready, and letting it go."""
-    parcel, (ours, theirs) = Parcel(np.ones((BATCH, 3, SIZE, SIZE), np.float32)), Pipe()
+    parcel, (ours, theirs) = SharedPickle(np.ones((BATCH, 3, SIZE, SIZE), np.float32)), Pipe()
     while True:
         parcel.send(theirs)
         yield receive(ours)

@@ -22,8 +22,8 @@ from benchmarks.step.workload import (
     read_batch,
     read_weights,
 )
-from unitrain.allocator import keep_freed_memory
 from unitrain.backend.device import cpu_threads
+from unitrain.utils.allocator import keep_freed_memory
 
 Layer: Any = nn.Layer
 linear, sequential = nn.Linear, nn.Sequential

@@ -13,7 +13,7 @@ from unitrain.distributed.group import Group
 from unitrain.graph.function import Mode
 from unitrain.models.catalog import MODELS, InputShape
 from unitrain.models.config import ModelName
-from unitrain.models.mobilenet import MobileNetV2
+from unitrain.models.vision.mobilenet import MobileNetV2
 
 
 def model_of(workload: Workload) -> nn.Module:

@@ -8,8 +8,8 @@ import numpy as np
 
 from benchmarks.step.networks import Kit, conv_bn
 from benchmarks.step.workload import Workload
-from unitrain.detection.anchors import COCO_ANCHORS
-from unitrain.detection.config import DetectionConfig
+from unitrain.tasks.detection.anchors import COCO_ANCHORS
+from unitrain.tasks.detection.config import DetectionConfig
 
 NAMES = ("image", "target_slots", "target_boxes", "target_labels")
 Function = Callable[..., Any]

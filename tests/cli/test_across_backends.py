@@ -10,7 +10,7 @@ import pytest
 
 from tests.toys import losses, records, summary_of
 from unitrain import models
-from unitrain.train.checkpoints import Checkpoints
+from unitrain.engine.checkpoint import Checkpoints
 
 BACKENDS = "mindspore", "paddle"
 

@@ -20,7 +20,7 @@ import pytest
 
 from tests.toys import folder_content, records, summary_of
 from unitrain.data import DataConfig, load_data
-from unitrain.train.checkpoints import Checkpoints
+from unitrain.engine.checkpoint import Checkpoints
 
 pytestmark = pytest.mark.slow_on("mindspore")
 

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from tests.toys import losses, summary_of
-from unitrain.data.formats.fashion_mnist import DEBIAN_COPY
+from unitrain.data.images.formats.fashion_mnist import DEBIAN_COPY
 
 EXPERIMENTS = sorted(p.stem for p in (Path(__file__).parents[2] / "conf/experiment").iterdir())
 

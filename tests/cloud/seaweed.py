@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 
-from unitrain.data.cache import cached
+from unitrain.utils.cache import cached
 
 VERSION = "4.18"
 WRITER = "dummy-writer-key", "dummy-writer-secret"

@@ -18,7 +18,7 @@ import pytest
 from tests.cloud import seaweed, stand_in
 from tests.network import isolated
 from unitrain.cloud import jobs, packing
-from unitrain.train.checkpoints import Checkpoints
+from unitrain.engine.checkpoint import Checkpoints
 
 PRESET = "job.flavor=modelarts.kat1.8xlarge", "job.engine_version=mindspore-2.10"
 KEYS = "job.environment=[HUAWEICLOUD_SDK_AK,HUAWEICLOUD_SDK_SK]"

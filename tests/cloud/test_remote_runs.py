@@ -14,9 +14,9 @@ from unitrain.cloud import s3
 from unitrain.cloud.credentials import Credentials
 from unitrain.cloud.hooks import After
 from unitrain.cloud.store import UnreachableError
+from unitrain.engine.checkpoint import Checkpoint
 from unitrain.errors import ConfigError
 from unitrain.train import Callback
-from unitrain.train.checkpoint import Checkpoint
 
 pytestmark = pytest.mark.parametrize("backend_name", ["paddle"])
 

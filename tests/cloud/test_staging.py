@@ -16,14 +16,14 @@ import pytest
 
 from tests.cloud import seaweed
 from unitrain.cloud import s3
-from unitrain.cloud.address import Address
-from unitrain.cloud.config import StorageConfig
 from unitrain.cloud.connecting import open_store
 from unitrain.cloud.mirror import Mirror
 from unitrain.cloud.staging import Staging
 from unitrain.cloud.store import Entry, StorageError, UnreachableError
+from unitrain.config.cloud import StorageConfig
 from unitrain.config.loading import load_config
 from unitrain.distributed.placement import Placement
+from unitrain.utils.address import Address
 
 
 def staging(*words, world=1):

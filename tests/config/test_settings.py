@@ -8,8 +8,8 @@ from unitrain import optim
 from unitrain.config.fields import all_keys
 from unitrain.config.loading import load_config, to_settings
 from unitrain.config.overrides import alternatives_of
-from unitrain.config.writing import to_yaml
 from unitrain.errors import UnitrainError
+from unitrain.utils.yaml_text import to_yaml
 
 CONF = Path(__file__).parents[2] / "conf"
 

@@ -5,8 +5,8 @@ import pytest
 
 from unitrain.cli.assembly import assemble, callbacks_of
 from unitrain.config.loading import load_config, to_settings
-from unitrain.config.writing import to_yaml
 from unitrain.errors import UnitrainError
+from unitrain.utils.yaml_text import to_yaml
 
 MINE = """
     import numpy as np

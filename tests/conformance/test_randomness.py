@@ -6,7 +6,7 @@ import numpy as np
 
 from tests.conformance.case import assert_matches
 from unitrain import nn, ops
-from unitrain.graph.draws import Draws
+from unitrain.graph.rng import Draws
 
 ONES = np.ones((6, 50))
 

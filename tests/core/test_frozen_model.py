@@ -16,7 +16,7 @@ from unitrain.errors import CheckpointError
 from unitrain.export.onnx_writer import to_onnx
 from unitrain.graph.executor import on_host
 from unitrain.graph.frozen import FrozenModel
-from unitrain.graph.ir import Graph
+from unitrain.ops.ir import Graph
 from unitrain.ops.spec import Spec
 
 X = np.arange(6.0).reshape(2, 3)

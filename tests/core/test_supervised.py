@@ -3,8 +3,8 @@ import pytest
 
 from unitrain import Classification, Supervised, UnitrainError, nn, ops
 from unitrain.data import Loader
+from unitrain.engine.evaluation import evaluate
 from unitrain.graph.executor import on_host
-from unitrain.train.evaluation import evaluate
 
 RNG = np.random.default_rng(0)
 A, B, Y = RNG.normal(size=(3, 11, 2))

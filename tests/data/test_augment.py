@@ -6,7 +6,7 @@ from PIL import Image
 
 from tests.data.helpers import collate, load
 from unitrain.data import AugmentConfig, Loader, Preprocessing
-from unitrain.data.augment import augment
+from unitrain.data.images.augment import augment
 
 PIXELS = np.random.default_rng(0).integers(1, 256, size=(12, 16, 3), dtype=np.uint8)
 

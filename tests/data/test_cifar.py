@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from tests.data.helpers import contents, load, pixels_of, write_files, write_images
-from unitrain.data.formats import cifar
+from unitrain.data.images.formats import cifar
 from unitrain.errors import DataError
 
 PLANES = np.random.default_rng(0).integers(256, size=(6, 3, 32, 32), dtype=np.uint8)

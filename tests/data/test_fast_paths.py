@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from unitrain.data import AugmentConfig, DataConfig, Loader, decode_image, load_data
-from unitrain.data.decode import UnreadableImageError, decode_photo
+from unitrain.data.images.decode import UnreadableImageError, decode_photo
 from unitrain.tasks import Classification
 
 

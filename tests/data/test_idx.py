@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.data.helpers import idx_bytes, idx_files, load, pixels_of, write_files
-from unitrain.data.formats import fashion_mnist
+from unitrain.data.images.formats import fashion_mnist
 from unitrain.errors import DataError
 
 PIXELS = np.random.default_rng(0).integers(256, size=(4, 5, 7), dtype=np.uint8)

@@ -1,7 +1,7 @@
 import pytest
 
 from unitrain.errors import DataError
-from unitrain.text import read_text
+from unitrain.utils.text import read_text
 
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
@@ -32,3 +32,16 @@ def test_damaged_text_is_refused(tmp_path, content, message):
     (tmp_path / "a").write_bytes(content)
     with pytest.raises(DataError, match=message):
         read_text(tmp_path / "a")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "gbk"])
+def test_one_chinese_name_at_the_end_of_a_large_file_is_found(tmp_path, encoding):
+    text = '{"id": 1, "file_name": "a.jpg"},' * 5000 + '{"name": "缺陷"}'
+    (tmp_path / "a").write_bytes(text.encode(encoding))
+    assert read_text(tmp_path / "a") == text
+
+
+@pytest.mark.parametrize("text", ["ação/größe/€uro", "maçã\nl’eau\n", "鱼/18.jpg 0\n" * 20])
+def test_valid_utf8_is_never_taken_for_another_encoding(tmp_path, text):
+    (tmp_path / "a").write_bytes(text.encode())
+    assert read_text(tmp_path / "a") == text

@@ -13,8 +13,8 @@ from pycocotools.cocoeval import COCOeval
 from tests.detection.scenes import CLASSES, pictures, write_coco
 from tests.toys import assert_same_run, losses, records, summary_of
 from unitrain.cli import main
-from unitrain.detection.suppression import overlaps
-from unitrain.train.checkpoints import Checkpoints
+from unitrain.engine.checkpoint import Checkpoints
+from unitrain.tasks.detection.suppression import overlaps
 
 pytestmark = pytest.mark.slow_on("mindspore")
 

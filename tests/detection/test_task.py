@@ -10,14 +10,14 @@ from hypothesis import strategies as st
 
 from tests.detection.scenes import Picture, Tiny, coco_document, load, write_coco
 from unitrain import Detection, DetectionConfig, TrainStep, compile, ops, optim
-from unitrain.detection.anchors import COCO_ANCHORS
-from unitrain.detection.grid import Grid
-from unitrain.detection.scoring import average_precisions, coco_results
-from unitrain.detection.suppression import suppress
 from unitrain.errors import DataError, ShapeError
 from unitrain.graph.executor import on_host
 from unitrain.models import ModelConfig, build_model
 from unitrain.tasks import fit_anchors
+from unitrain.tasks.detection.anchors import COCO_ANCHORS
+from unitrain.tasks.detection.grid import Grid
+from unitrain.tasks.detection.scoring import average_precisions, coco_results
+from unitrain.tasks.detection.suppression import suppress
 
 HEIGHT, WIDTH = 64, 96
 SLOTS = [

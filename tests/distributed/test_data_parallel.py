@@ -15,7 +15,7 @@ from tests.conformance.reference import finite_differences
 from tests.distributed import experiments
 from tests.network import isolated
 from tests.toys import blobs, losses, records, summary_of, trainer_for
-from unitrain.train.checkpoints import Checkpoints
+from unitrain.engine.checkpoint import Checkpoints
 
 pytestmark = pytest.mark.slow_on("mindspore")
 

@@ -12,10 +12,10 @@ import unitrain
 from tests.export.photos import CLASSES, HEIGHT, WIDTH
 from unitrain import Classification, ExportConfig, Trainer, nn, ops, optim
 from unitrain.data import DataConfig, load_data
-from unitrain.export.drafts import Drafts
+from unitrain.export.artifact_runner import ArtifactRunner
 from unitrain.inference import RuntimeConfig
 from unitrain.models.catalog import MODELS
-from unitrain.models.vit import VisionTransformer
+from unitrain.models.vision.vit import VisionTransformer
 
 pytestmark = pytest.mark.slow
 
@@ -55,7 +55,7 @@ def outputs(backend, photos, tmp_path_factory):
     def through(route):
         name, config = ROUTES[route]
         path = trainer.export(folder / name, config)
-        with Drafts(RuntimeConfig()) as process:
+        with ArtifactRunner(RuntimeConfig()) as process:
             exported = process.load(path)
             return list(zip((exported(image=x)["logits"] for x in batches), expected, strict=True))
 

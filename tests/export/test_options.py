@@ -14,7 +14,7 @@ from scipy.special import softmax
 
 from tests.export.photos import CLASSES, HEIGHT, WIDTH, on_one_backend, pixels, read_json
 from tests.toys import summary_of
-from unitrain.train.checkpoints import Checkpoints
+from unitrain.engine.checkpoint import Checkpoints
 
 pytestmark = on_one_backend
 

@@ -7,9 +7,9 @@ import onnx
 import pytest
 
 from tests.export.photos import on_one_backend
+from unitrain.engine.checkpoint import Checkpoints
 from unitrain.inference import Card
 from unitrain.inference.formats import formats
-from unitrain.train.checkpoints import Checkpoints
 
 
 @pytest.fixture

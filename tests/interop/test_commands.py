@@ -12,7 +12,7 @@ import unitrain
 from tests.network import isolated
 from tests.toys import losses, summary_of
 from unitrain.cli import main
-from unitrain.train.checkpoints import Checkpoints
+from unitrain.engine.checkpoint import Checkpoints
 
 ROOT = Path(__file__).parents[2]
 SMALL = "data.limit=20", "data.batch_size=10", "data.workers=0", "train.epochs=1"

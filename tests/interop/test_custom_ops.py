@@ -25,9 +25,9 @@ from unitrain.export.onnx_writer import to_onnx
 from unitrain.export.verified import export_model
 from unitrain.graph.executor import on_host
 from unitrain.graph.frozen import FrozenModel
-from unitrain.graph.ir import Graph
 from unitrain.inference import load_artifact
 from unitrain.interop import Spec, custom_op
+from unitrain.ops.ir import Graph
 from unitrain.ops.primitive import PRIMITIVES
 
 TRAIN = blobs(16)

@@ -8,12 +8,12 @@ from tests.interop.natives import native_cnn, native_outputs, train_natively, we
 from tests.toys import assert_same_run, blobs, losses, trainer_for
 from unitrain import Classification, ExportConfig, TrainConfig, nn, ops, optim
 from unitrain.data import Loader
+from unitrain.engine.checkpoint import Checkpoints
 from unitrain.errors import BackendError, CheckpointError, ConfigError, ModelError
 from unitrain.inference import load_artifact
 from unitrain.interop import NativeModule, to_native
 from unitrain.interop.bridge import bridge_of
 from unitrain.parity import compare
-from unitrain.train.checkpoints import Checkpoints
 
 TRAIN, VAL = blobs(24), blobs(7, seed=1)
 IMAGES = np.stack([image for image, _ in VAL])

@@ -13,8 +13,8 @@ from unitrain.graph.frozen import FrozenModel
 from unitrain.models import ResNet, SmallCNN, VisionTransformer, vit_tiny
 from unitrain.models.catalog import MODELS, recognise
 from unitrain.models.config import ModelName
-from unitrain.models.mobilenet import MobileNetV2, MobileNetV3, Stage
-from unitrain.models.resnet import Bottleneck, SamePool
+from unitrain.models.vision.mobilenet import MobileNetV2, MobileNetV3, Stage
+from unitrain.models.vision.resnet import Bottleneck, SamePool
 from unitrain.ops.spec import Spec
 
 CLASSIFIERS = [name for name, architecture in MODELS.items() if not architecture.detects]

@@ -6,7 +6,7 @@ from unitrain.data import Preprocessing
 from unitrain.errors import CheckpointError, ConfigError
 from unitrain.models import ModelConfig, build_model
 from unitrain.models.head import head_classes
-from unitrain.models.resnet import SamePool
+from unitrain.models.vision.resnet import SamePool
 
 DIGITS = tuple("0123456789")
 LETTERS = tuple("abcdefghij")

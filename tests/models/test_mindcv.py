@@ -5,7 +5,7 @@ from tests.models.helpers import assert_same_state, images, logits_on_host
 from unitrain.errors import CheckpointError
 from unitrain.models import read_weights, write_weights
 from unitrain.models.formats.ckpt import encode_ckpt, read_ckpt
-from unitrain.models.resnet import SAME_POOLING
+from unitrain.models.vision.resnet import SAME_POOLING
 
 on_mindspore = pytest.mark.parametrize("backend_name", ["mindspore"], indirect=True)
 

@@ -7,7 +7,7 @@ from tests.models.helpers import assert_same_state, images, logits_on_host, weig
 from unitrain.models import read_weights, write_weights
 from unitrain.models.catalog import MODELS
 from unitrain.models.formats.paddle_models import from_paddle, to_paddleclas
-from unitrain.models.resnet import FIRST_PROJECTION
+from unitrain.models.vision.resnet import FIRST_PROJECTION
 
 
 @pytest.mark.parametrize("backend_name", ["paddle"], indirect=True)

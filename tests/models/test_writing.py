@@ -6,7 +6,7 @@ import pytest
 
 from unitrain.errors import CheckpointError, ConfigError
 from unitrain.models import read_weights, write_weights
-from unitrain.models.resnet import SAME_POOLING
+from unitrain.models.vision.resnet import SAME_POOLING
 
 
 def test_a_model_without_a_counterpart_is_refused(resnet20_state, tmp_path):

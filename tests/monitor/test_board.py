@@ -18,12 +18,12 @@ from PIL import Image
 from tests.toys import tiny_cnn
 from unitrain import Classification
 from unitrain.cli import main
+from unitrain.data.images.thumbnails import picture_of
 from unitrain.graph.frozen import FrozenModel
 from unitrain.monitor.events.histogram import histogram_of
 from unitrain.monitor.events.outline import outline
-from unitrain.monitor.events.sink import Opening
+from unitrain.monitor.events.sink import RunInfo
 from unitrain.monitor.events.stream import SINKS
-from unitrain.monitor.pictures import picture_of
 from unitrain.ops.spec import Spec
 
 SETTINGS = {
@@ -51,7 +51,7 @@ def runs(tmp_path_factory):
     measures["batch/image"] = picture_of(np.ones((1, 3, 4, 6)), Classification())
     for kind in SINKS.values():
         for steps, factor in ((range(1, 6), 1), (range(3, 5), 10)):
-            sink = kind(Opening(run, steps[0] - 1, SETTINGS, outline(graph)))
+            sink = kind(RunInfo(run, steps[0] - 1, SETTINGS, outline(graph)))
             for step in steps:
                 sink.write(step, {"train/loss": float(step * factor), **measures})
         sink.conclude({"top1": 0.75})

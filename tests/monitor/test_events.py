@@ -15,12 +15,12 @@ from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 from tests.toys import AfterStep, assert_same_run, blobs, linear_model, records, trainer_for
 from unitrain import Classification, TrainConfig, optim
 from unitrain.data import Preprocessing
+from unitrain.data.images.thumbnails import picture_of
+from unitrain.engine.checkpoint import Checkpoints
 from unitrain.monitor import MonitorConfig
 from unitrain.monitor.events import stream
 from unitrain.monitor.events.histogram import SAMPLE, histogram_of
 from unitrain.monitor.events.mindinsight import MindInsightSink
-from unitrain.monitor.pictures import picture_of
-from unitrain.train.checkpoints import Checkpoints
 
 pytestmark = pytest.mark.slow_on("mindspore")
 

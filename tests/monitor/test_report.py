@@ -11,10 +11,11 @@ from PIL import Image
 from tests.toys import AfterStep, blobs, linear_model, trainer_for
 from unitrain import Callback, Classification, Task, TrainConfig, nn, optim
 from unitrain.data import DataConfig, load_data
+from unitrain.engine.checkpoint import Checkpoints
 from unitrain.errors import DivergenceError
-from unitrain.monitor import MonitorConfig, charts
+from unitrain.monitor import MonitorConfig
 from unitrain.train import Interrupted
-from unitrain.train.checkpoints import Checkpoints
+from unitrain.utils import charts
 
 pytestmark = pytest.mark.slow_on("mindspore")
 

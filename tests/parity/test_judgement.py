@@ -7,9 +7,8 @@ from hypothesis import strategies as st
 
 from unitrain.parity import Report
 from unitrain.parity.judge import Finding, judge
-from unitrain.parity.readings import Observation, Place, Reading
+from unitrain.parity.readings import Observation, Place, Reading, Sketch, direction_of
 from unitrain.parity.report import remarks
-from unitrain.parity.sketch import Sketch, direction_of
 
 sizes = st.integers(1, 300_000)
 

@@ -9,8 +9,8 @@ from scipy.special import log_softmax
 
 from tests.toys import AfterStep, assert_same_run, blobs, linear_model, tiny_cnn, trainer_for
 from unitrain import Classification, TrainConfig, TrainStep, compile, nn, ops, optim
+from unitrain.engine.checkpoint import Checkpoints
 from unitrain.errors import CheckpointError, ConfigError, ModelError
-from unitrain.train.checkpoints import Checkpoints
 
 TRAIN, VAL = blobs(24), blobs(9, seed=1)
 IMAGES, LABELS = map(np.array, zip(*VAL, strict=True))

@@ -10,10 +10,9 @@ import safetensors.numpy
 
 from tests.toys import blobs, losses, records, trainer_for
 from unitrain import TrainConfig, optim
+from unitrain.engine.checkpoint import FORMAT, Checkpoint, Checkpoints
 from unitrain.errors import CheckpointError
 from unitrain.graph.executor import on_host
-from unitrain.train.checkpoint import FORMAT, Checkpoint
-from unitrain.train.checkpoints import Checkpoints
 
 FORMAT_1 = Path(__file__).parent / "format1"
 

@@ -6,12 +6,13 @@ import pytest
 from tests.toys import assert_same_run, blobs, losses, records, summary_of, trainer_for
 from tests.train.test_step import SteepAtTimes
 from unitrain import Classification, TrainConfig, compile, nn, optim
+from unitrain.engine import precision
+from unitrain.engine.checkpoint import Checkpoints
 from unitrain.errors import ConfigError, DivergenceError
 from unitrain.graph.tracer import Tracer
 from unitrain.ops.precision import mixed_precision
 from unitrain.ops.spec import Spec
-from unitrain.train import TrainStep, precision
-from unitrain.train.checkpoints import Checkpoints
+from unitrain.train import TrainStep
 
 on_mindspore = pytest.mark.parametrize("backend_name", ["mindspore"], indirect=True)
 DATA = blobs(24)

@@ -16,9 +16,9 @@ from tests.toys import (
     trainer_for,
 )
 from unitrain import CheckpointConfig, Classification, TrainConfig, optim
+from unitrain.engine.checkpoint import Checkpoints
 from unitrain.errors import CheckpointError, DataError
 from unitrain.train import Interrupted
-from unitrain.train.checkpoints import Checkpoints
 
 pytestmark = pytest.mark.slow_on("mindspore")
 

@@ -8,8 +8,8 @@ from scipy.special import log_softmax
 
 from tests.toys import AfterStep, blobs, linear_model, losses, records, tiny_cnn, trainer_for
 from unitrain import Classification, TrainConfig, TrainStep, compile, nn, ops, optim
+from unitrain.engine.checkpoint import Checkpoints
 from unitrain.errors import ConfigError, DivergenceError
-from unitrain.train.checkpoints import Checkpoints
 
 DATA = blobs(12)
 

@@ -13,8 +13,8 @@ from tests.toys import (
     trainer_for,
 )
 from unitrain import Callback, CheckpointConfig, Task, TrainConfig, nn, ops, optim
+from unitrain.engine.checkpoint import Checkpoints
 from unitrain.errors import CheckpointError, DataError, DivergenceError, ShapeError
-from unitrain.train.checkpoints import Checkpoints
 
 pytestmark = pytest.mark.slow_on("mindspore")
 

@@ -1,6 +1,7 @@
 """What a backend must provide, and how one is found."""
 
 from unitrain.backend.device import Device
+from unitrain.backend.diagnosis import Diagnosis
 from unitrain.backend.interface import (
     Backend,
     EagerRuntime,
@@ -8,15 +9,15 @@ from unitrain.backend.interface import (
     GraphRuntime,
     Program,
     Provider,
-    Runtime,
-    Slot,
 )
 from unitrain.backend.lowering import Lowerings
 from unitrain.backend.registry import load_backend, providers
+from unitrain.ops.interpreter import Runtime, Slot
 
 __all__ = [
     "Backend",
     "Device",
+    "Diagnosis",
     "EagerRuntime",
     "Exported",
     "GraphRuntime",

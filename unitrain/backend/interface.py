@@ -13,31 +13,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from unitrain.backend.device import Device
+from unitrain.backend.diagnosis import Diagnosis
 from unitrain.backend.launch import Launcher
-from unitrain.doctor.findings import Diagnosis
 from unitrain.errors import ConfigError
-from unitrain.graph.ir import Graph
-from unitrain.ops.interpreter import Call, Handle, Origin
+from unitrain.ops.interpreter import Call, Handle, Runtime, Slot
+from unitrain.ops.ir import Graph
 from unitrain.ops.spec import Array
 
 Program = Callable[[Mapping[str, Array]], Mapping[str, Handle]]
-
-
-class Slot(ABC):
-    """Device memory that holds one variable."""
-
-    handle: Handle
-
-    @abstractmethod
-    def read(self) -> Array: ...
-
-    @abstractmethod
-    def write(self, array: Array) -> None: ...
-
-
-class Runtime(Origin):
-    @abstractmethod
-    def allocate(self, array: Array) -> Slot: ...
 
 
 class GraphRuntime(Runtime):

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 
 from unitrain.cli.arguments import Arguments, parse_arguments
 from unitrain.cli.help import help_text
+from unitrain.engine.display import say
 from unitrain.errors import UnitrainError
 from unitrain.train import Interrupted
-from unitrain.train.display import say
 
 
 class _AboveTheBar(logging.Handler):

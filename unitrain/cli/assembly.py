@@ -5,14 +5,14 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from unitrain.cli.own_model import own_model
 from unitrain.cli.sources import data_for, data_of_model, pretrained_weights
 from unitrain.cli.tasks import detects, new_task, trained_task
-from unitrain.config.loading import Loaded
+from unitrain.config.loading import ResolvedConfig
 from unitrain.config.targets import TARGET, Target
 from unitrain.data import Dataset, Preprocessing, Splits
-from unitrain.data.foreign import indexable
+from unitrain.data.framework_datasets import indexable
 from unitrain.errors import ConfigError
-from unitrain.interop.targets import own_model
 from unitrain.models import Weights, build_model
 from unitrain.models.build import freeze
 from unitrain.nn import Module
@@ -45,72 +45,77 @@ class Assembly(NamedTuple):
     """Where model and data come from, which a resume must match."""
 
 
-def assemble(loaded: Loaded) -> Assembly:
-    config = loaded.config
-    if loaded.withheld:
+def assemble(resolved: ResolvedConfig) -> Assembly:
+    config = resolved.config
+    if resolved.withheld:
         raise ConfigError(
-            f"{config.run} has a _target_ for {', '.join(loaded.withheld)}, and code is never "
+            f"{config.run} has a _target_ for {', '.join(resolved.withheld)}, and code is never "
             "taken from a stored file.",
             f"Name it again, or trust the run's own config with --config-dir {config.run}.",
         )
     weights = pretrained_weights(config)
-    optimizer = _own(loaded, "optimizer", Optimizer) or config.optimizer
-    schedule = _schedule(loaded)
-    data = _own_data(loaded) or _shipped_data(loaded, weights)
+    optimizer = _own(resolved, "optimizer", Optimizer) or config.optimizer
+    schedule = _schedule(resolved)
+    data = _own_data(resolved) or _shipped_data(resolved, weights)
     smoothing = config.train.label_smoothing
-    task = _own_task(loaded, data.classes, data.preprocessing, smoothing)
+    task = _own_task(resolved, data.classes, data.preprocessing, smoothing)
     unnamed = range(config.model.num_classes or 0) if detects(config) else ()
     classes = data.classes or tuple(map(str, unnamed))
     task = task or new_task(config, classes, data.preprocessing, weights, data.train)
     source = config.replaced.get("model", {"name": config.model.name})
     origin = {"model": {**source, "pretrained": weights and _digest(weights)}, **data.origin}
-    model = _model(loaded, data, weights, task)
+    model = _model(resolved, data, weights, task)
     return Assembly(model, task, data.train, data.val, optimizer, schedule, origin)
 
 
-def callbacks_of(loaded: Loaded) -> list[Callback]:
+def callbacks_of(resolved: ResolvedConfig) -> list[Callback]:
     """The user's come first, so that what they write is there when the platform's upload it."""
     own = [
-        _build(loaded, f"callbacks.{name}", target, Callback)
-        for name, target in loaded.config.callbacks.items()
+        _build(resolved, f"callbacks.{name}", target, Callback)
+        for name, target in resolved.config.callbacks.items()
         if target is not None
     ]
-    return [*own, *loaded.callbacks]
+    return [*own, *resolved.callbacks]
 
 
-def task_and_data(loaded: Loaded, description: Mapping[str, Any], origin: str) -> tuple[Task, Data]:
+def task_and_data(
+    resolved: ResolvedConfig, description: Mapping[str, Any], origin: str
+) -> tuple[Task, Data]:
     """Return what scores a trained model, whose task described itself as `description`."""
     stored: ImageTask = Classification()
-    if loaded.config.task is None or is_shipped(description):
-        stored = trained_task(loaded, description)
+    if resolved.config.task is None or is_shipped(description):
+        stored = trained_task(resolved, description)
     smoothing = description.get("label_smoothing", 0.0)
-    task = _own_task(loaded, stored.classes, stored.preprocessing, smoothing)
+    task = _own_task(resolved, stored.classes, stored.preprocessing, smoothing)
     if task is None and "loss" in description:
         log.warning(
             "Any loss here is cross entropy, but %s was trained on %s.", origin, description["loss"]
         )
-    data = _own_data(loaded)
+    data = _own_data(resolved)
     if data is None:
-        splits = data_of_model(loaded, stored, origin)
+        splits = data_of_model(resolved, stored, origin)
         data = Data(splits.train, splits.val, splits.classes, splits.preprocessing, {})
     return task or stored, data
 
 
 def _own_task(
-    loaded: Loaded, classes: Sequence[str], preprocessing: Preprocessing | None, smoothing: float
+    resolved: ResolvedConfig,
+    classes: Sequence[str],
+    preprocessing: Preprocessing | None,
+    smoothing: float,
 ) -> Task | None:
-    if loaded.config.task is None:
+    if resolved.config.task is None:
         return None
     known = {"classes": classes, "preprocessing": preprocessing, "label_smoothing": smoothing}
-    task: Task = _build(loaded, "task", loaded.config.task, Task, **known)
+    task: Task = _build(resolved, "task", resolved.config.task, Task, **known)
     return task
 
 
-def _own_data(loaded: Loaded) -> Data | None:
-    target = loaded.config.replaced.get("data")
+def _own_data(resolved: ResolvedConfig) -> Data | None:
+    target = resolved.config.replaced.get("data")
     if target is None:
         return None
-    made = target.build("data", loaded.config_dir, seed=loaded.config.seed)
+    made = target.build("data", resolved.config_dir, seed=resolved.config.seed)
     origin = {"data source": {key: value for key, value in target.items() if key != "root"}}
     if isinstance(made, Splits):
         return Data(made.train, made.val, made.classes, made.preprocessing, origin)
@@ -121,20 +126,20 @@ def _own_data(loaded: Loaded) -> Data | None:
     return Data(indexable(train), None if val is None else indexable(val), classes, None, origin)
 
 
-def _shipped_data(loaded: Loaded, weights: Weights | None) -> Data:
-    config = loaded.config
+def _shipped_data(resolved: ResolvedConfig, weights: Weights | None) -> Data:
+    config = resolved.config
     data = data_for(config, weights, num_classes=config.model.num_classes)
     origin = {"data": {**config.data.content_settings(), "content": data.fingerprint}}
     return Data(data.train, data.val, data.classes, data.preprocessing, origin)
 
 
-def _model(loaded: Loaded, data: Data, weights: Weights | None, task: Task) -> Module:
-    config = loaded.config.model
+def _model(resolved: ResolvedConfig, data: Data, weights: Weights | None, task: Task) -> Module:
+    config = resolved.config.model
     count = config.num_classes or len(data.classes) or None
     shape = data.preprocessing.input_shape if data.preprocessing else None
     known = {"num_classes": count, "input_shape": shape, "in_channels": shape and shape[0]}
-    if target := loaded.config.replaced.get("model"):
-        model = own_model(loaded, **known)
+    if target := resolved.config.replaced.get("model"):
+        model = own_model(resolved, **known)
         if not isinstance(model, Module):
             raise _wrong_kind("model", target, model, "a unitrain Module, a Cell or a Layer")
         if weights is not None:
@@ -165,24 +170,24 @@ def _image_shape(dataset: Dataset, task: Task) -> tuple[int, int, int]:
     return shape[0], shape[1], shape[2]
 
 
-def _schedule(loaded: Loaded) -> Schedule:
-    target = loaded.config.replaced.get("schedule")
+def _schedule(resolved: ResolvedConfig) -> Schedule:
+    target = resolved.config.replaced.get("schedule")
     if target is None:
-        return loaded.config.schedule
-    schedule: Schedule = target.build("schedule", loaded.config_dir)
+        return resolved.config.schedule
+    schedule: Schedule = target.build("schedule", resolved.config_dir)
     if not callable(schedule):
         expected = "a function of (steps_done, steps_per_epoch, total_steps)"
         raise _wrong_kind("schedule", target, schedule, expected)
     return schedule
 
 
-def _own(loaded: Loaded, section: str, kind: type, **offered: Any) -> Any:
-    target = loaded.config.replaced.get(section)
-    return None if target is None else _build(loaded, section, target, kind, **offered)
+def _own(resolved: ResolvedConfig, section: str, kind: type, **offered: Any) -> Any:
+    target = resolved.config.replaced.get(section)
+    return None if target is None else _build(resolved, section, target, kind, **offered)
 
 
-def _build(loaded: Loaded, key: str, target: Target, kind: type, **offered: Any) -> Any:
-    made = target.build(key, loaded.config_dir, **offered)
+def _build(resolved: ResolvedConfig, key: str, target: Target, kind: type, **offered: Any) -> Any:
+    made = target.build(key, resolved.config_dir, **offered)
     if not isinstance(made, kind):
         raise _wrong_kind(key, target, made, f"a unitrain {kind.__name__}")
     return made

@@ -10,12 +10,12 @@ from unitrain.cli import commands, sources
 from unitrain.cli.arguments import Arguments
 from unitrain.cli.launch import launch_if_needed
 from unitrain.cloud import environment
-from unitrain.cloud.address import Address
 from unitrain.cloud.staging import Staging
-from unitrain.config.loading import Loaded, load_config, to_settings
-from unitrain.config.writing import to_yaml
+from unitrain.config.loading import ResolvedConfig, load_config, to_settings
 from unitrain.distributed.placement import Placement
 from unitrain.errors import ConfigError
+from unitrain.utils.address import Address
+from unitrain.utils.yaml_text import to_yaml
 
 log = logging.getLogger(__name__)
 
@@ -37,18 +37,18 @@ def run_command(arguments: Arguments) -> int:
         # The platform starts the command once for each card, and only training is shared.
         return 0
     inherited = _inherited(arguments, placement)
-    loaded = _load(arguments, inherited)
-    if not submits and (placed := _placed(arguments, loaded, placement)) != arguments:
-        arguments, loaded = placed, _load(placed, inherited)
+    resolved = _load(arguments, inherited)
+    if not submits and (placed := _placed(arguments, resolved, placement)) != arguments:
+        arguments, resolved = placed, _load(placed, inherited)
     if arguments.show_config:
-        print(to_yaml(to_settings(loaded.config)), end="")
+        print(to_yaml(to_settings(resolved.config)), end="")
         return 0
     module = importlib.import_module(f"{commands.__name__}.{command.module}")
     if submits:
-        return int(module.run(loaded.config, arguments))
+        return int(module.run(resolved.config, arguments))
     # A config file may name paths that only other commands use.
     unused: dict[str, Any] = dict.fromkeys(paths - set(command.paths))
-    config = dataclasses.replace(loaded.config, **unused)
+    config = dataclasses.replace(resolved.config, **unused)
     with Staging(config, placement) as staging:
         if not placement.scheduler:
             staging.localise(with_data=arguments.command not in _WITHOUT_DATA)
@@ -61,11 +61,11 @@ def run_command(arguments: Arguments) -> int:
             return launched
         if "train.dtype" in typed and config.train.amp == "O0":
             log.warning("train.dtype has no effect without train.amp=O1 or O2.")
-        loaded = loaded._replace(config=staging.config, callbacks=staging.callbacks())
-        return int(module.run(loaded, *filter(None, [arguments.action])))
+        resolved = resolved._replace(config=staging.config, callbacks=staging.callbacks())
+        return int(module.run(resolved, *filter(None, [arguments.action])))
 
 
-def _load(arguments: Arguments, inherited: Mapping[str, Any]) -> Loaded:
+def _load(arguments: Arguments, inherited: Mapping[str, Any]) -> ResolvedConfig:
     return load_config(arguments.words, arguments.config_dir, arguments.config_name, inherited)
 
 
@@ -75,24 +75,24 @@ def _inherited(arguments: Arguments, placement: Placement) -> dict[str, Any]:
         return {}
     # Keys of an inherited section, such as data.root, may make sense only once it is there.
     words = [w for w in arguments.words if w.lstrip("+").split(".")[0] not in sections]
-    loaded = _load(dataclasses.replace(arguments, words=words), {})
-    staging = Staging(loaded.config, placement)
+    resolved = _load(dataclasses.replace(arguments, words=words), {})
+    staging = Staging(resolved.config, placement)
     staging.localise_input("run")
     settings: Mapping[str, Any] = sources.settings_of(run) if (run := staging.config.run) else {}
     # An export is slow to open, so its card is read this early only if such keys need it.
-    adjusts = len(words) < len(arguments.words) and not sources.names_data(loaded)
-    if adjusts and "artifact" in command.paths and loaded.config.artifact:
+    adjusts = len(words) < len(arguments.words) and not sources.names_data(resolved)
+    if adjusts and "artifact" in command.paths and resolved.config.artifact:
         staging.localise_input("artifact")
-        settings = sources.runnable(loaded._replace(config=staging.config))[0].card.settings
+        settings = sources.runnable(resolved._replace(config=staging.config))[0].card.settings
     return {key: settings[key] for key in sections if key in settings}
 
 
-def _placed(arguments: Arguments, loaded: Loaded, placement: Placement) -> Arguments:
+def _placed(arguments: Arguments, resolved: ResolvedConfig, placement: Placement) -> Arguments:
     """Add the settings that depend on where the command runs."""
-    config, trains = loaded.config, arguments.command == "train"
+    config, trains = resolved.config, arguments.command == "train"
     added: dict[str, Any] = {}
     if environment.in_job():
-        added = environment.job_settings(loaded.stated, config.device, trains=trains)
+        added = environment.job_settings(resolved.stated, config.device, trains=trains)
         if added:
             log.info("From the job: %s", " ".join(f"{k}={v}" for k, v in added.items()))
         if trains and config.out is None and placement == Placement():

@@ -8,26 +8,25 @@ from typing import Any, NamedTuple, cast
 from omegaconf import OmegaConf
 
 from unitrain.backend import load_backend
+from unitrain.cli.own_model import stored_model
 from unitrain.cli.tasks import detects, new_task, require_suitable_data
 from unitrain.cloud.staging import staged_data
 from unitrain.config.checking import build_config
 from unitrain.config.files import read_yaml
-from unitrain.config.loading import Loaded
+from unitrain.config.loading import ResolvedConfig
 from unitrain.config.schema import Config
 from unitrain.data import Preprocessing, Splits, load_data
-from unitrain.data.input_defaults import with_overrides
+from unitrain.data.images.input_defaults import with_overrides
+from unitrain.engine.checkpoint import Checkpoint, Checkpoints, is_checkpoint
 from unitrain.errors import ConfigError
 from unitrain.graph.frozen import FrozenModel
 from unitrain.inference import LoadedModel, RuntimeConfig, load_artifact
 from unitrain.interop.stored import place
-from unitrain.interop.targets import stored_model
 from unitrain.models import Weights, build_model, read_weights
 from unitrain.models.head import head_classes
 from unitrain.ops.spec import Array, Spec
 from unitrain.tasks import Detection
 from unitrain.tasks.stored import ImageTask, is_shipped, stored_task
-from unitrain.train.checkpoint import Checkpoint, is_checkpoint
-from unitrain.train.checkpoints import Checkpoints
 
 
 class Trained(NamedTuple):
@@ -70,9 +69,9 @@ def settings_of(run: Path) -> dict[str, Any]:
     return cast(dict[str, Any], OmegaConf.to_container(read_yaml(file))) if file.is_file() else {}
 
 
-def from_run(loaded: Loaded) -> Trained:
+def from_run(resolved: ResolvedConfig) -> Trained:
     """The checkpoint holds the model's graph, so nothing is built from the settings."""
-    config = loaded.config
+    config = resolved.config
     assert config.run is not None
     checkpoint = Checkpoints(config.run).load(config.checkpoint.load)
     actual = {
@@ -80,7 +79,7 @@ def from_run(loaded: Loaded) -> Trained:
         "num_classes": len(checkpoint.task.get("classes", ())),
     }
     keys = {"pretrained"} if "model" in config.replaced else {"name", "num_classes", "pretrained"}
-    for key in loaded.stated.get("model", {}).keys() & keys:
+    for key in resolved.stated.get("model", {}).keys() & keys:
         if (asked := getattr(config.model, key)) not in (None, actual.get(key)):
             raise ConfigError(
                 f"model.{key} is {asked}, but the model of {config.run} has {actual.get(key)}.",
@@ -90,7 +89,7 @@ def from_run(loaded: Loaded) -> Trained:
     averaged = ", moving average" if ema and checkpoint.state["ema"] else ""
     origin = f"{config.run}, step {checkpoint.progress.step}{averaged}"
     return Trained(
-        stored_model(loaded, checkpoint), checkpoint.weights(ema), checkpoint.task, origin
+        stored_model(resolved, checkpoint), checkpoint.weights(ema), checkpoint.task, origin
     )
 
 
@@ -132,11 +131,11 @@ def from_weights(
     return Trained(frozen, model.state(), task.describe(), weights.source)
 
 
-def trained_model(loaded: Loaded) -> Trained:
+def trained_model(resolved: ResolvedConfig) -> Trained:
     """Return the model of `run`, or else of `model.pretrained` with that one's own classes."""
-    config = loaded.config
+    config = resolved.config
     if config.run is not None:
-        return from_run(loaded)
+        return from_run(resolved)
     weights = required_weights(config)
     if weights.preprocessing is None:
         raise ConfigError(
@@ -155,11 +154,11 @@ def on_backend(config: Config, trained: Trained) -> LoadedModel:
     return LoadedModel.compiled(trained.model, trained.task, backend, mode)
 
 
-def runnable(loaded: Loaded) -> tuple[LoadedModel, str]:
+def runnable(resolved: ResolvedConfig) -> tuple[LoadedModel, str]:
     """Return the model that the settings name, ready to run, and where it comes from."""
-    config = loaded.config
+    config = resolved.config
     if config.artifact is None:
-        trained = trained_model(loaded)
+        trained = trained_model(resolved)
         return on_backend(config, trained), trained.origin
     if config.run or config.model.pretrained:
         raise ConfigError(
@@ -175,30 +174,30 @@ def runnable(loaded: Loaded) -> tuple[LoadedModel, str]:
     return model, str(config.artifact)
 
 
-def with_inherited(loaded: Loaded, settings: Mapping[str, Any]) -> Loaded:
+def with_inherited(resolved: ResolvedConfig, settings: Mapping[str, Any]) -> ResolvedConfig:
     """Take `data` and `seed` from an export's card, as `eval` takes them from a run's config."""
-    if not settings or "data" in loaded.config.replaced:
-        return loaded
-    config, inherited = loaded.config, build_config(settings)
-    if not names_data(loaded):
-        stated = {key: getattr(config.data, key) for key in loaded.stated.get("data", {})}
+    if not settings or "data" in resolved.config.replaced:
+        return resolved
+    config, inherited = resolved.config, build_config(settings)
+    if not names_data(resolved):
+        stated = {key: getattr(config.data, key) for key in resolved.stated.get("data", {})}
         config = dataclasses.replace(config, data=dataclasses.replace(inherited.data, **stated))
-    if "seed" not in loaded.stated:
+    if "seed" not in resolved.stated:
         config = dataclasses.replace(config, seed=inherited.seed)
     config = staged_data(config)
-    stated = {**loaded.stated, "data": dataclasses.asdict(config.data)}
-    return loaded._replace(config=config, stated=stated)
+    stated = {**resolved.stated, "data": dataclasses.asdict(config.data)}
+    return resolved._replace(config=config, stated=stated)
 
 
-def names_data(loaded: Loaded) -> bool:
+def names_data(resolved: ResolvedConfig) -> bool:
     """Whether the data was chosen, by the user or by a run, and is not just the default."""
-    return "name" in loaded.stated.get("data", {}) or "data" in loaded.config.replaced
+    return "name" in resolved.stated.get("data", {}) or "data" in resolved.config.replaced
 
 
-def data_of_model(loaded: Loaded, task: ImageTask, origin: str) -> Splits:
+def data_of_model(resolved: ResolvedConfig, task: ImageTask, origin: str) -> Splits:
     """Load the data with a trained model's classes and preprocessing."""
-    config = loaded.config
-    if not names_data(loaded):
+    config = resolved.config
+    if not names_data(resolved):
         raise ConfigError(
             f"{origin} does not say what its data is.",
             "Give data= too. A data._target_ is never taken from a stored file, so name it again, "

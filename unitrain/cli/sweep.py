@@ -10,11 +10,11 @@ from unitrain.cli.sweep_folder import folder_of
 from unitrain.cli.sweep_jobs import MAX_JOBS, Jobs, load_job
 from unitrain.cli.sweep_table import results_table
 from unitrain.cloud import environment
-from unitrain.config.loading import Loaded
+from unitrain.config.loading import ResolvedConfig
 from unitrain.config.overrides import alternatives_of, is_swept, samples_of
 from unitrain.distributed.placement import Placement
+from unitrain.engine.display import say
 from unitrain.errors import ConfigError
-from unitrain.train.display import say
 
 
 def run_sweep(arguments: Arguments) -> int:
@@ -63,7 +63,7 @@ def run_sweep(arguments: Arguments) -> int:
                 say(results_table(jobs.done, folder))
 
 
-def _hosts_of_platform(loaded: Loaded) -> list[str]:
+def _hosts_of_platform(loaded: ResolvedConfig) -> list[str]:
     if not environment.in_job():
         return []
     given = environment.job_settings(loaded.stated, loaded.config.device, trains=True)

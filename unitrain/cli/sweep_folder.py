@@ -5,12 +5,12 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from unitrain.cloud.address import Address, local_copy
 from unitrain.cloud.connecting import open_store, server_name
 from unitrain.cloud.staging import storage_of
 from unitrain.config.schema import Config
-from unitrain.files import held_alone
-from unitrain.train.run_folder import fresh_folder
+from unitrain.engine.run_folder import fresh_folder
+from unitrain.utils.address import Address, local_copy
+from unitrain.utils.files import exclusive_lock
 
 
 class SweepFolder:
@@ -33,7 +33,7 @@ class SweepFolder:
 
     @contextlib.contextmanager
     def hold(self) -> Iterator[None]:
-        with held_alone(self.local / ".lock", f"Another sweep or run is using {self}."):
+        with exclusive_lock(self.local / ".lock", f"Another sweep or run is using {self}."):
             yield
 
 
@@ -52,18 +52,18 @@ class _InStore(SweepFolder):
 
     def read(self, name: str) -> bytes | None:
         address = self._address / name
-        entry = self._store.patiently(lambda: self._store.entry(address))
+        entry = self._store.with_retries(lambda: self._store.entry(address))
         if entry is None:
             return None
         with tempfile.TemporaryDirectory() as folder:
             file = Path(folder, "copy")
-            self._store.patiently(
+            self._store.with_retries(
                 lambda: self._store.download(address, entry, file, lambda _: None)
             )
             return file.read_bytes()
 
     def publish(self, name: str) -> None:
-        self._store.patiently(lambda: self._store.send(self.local / name, self._address / name))
+        self._store.with_retries(lambda: self._store.send(self.local / name, self._address / name))
 
 
 def folder_of(config: Config) -> SweepFolder:

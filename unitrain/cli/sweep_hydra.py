@@ -25,9 +25,9 @@ from unitrain.cli.sweep_jobs import MAX_JOBS, Job, Jobs
 from unitrain.config.files import config_files
 from unitrain.config.overrides import is_swept, key_of
 from unitrain.config.schema import Config
-from unitrain.config.writing import escape
+from unitrain.engine.display import say
 from unitrain.errors import ConfigError, UnitrainError, require
-from unitrain.train.display import say
+from unitrain.utils.yaml_text import escape
 
 _PLUGIN = "hydra_plugins.hydra_optuna_sweeper"
 _SWEEPER_KEYS = ("hydra.sweeper.", "hydra/sweeper")

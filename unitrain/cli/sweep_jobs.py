@@ -13,12 +13,12 @@ from typing import Any
 
 from unitrain.cli.arguments import Arguments
 from unitrain.cli.sweep_folder import SweepFolder
-from unitrain.config.loading import Loaded, load_config, to_settings
-from unitrain.config.writing import to_yaml
+from unitrain.config.loading import ResolvedConfig, load_config, to_settings
+from unitrain.engine.display import say
 from unitrain.errors import CheckpointError, ConfigError
-from unitrain.files import write_json
-from unitrain.train.display import say
-from unitrain.train.signals import Interrupted, deferred_signals
+from unitrain.utils.files import write_json
+from unitrain.utils.signals import Interrupted, deferred_signals
+from unitrain.utils.yaml_text import to_yaml
 
 MAX_JOBS = 1000
 RECORD = "sweep.json"
@@ -35,7 +35,7 @@ class Job:
     summary: dict[str, Any] | None = None
 
 
-def load_job(arguments: Arguments, words: Sequence[str]) -> Loaded:
+def load_job(arguments: Arguments, words: Sequence[str]) -> ResolvedConfig:
     return load_config(words, arguments.config_dir, arguments.config_name)
 
 

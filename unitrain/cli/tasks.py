@@ -4,16 +4,16 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from unitrain.config.loading import Loaded
+from unitrain.config.loading import ResolvedConfig
 from unitrain.config.schema import Config
 from unitrain.data import Dataset, Preprocessing
-from unitrain.data.box_dataset import BoxDataset
-from unitrain.detection.config import Anchors
+from unitrain.data.images.box_dataset import BoxDataset
 from unitrain.errors import ConfigError, require
 from unitrain.models import Weights
 from unitrain.models.catalog import MODELS
+from unitrain.models.vision.yolov5 import Anchors
 from unitrain.tasks import Classification, Detection, DetectionConfig, fit_anchors
-from unitrain.tasks.detection import too_many_boxes
+from unitrain.tasks.detection.task import too_many_boxes
 from unitrain.tasks.stored import ImageTask, stored_task
 
 # The others are part of what the weights have learnt.
@@ -80,13 +80,13 @@ def _learnt_anchors(
     return weights.anchors
 
 
-def trained_task(loaded: Loaded, description: Mapping[str, Any]) -> ImageTask:
+def trained_task(resolved: ResolvedConfig, description: Mapping[str, Any]) -> ImageTask:
     """Bring a stored task back, with the settings that may change after training."""
-    task, config = stored_task(description), loaded.config
+    task, config = stored_task(description), resolved.config
     if not isinstance(task, Detection):
         _require_no_detection_settings(config)
         return task
-    changes = {key: getattr(config.detection, key) for key in loaded.stated.get("detection", {})}
+    changes = {key: getattr(config.detection, key) for key in resolved.stated.get("detection", {})}
     for key, value in changes.items():
         if key not in _FREE_AFTER_TRAINING and value not in (None, getattr(task.config, key)):
             raise ConfigError(

@@ -5,10 +5,10 @@ import importlib.util
 import os
 import re
 
-from unitrain.cloud.config import StorageConfig, require_endpoint
 from unitrain.cloud.credentials import AWS, HUAWEI, OBS, find_credentials
 from unitrain.cloud.mox import MoxingStore
 from unitrain.cloud.store import Store
+from unitrain.config.cloud import StorageConfig, require_endpoint
 from unitrain.errors import ConfigError
 
 _ENDPOINT_VARIABLES = "S3_ENDPOINT", "AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"

@@ -10,10 +10,10 @@ from collections.abc import Callable, Container
 from pathlib import Path
 from typing import Any, TypeVar
 
-from unitrain.data.cache import cache_folder
 from unitrain.distributed.placement import Placement
 from unitrain.errors import ConfigError
-from unitrain.files import write_json
+from unitrain.utils.cache import cache_folder
+from unitrain.utils.files import write_json
 
 log = logging.getLogger(__name__)
 

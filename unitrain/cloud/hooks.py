@@ -6,8 +6,8 @@ import pkgutil
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from unitrain.engine.callbacks import Callback, RunState
 from unitrain.errors import ConfigError
-from unitrain.train.callbacks import Callback, RunState
 
 
 class _Hook(Callback):

@@ -6,8 +6,8 @@ import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from unitrain.cloud.config import JobConfig
 from unitrain.cloud.credentials import HUAWEI, find_credentials
+from unitrain.config.cloud import JobConfig
 from unitrain.errors import ConfigError, UnitrainError
 
 log = logging.getLogger(__name__)

@@ -16,9 +16,9 @@ from typing import Any
 
 from tqdm import tqdm
 
-from unitrain.cloud.address import Address, copies_folder
 from unitrain.cloud.store import Entry, StorageError, Store
-from unitrain.files import PARTIAL_SUFFIX, write_atomically, writing
+from unitrain.utils.address import Address, copies_folder
+from unitrain.utils.files import PARTIAL_SUFFIX, write_atomically, writing
 
 log = logging.getLogger(__name__)
 
@@ -121,7 +121,7 @@ class Mirror:
         address, file = self.address / name, self.folder / name
         partial = self.books / f"{_digest(name, entry.version)}{PARTIAL_SUFFIX}"
         with writing(file):
-            self.store.patiently(lambda: self.store.download(address, entry, partial, advance))
+            self.store.with_retries(lambda: self.store.download(address, entry, partial, advance))
             if partial.stat().st_size != entry.size:
                 partial.unlink()
                 raise StorageError(f"{address} did not arrive whole.", "Run the command again.")

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from unitrain.cloud.address import Address
-from unitrain.cloud.config import StorageConfig
 from unitrain.cloud.store import Entry, StorageError, Store, UnreachableError
+from unitrain.config.cloud import StorageConfig
+from unitrain.utils.address import Address
 
 
 class MoxingStore(Store):

@@ -15,8 +15,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from unitrain.errors import ConfigError
-from unitrain.files import writing
-from unitrain.text import read_text
+from unitrain.utils.files import writing
+from unitrain.utils.text import read_text
 
 MAX_BYTES = 5 * 10**9
 BOOT_FILE = "boot.py"

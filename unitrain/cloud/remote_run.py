@@ -10,12 +10,12 @@ import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from unitrain.cloud.address import Address
 from unitrain.cloud.mirror import Mirror, Stamp, stamp_of, stamps_in
 from unitrain.cloud.store import Entry, StorageError, Store, UnreachableError, UploadError
+from unitrain.engine.callbacks import Callback, RunState
 from unitrain.errors import UnitrainError
-from unitrain.files import held_alone, writing
-from unitrain.train.callbacks import Callback, RunState
+from unitrain.utils.address import Address
+from unitrain.utils.files import exclusive_lock, writing
 
 log = logging.getLogger(__name__)
 
@@ -33,14 +33,14 @@ _ON_ITS_WAY = "on its way"
 def require_writable(store: Store, folder: Address) -> None:
     """Only a real upload tells: a store may show a bucket and yet refuse to write in it."""
     with tempfile.NamedTemporaryFile() as empty:
-        store.patiently(lambda: store.send(Path(empty.name), folder / _PROBE))
+        store.with_retries(lambda: store.send(Path(empty.name), folder / _PROBE))
     # A policy may well allow no deleting.
     with contextlib.suppress(StorageError):
         store.delete(folder / _PROBE)
 
 
 def run_files(store: Store, run: Address) -> dict[str, Entry]:
-    entries = store.patiently(lambda: store.list(run))
+    entries = store.with_retries(lambda: store.list(run))
     return {name: entry for name, entry in entries.items() if name != _PROBE}
 
 
@@ -51,7 +51,7 @@ def _is_checkpoint(name: str) -> bool:
 class RemoteRun(Mirror):
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
-        with held_alone(self.books / "lock", f"Another run is training in {self.address}."):
+        with exclusive_lock(self.books / "lock", f"Another run is training in {self.address}."):
             yield
 
     def fetch(self) -> None:
@@ -115,7 +115,7 @@ class RemoteRun(Mirror):
 
     def finish(self) -> None:
         try:
-            self.store.patiently(self.push)
+            self.store.with_retries(self.push)
         except UnitrainError as error:
             raise UploadError(
                 f"{error.cause} The run's files are kept in {self.folder}.",

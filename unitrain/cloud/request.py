@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from unitrain.cloud.address import Address
-from unitrain.cloud.config import JobConfig
 from unitrain.cloud.packing import BOOT_FILE, CONFIG_FOLDER, Package
 from unitrain.cloud.remote_run import JOB_FOLDER
 from unitrain.cloud.staging import READ, setting, storage_of
+from unitrain.config.cloud import JobConfig
 from unitrain.config.schema import Config
 from unitrain.errors import ConfigError
+from unitrain.utils.address import Address
 
 # It is not documented whether a shell sees the parameters, so only such words travel as them.
 _PLAIN = re.compile(r"[\w.]+=[\w.:/+-]+", re.ASCII)

@@ -14,10 +14,10 @@ import urllib3.exceptions
 from boto3.s3.transfer import TransferConfig
 from botocore.config import Config
 
-from unitrain.cloud.address import Address
-from unitrain.cloud.config import StorageConfig
 from unitrain.cloud.credentials import Credentials
 from unitrain.cloud.store import Entry, StorageError, Store, UnreachableError
+from unitrain.config.cloud import StorageConfig
+from unitrain.utils.address import Address
 
 PART_BYTES = 32 << 20
 

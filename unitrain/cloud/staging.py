@@ -12,16 +12,16 @@ from typing import Any, Literal
 
 import filelock
 
-from unitrain.cloud.address import Address, local_copy
-from unitrain.cloud.config import StorageConfig
 from unitrain.cloud.connecting import open_store, server_name
 from unitrain.cloud.mirror import Mirror, stamps_in
 from unitrain.cloud.remote_run import RemoteRun, Upload, require_writable
 from unitrain.cloud.store import StorageError, Store, UploadError, nothing_at
+from unitrain.config.cloud import StorageConfig
 from unitrain.config.schema import Config
 from unitrain.config.targets import Target
 from unitrain.distributed.placement import Placement
-from unitrain.train.callbacks import Callback
+from unitrain.engine.callbacks import Callback
+from unitrain.utils.address import Address, local_copy
 
 log = logging.getLogger(__name__)
 
@@ -191,7 +191,7 @@ def storage_of(config: Config) -> StorageConfig:
 
 
 def _copy(store: Store, address: Address, path: Path, key: str) -> None:
-    if entries := store.patiently(lambda: store.list(address)):
+    if entries := store.with_retries(lambda: store.list(address)):
         mirror = Mirror(store, address, path)
         is_run = key in ("run", "model.pretrained") and "checkpoints/recipe.json" in entries
         # A run's events and profiles are not read, and what is exported into its copy stays.
@@ -202,7 +202,7 @@ def _copy(store: Store, address: Address, path: Path, key: str) -> None:
         mirror = Mirror(store, address.parent, path.parent, address.name)
         stale = [address.name, *_companions(address.name, key)] if address.key else []
         found = {
-            n: store.patiently(functools.partial(store.entry, address.parent / n)) for n in stale
+            n: store.with_retries(functools.partial(store.entry, address.parent / n)) for n in stale
         }
         entries = {name: entry for name, entry in found.items() if entry}
         if address.name not in entries:
@@ -222,7 +222,7 @@ def _send_changes(store: Store, folder: Path, address: Address, before: dict[str
     for name, stamp in sorted(stamps_in(folder).items()):
         if before.get(name) != stamp:
             try:
-                store.patiently(functools.partial(store.send, folder / name, address / name))
+                store.with_retries(functools.partial(store.send, folder / name, address / name))
             except StorageError as error:
                 raise UploadError(
                     f"{error.cause} The file is kept as {folder / name}.", error.remedy

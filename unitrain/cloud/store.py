@@ -8,9 +8,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from unitrain.cloud.address import Address
-from unitrain.cloud.config import StorageConfig
+from unitrain.config.cloud import StorageConfig
 from unitrain.errors import UnitrainError
+from unitrain.utils.address import Address
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +76,7 @@ class Store(ABC):
     @abstractmethod
     def delete(self, address: Address) -> None: ...
 
-    def patiently(self, request: Callable[[], T]) -> T:
+    def with_retries(self, request: Callable[[], T]) -> T:
         """Wait for a store that has gone away. One that never answered is likelier a mistake."""
         deadline, pause = time.monotonic() + self.config.patience, 0.5
         while True:

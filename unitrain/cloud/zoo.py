@@ -8,10 +8,10 @@ from pathlib import Path
 
 import yaml
 
-from unitrain.cloud.address import Address
 from unitrain.config.schema import VARIANTS
 from unitrain.errors import ConfigError
-from unitrain.text import read_text
+from unitrain.utils.address import Address
+from unitrain.utils.text import read_text
 
 log = logging.getLogger(__name__)
 

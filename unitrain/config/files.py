@@ -24,7 +24,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from unitrain.config.checking import unknown_choice
 from unitrain.errors import ConfigError, UnitrainError
-from unitrain.text import read_text
+from unitrain.utils.text import read_text
 
 _OCTAL = re.compile(r"[-+]?0\d+")
 _user_folder: ContextVar[Path | None] = ContextVar("user_folder", default=None)

@@ -13,13 +13,12 @@ from unitrain.config import files, overrides
 from unitrain.config.checking import build_config
 from unitrain.config.fields import keys_of
 from unitrain.config.schema import GROUPS, NOT_ARGUMENTS, OPEN_SECTIONS, VARIANTS, Config
-from unitrain.config.targets import TARGET, Target, is_target
+from unitrain.config.targets import TARGET, Target, implied_backend, is_target
 from unitrain.errors import ConfigError
-from unitrain.interop.targets import implied_backend
 from unitrain.train import Callback
 
 
-class Loaded(NamedTuple):
+class ResolvedConfig(NamedTuple):
     config: Config
     stated: dict[str, Any]
     """What the files and the command line said, without the schemas' defaults."""
@@ -35,7 +34,7 @@ def load_config(
     config_dir: Path | None = None,
     config_name: str = "config",
     inherited: Mapping[str, Any] | None = None,
-) -> Loaded:
+) -> ResolvedConfig:
     """`inherited` supplies the sections that neither a file nor a group chooses.
 
     It comes from a stored file, so it is never allowed to name code.
@@ -67,7 +66,7 @@ def load_config(
     stated = _overlaid(stated, _nested(values))
     config = _built(stated)
     withheld = tuple(key for key in coded if not {"name", TARGET} & set(stated.get(key) or ()))
-    return Loaded(config, stated, config_dir=config_dir, withheld=withheld)
+    return ResolvedConfig(config, stated, config_dir=config_dir, withheld=withheld)
 
 
 def to_settings(config: Config) -> dict[str, Any]:

@@ -12,8 +12,8 @@ from hydra.errors import HydraException
 from unitrain.config.checking import unknown_key
 from unitrain.config.fields import all_keys, alternatives, members
 from unitrain.config.schema import GROUPS, OPEN_SECTIONS, VARIANTS, Config
-from unitrain.config.writing import escape
 from unitrain.errors import ConfigError
+from unitrain.utils.yaml_text import escape
 
 # These name a file of conf/, or a variant, and are no leaves of the schema.
 _CHOICES = (*GROUPS, "experiment", *(f"{section}.name" for section in VARIANTS))

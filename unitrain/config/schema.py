@@ -5,11 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from unitrain import optim
-from unitrain.cloud.config import JobConfig, StorageConfig
+from unitrain.config.cloud import JobConfig, StorageConfig
 from unitrain.config.targets import Target
 from unitrain.data import DataConfig
-from unitrain.detection.config import DetectionConfig
-from unitrain.detection.suppression import MIN_SCORE
 from unitrain.export import ExportConfig
 from unitrain.graph.function import Mode
 from unitrain.inference import RuntimeConfig
@@ -17,6 +15,8 @@ from unitrain.inference.predictor import TOP_K
 from unitrain.models import ModelConfig
 from unitrain.monitor.config import BoardConfig, MonitorConfig
 from unitrain.parity.config import CompareConfig
+from unitrain.tasks.detection.config import DetectionConfig
+from unitrain.tasks.detection.suppression import MIN_SCORE
 from unitrain.train import CheckpointConfig, TrainConfig
 
 # Sections whose `name` picks the schema. The first of each is the default.

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from unitrain.backend import providers
 from unitrain.errors import ConfigError
 from unitrain.nn import Module
 
@@ -118,3 +119,9 @@ def _reason(error: Exception) -> Exception:
         except ImportError as hidden:
             return hidden
     return error
+
+
+def implied_backend(target: Target | None) -> str | None:
+    """Name the backend for a target inside a framework, such as `paddle.vision.models.vgg11`."""
+    package = target and target[TARGET].replace(":", ".").partition(".")[0]
+    return next((name for name, p in providers().items() if p.framework == package), None)

@@ -1,6 +1,5 @@
 """Datasets, transforms and loading. Batches are NumPy arrays, the same for every backend."""
 
-from unitrain.data.check import Report, check_data
 from unitrain.data.config import AugmentConfig, DataConfig
 from unitrain.data.dataset import (
     Augmentable,
@@ -11,10 +10,13 @@ from unitrain.data.dataset import (
     Sample,
     SkippableError,
 )
-from unitrain.data.decode import decode_image
+from unitrain.data.images.check import DataReport, check_data
+from unitrain.data.images.decode import decode_image
+from unitrain.data.images.preprocessing import Preprocessing
+from unitrain.data.images.splits import Splits, load_data
 from unitrain.data.loader import Loader
-from unitrain.data.preprocessing import Preprocessing
-from unitrain.data.splits import Splits, load_data
+
+Report = DataReport
 
 __all__ = [
     "AugmentConfig",
@@ -22,6 +24,7 @@ __all__ = [
     "Batch",
     "Collate",
     "DataConfig",
+    "DataReport",
     "Dataset",
     "Loader",
     "Mixable",

@@ -14,11 +14,11 @@ import zlib
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import IO
 
-from unitrain.data.cache import cached
 from unitrain.data.limits import check_unpacked_size
 from unitrain.data.listing import VAL_NAMES, visible_entries
 from unitrain.errors import DataError
-from unitrain.text import guess_encoding
+from unitrain.utils.cache import cached
+from unitrain.utils.text import guess_encoding
 
 logger = logging.getLogger(__name__)
 

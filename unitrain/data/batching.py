@@ -13,7 +13,7 @@ from unitrain.data.dataset import (
     SkippableError,
 )
 from unitrain.errors import DataError
-from unitrain.seeding import generator
+from unitrain.utils.seeding import generator
 
 _MAX_STAND_INS = 100
 
@@ -42,7 +42,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedBatch:
     batch: Batch
     count: int
     """How many rows are real. The rest is padding."""
@@ -70,12 +70,12 @@ class BatchMaker:
         self._augmented = dataset.augmented if isinstance(dataset, Augmentable) else None
         self._mixed = dataset.mixed if isinstance(dataset, Mixable) else None
 
-    def __call__(self, request: Request) -> Loaded:
+    def __call__(self, request: Request) -> LoadedBatch:
         if request.epoch is None:
             return self._evaluation_batch(request.indices)
         return self._training_batch(request.indices, request.epoch)
 
-    def _evaluation_batch(self, indices: list[int]) -> Loaded:
+    def _evaluation_batch(self, indices: list[int]) -> LoadedBatch:
         samples, skipped = [], {}
         for index in (indices[row] for row in self._rows if row < len(indices)):
             try:
@@ -83,11 +83,11 @@ class BatchMaker:
             except SkippableError as error:
                 skipped[error.file] = error.reason
         if not samples:
-            return Loaded({}, 0, skipped)
+            return LoadedBatch({}, 0, skipped)
         padding = samples[-1:] * (len(self._rows) - len(samples))
-        return Loaded(self._collate(samples + padding), len(samples), skipped)
+        return LoadedBatch(self._collate(samples + padding), len(samples), skipped)
 
-    def _training_batch(self, indices: list[int], epoch: int) -> Loaded:
+    def _training_batch(self, indices: list[int], epoch: int) -> LoadedBatch:
         skipped: dict[str, str] = {}
 
         @functools.cache
@@ -111,7 +111,7 @@ class BatchMaker:
                 )
                 for row in self._rows
             ]
-        return Loaded(self._collate(samples), len(samples), skipped)
+        return LoadedBatch(self._collate(samples), len(samples), skipped)
 
     def _training_sample(self, index: int, epoch: int) -> Sample:
         if self._augmented:

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from unitrain.data.preprocessing import Interpolation, Resize
+from unitrain.data.images.preprocessing import Interpolation, Resize
 from unitrain.errors import ConfigError
 
 DataName = Literal[

@@ -3,12 +3,12 @@
 import logging
 from collections.abc import Iterable, Iterator
 
-from unitrain.data.batching import BatchMaker, Loaded, Request, Shard, nothing_readable
+from unitrain.data.batching import BatchMaker, LoadedBatch, Request, Shard, nothing_readable
 from unitrain.data.dataset import Batch, Collate, Dataset
-from unitrain.data.foreign import Stream, indexable, repeatable
+from unitrain.data.framework_datasets import Stream, indexable, repeatable
 from unitrain.data.workers import WorkerPool
 from unitrain.errors import ConfigError, DataError
-from unitrain.seeding import generator
+from unitrain.utils.seeding import generator
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ class Loader:
         self._shard = shard or Shard()
         rows = self._shard.rows(batch_size)
         self._make_batch = BatchMaker(repeatable(dataset), rows, collate, seed)
-        self._pool: WorkerPool[Request, Loaded] | None = None
+        self._pool: WorkerPool[Request, LoadedBatch] | None = None
 
     @property
     def steps_per_epoch(self) -> int:
@@ -100,7 +100,7 @@ class Loader:
             start = position * self.batch_size
             yield Request(order[start : start + self.batch_size].tolist(), epoch)
 
-    def _load(self, requests: Iterable[Request]) -> Iterator[Loaded]:
+    def _load(self, requests: Iterable[Request]) -> Iterator[LoadedBatch]:
         if self._workers and not self._pool:
             self._pool = WorkerPool(self._make_batch, self._workers)
         for loaded in self._pool.map(requests) if self._pool else map(self._make_batch, requests):

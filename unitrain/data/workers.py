@@ -18,9 +18,9 @@ from multiprocessing.connection import Connection
 from multiprocessing.util import Finalize
 from typing import Any, Generic, TypeVar
 
-from unitrain.allocator import keep_freed_memory
-from unitrain.data.parcel import Parcel, receive
+from unitrain.data.shared_pickle import SharedPickle, receive
 from unitrain.errors import DataError, UnitrainError
+from unitrain.utils.allocator import keep_freed_memory
 
 Question = TypeVar("Question")
 Answer = TypeVar("Answer")
@@ -82,7 +82,7 @@ class _Worker:
         with far_end:
             self._process.start()
 
-    def assign(self, function: Parcel) -> None:
+    def assign(self, function: SharedPickle) -> None:
         with self._death_reported():
             function.send(self._connection)
 
@@ -131,9 +131,9 @@ def _death_error(exit_code: int | None) -> DataError:
     )
 
 
-def _pack(function: object) -> Parcel:
+def _pack(function: object) -> SharedPickle:
     try:
-        return Parcel(function)
+        return SharedPickle(function)
     except (pickle.PicklingError, AttributeError, TypeError) as error:
         raise DataError(
             f"The dataset cannot be sent to worker processes: {error}.",
@@ -171,7 +171,7 @@ def _serve(connection: Connection) -> None:
             function = receive(connection)
         # A dataset's module may have imported Paddle, which takes SIGTERM for itself.
         _ignore_stop_signals()
-        lent: dict[int, Parcel] = {}
+        lent: dict[int, SharedPickle] = {}
         for number in itertools.count():
             question, spent = connection.recv()
             lent[number] = _answer(function, question, lent.pop(spent, None))
@@ -185,14 +185,16 @@ def _ignore_stop_signals() -> None:
         signal.signal(stop_signal, signal.SIG_IGN)
 
 
-def _answer(function: Callable[[Any], object], question: object, spent: Parcel | None) -> Parcel:
+def _answer(
+    function: Callable[[Any], object], question: object, spent: SharedPickle | None
+) -> SharedPickle:
     try:
-        return Parcel(function(question), spent)
+        return SharedPickle(function(question), spent)
     except UnitrainError as error:
-        return Parcel(error)
+        return SharedPickle(error)
     except Exception:
         # Sent as text, because a traceback cannot be pickled, and nor can every exception.
-        return Parcel(RuntimeError(f"A data worker failed.\n{traceback.format_exc()}"))
+        return SharedPickle(RuntimeError(f"A data worker failed.\n{traceback.format_exc()}"))
 
 
 def _exit_with_parent() -> None:

@@ -22,7 +22,7 @@ from unitrain.backend.launch import Command
 from unitrain.distributed.channel import SOCKET_NAME, is_orderly, log_path
 from unitrain.distributed.hosts import Hosts
 from unitrain.errors import LaunchError, UnitrainError
-from unitrain.train.signals import deferred_signals
+from unitrain.utils.signals import deferred_signals
 
 _LINES_SHOWN = 30
 # For other ranks and hosts to report after a failure, and for all to clean up at the end.

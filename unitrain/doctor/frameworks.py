@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from unitrain.backend import Device, load_backend, providers
-from unitrain.doctor.findings import Diagnosis, Finding, failure, note, ok
+from unitrain.backend.diagnosis import Diagnosis, Finding, failure, note, ok
 from unitrain.doctor.isolation import Fault, Isolated
 from unitrain.doctor.versions import check_wheel
 from unitrain.errors import BackendError

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from unitrain.backend.device import cpu_threads
-from unitrain.doctor.findings import Finding, note, ok, warning
+from unitrain.backend.diagnosis import Finding, note, ok, warning
 
 VARIABLES = ("OMP_NUM_THREADS", "OMP_WAIT_POLICY", "PYTHONPATH", "LD_LIBRARY_PATH", "LD_PRELOAD")
 CGROUP = Path("/sys/fs/cgroup")

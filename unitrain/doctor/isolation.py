@@ -8,8 +8,8 @@ import signal
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-from unitrain.errors import ExportError, UnitrainError
-from unitrain.export.processes import FreshProcess
+from unitrain.errors import UnitrainError
+from unitrain.utils.processes import FreshProcess, ProcessDiedError
 
 _Result = TypeVar("_Result")
 
@@ -41,20 +41,22 @@ class Isolated:
 
     def call(self, function: Callable[..., _Result], *args: object) -> _Result | Fault:
         if self._process is None:
-            self._process = self._stack.enter_context(FreshProcess("The process", PATIENCE_SECONDS))
+            self._process = self._stack.enter_context(FreshProcess(PATIENCE_SECONDS))
         try:
             return self._process.call(_guarded, function, *args)
-        except ExportError as death:
+        except ProcessDiedError as death:
             self.discard()
-            return Fault(re.sub(r"failed \(exit code -(\d+)\)", _ended_by, death.cause, count=1))
+            return Fault(death.explained(f"The process {_ending(death.returncode)}."))
 
     def discard(self) -> None:
         """Kill the process, since a framework in a bad state may never exit."""
-        self.__exit__(ExportError, None, None)
+        self.__exit__(ProcessDiedError, None, None)
 
 
-def _ended_by(match: re.Match[str]) -> str:
-    name = signal.Signals(int(match[1])).name
+def _ending(returncode: int) -> str:
+    if returncode >= 0:
+        return f"failed (exit code {returncode})"
+    name = signal.Signals(-returncode).name
     hang = f", for lack of memory or after {PATIENCE_SECONDS} s" if name == "SIGKILL" else ""
     return f"was ended by {name}{hang}"
 

@@ -8,7 +8,7 @@ from tqdm import tqdm
 
 from unitrain import ops
 from unitrain.backend import Device, load_backend
-from unitrain.doctor.findings import Finding, failure, ok, warning
+from unitrain.backend.diagnosis import Finding, failure, ok, warning
 from unitrain.doctor.isolation import Fault, Isolated
 from unitrain.doctor.probes import PROBES, inputs_of
 from unitrain.doctor.reference import answer_to, as_tuple

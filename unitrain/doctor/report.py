@@ -5,16 +5,16 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from unitrain.doctor.findings import Finding, Level
-from unitrain.files import write_atomically
-from unitrain.train.display import say
+from unitrain.backend.diagnosis import Finding, Level
+from unitrain.engine.display import say
+from unitrain.utils.files import write_atomically
 
 _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|AUTH|(^|_)(AK|SK|PASS)(_|$)", re.I)
 _SHORTEST_SECRET = 6
 _INDENT = " " * 11
 
 
-class Report:
+class DoctorReport:
     def __init__(self, path: Path | None) -> None:
         self._path = path
         self._lines: list[str] = []

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from unitrain.backend import Device
+from unitrain.backend.diagnosis import Finding, failure, ok
 from unitrain.config.schema import Config
-from unitrain.doctor.findings import Finding, failure, ok
 from unitrain.doctor.isolation import PATIENCE_SECONDS, Fault
 
 _RECIPE = "data.limit=720", "train.epochs=2", "train.log_every=1", "train.deterministic=true"

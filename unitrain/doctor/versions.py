@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
-from unitrain.doctor.findings import Finding, failure, ok, warning
+from unitrain.backend.diagnosis import Finding, failure, ok, warning
 
 _FOR_DEVELOPERS = ("all", "test", "lint")
 

@@ -13,8 +13,8 @@ from unitrain.export.config import ExportConfig
 from unitrain.graph.executor import on_host
 from unitrain.graph.frozen import FrozenModel
 from unitrain.graph.tracer import Tracer
-from unitrain.inference import Card
-from unitrain.inference.card import PROBABILITIES
+from unitrain.inference import ExportMetadata
+from unitrain.inference.metadata import PROBABILITIES
 from unitrain.ops.spec import ANY_BATCH, Array, Spec
 from unitrain.ops.tensors import Tensor
 
@@ -46,7 +46,7 @@ class Deployable:
         }
         self.graph = Tracer(model.variables).trace(self._wrapped, specs)
         self.weights = model.weights()
-        self.card = dataclasses.replace(Card.of(self.graph, task), settings=settings)
+        self.card = dataclasses.replace(ExportMetadata.of(self.graph, task), settings=settings)
 
     def inputs_for(self, batch: Batch) -> Batch:
         """Return what the exported graph takes in place of `batch`."""

@@ -8,8 +8,8 @@ import onnx
 from onnxruntime import quantization
 
 from unitrain.data import Batch
-from unitrain.inference import Card
-from unitrain.inference.card import METADATA_KEY
+from unitrain.inference import ExportMetadata
+from unitrain.inference.metadata import METADATA_KEY
 
 
 class _Reader:
@@ -23,7 +23,9 @@ class _Reader:
         return next(self._batches, None)
 
 
-def quantise_onnx(float32: Path, path: Path, samples: Sequence[Batch], card: Card) -> None:
+def quantise_onnx(
+    float32: Path, path: Path, samples: Sequence[Batch], card: ExportMetadata
+) -> None:
     # This folds BatchNorm into the convolutions, and turns Constant nodes into weights.
     folded = float32.with_suffix(".folded.onnx")
     quantization.quant_pre_process(float32, folded, skip_symbolic_shape=True)

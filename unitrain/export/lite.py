@@ -15,11 +15,12 @@ from unitrain.data import Batch
 from unitrain.errors import ConfigError, ExportError
 from unitrain.export.config import ExportConfig
 from unitrain.export.deployable import Deployable
-from unitrain.export.processes import PATIENCE_SECONDS, failure
+from unitrain.export.process import failure
 from unitrain.export.writers import OnnxWriter, Writer
-from unitrain.inference import Card, RuntimeConfig
+from unitrain.inference import ExportMetadata, RuntimeConfig
 from unitrain.inference.lite_runtime import DOWNLOAD_PAGE, require_lite_runtime
 from unitrain.inference.sidecar import write_sidecar
+from unitrain.utils.processes import PATIENCE_SECONDS, ProcessDiedError
 
 # Lite 2.0 has no LayerNormalization, which opset 17 would bring.
 _DEFAULT_OPSET = 13
@@ -78,7 +79,7 @@ class LiteWriter(Writer):
                 f"{_ACTION} failed: {error}.", "No file was written. Check export.lite.converter."
             ) from error
         if done.returncode or not (folder / "model.ms").exists():
-            raise failure(_ACTION, done.returncode, done.stdout)
+            raise failure(_ACTION, ProcessDiedError(done.returncode, done.stdout))
         (folder / "model.ms").replace(path)
         # The converter leaves the file readable by its owner alone.
         path.chmod(0o644)
@@ -97,7 +98,7 @@ def _find_converter(given: Path | None) -> Path:
     return Path(found).resolve()
 
 
-def _write_samples(samples: Iterable[Batch], card: Card, folder: Path) -> dict[str, str]:
+def _write_samples(samples: Iterable[Batch], card: ExportMetadata, folder: Path) -> dict[str, str]:
     """Write raw tensors and not images, so that Lite's own preprocessing has no say."""
     count = 0
     for count, sample in enumerate(samples, start=1):

@@ -12,7 +12,7 @@ from unitrain.errors import ExportError
 from unitrain.export.config import DEFAULT_OPSET
 from unitrain.export.onnx_builder import Builder, element_type
 from unitrain.export.onnx_lowering import lowering
-from unitrain.graph.ir import Graph, Value
+from unitrain.ops.ir import Graph, Value
 from unitrain.ops.spec import is_symbolic
 
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from unitrain.data import Batch, DataConfig, Dataset, Loader, Preprocessing, Sample, load_data
 from unitrain.errors import DataError
-from unitrain.graph.ir import Graph
-from unitrain.seeding import generator
+from unitrain.ops.ir import Graph
 from unitrain.tasks import Task
+from unitrain.utils.seeding import generator
 
 log = logging.getLogger(__name__)
 

@@ -9,9 +9,9 @@ from unitrain.errors import ConfigError
 from unitrain.export.config import ExportConfig, LiteConfig
 from unitrain.export.lite import LiteWriter
 from unitrain.export.writers import NativeWriter, OnnxWriter, Writer
-from unitrain.files import writing
 from unitrain.inference import RuntimeConfig
 from unitrain.inference.formats import LITE, ONNX, Format, format_of, formats, suffixes_in_words
+from unitrain.utils.files import writing
 
 
 def default_name(config: ExportConfig) -> str:

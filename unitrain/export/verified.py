@@ -8,13 +8,13 @@ from typing import Any
 from unitrain.data import Batch
 from unitrain.errors import DataError, ExportError
 from unitrain.export import check
+from unitrain.export.artifact_runner import ArtifactRunner
 from unitrain.export.config import ExportConfig
 from unitrain.export.deployable import Deployable
-from unitrain.export.drafts import Drafts
+from unitrain.export.quantization_check import measure_tradeoff, require_small_drop
 from unitrain.export.report import ExportReport
 from unitrain.export.samples import ExportData, check_batch
 from unitrain.export.target import choose_writer, drafting
-from unitrain.export.tradeoff import measure_tradeoff, require_small_drop
 from unitrain.export.writers import Quantiser
 from unitrain.graph.frozen import FrozenModel
 from unitrain.inference import RuntimeConfig
@@ -51,27 +51,27 @@ def export_model(
     sizes = check.batch_sizes(source)
     samples, checked_on = check_batch(data, model.graph, task, sum(sizes))
     tradeoff = None
-    with drafting(path) as (draft, scratch), Drafts(runtime) as drafts:
+    with drafting(path) as (draft, scratch), ArtifactRunner(runtime) as runner:
         float32 = scratch / f"float32{path.suffix}" if config.quantised else draft
         writer.write(source, float32)
-        difference = check.largest_difference(drafts.load(float32), source, samples)
+        difference = check.largest_difference(runner.load(float32), source, samples)
         if config.quantised:
             assert data is not None
             assert isinstance(writer, Quantiser)
             calibration = data.calibration_samples(config.calibration_images)
             writer.quantise(source, float32, draft, map(source.inputs_for, calibration))
-            tradeoff = measure_tradeoff(drafts, float32, draft, source, data, samples)
+            tradeoff = measure_tradeoff(runner, float32, draft, source, data, samples)
             require_small_drop(tradeoff, config.max_drop)
-        _warn_if_defaults_differ(drafts, draft, source, samples)
+        _warn_if_defaults_differ(runner, draft, source, samples)
     return ExportReport(path, difference, checked_on, sizes, tradeoff)
 
 
 def _warn_if_defaults_differ(
-    drafts: Drafts, path: Path, source: Deployable, samples: Batch
+    runner: ArtifactRunner, path: Path, source: Deployable, samples: Batch
 ) -> None:
     """This comes last, since the runtime may crash."""
     try:
-        if exported := drafts.load_with_defaults(path):
+        if exported := runner.load_with_defaults(path):
             check.largest_difference(exported, source, samples)
     except ExportError:
         log.warning(

@@ -10,11 +10,11 @@ from unitrain.backend.registry import choose_backend
 from unitrain.data import Batch
 from unitrain.export.config import DEFAULT_OPSET, ExportConfig
 from unitrain.export.deployable import Deployable
-from unitrain.export.processes import FreshProcess
-from unitrain.graph.ir import Graph
-from unitrain.inference.card import METADATA_KEY
+from unitrain.export.process import ExportProcess
 from unitrain.inference.formats import Format, require_packages
+from unitrain.inference.metadata import METADATA_KEY
 from unitrain.interop.stored import converts_here, export_native
+from unitrain.ops.ir import Graph
 from unitrain.ops.spec import Array
 
 
@@ -44,7 +44,7 @@ class NativeWriter(Writer):
         if converts_here(source.graph, self._backend):
             export_native(self._backend, source.graph, source.weights, path, card)
             return
-        with FreshProcess(f"Converting to {self._format}") as process:
+        with ExportProcess(f"Converting to {self._format}") as process:
             process.call(_export, self._backend, source.graph, source.weights, path, card)
 
 
@@ -64,7 +64,7 @@ class OnnxWriter(Writer):
 
         metadata = {METADATA_KEY: source.card.to_json()}
         if self._backend:
-            with FreshProcess(f"Converting with {self._via}") as process:
+            with ExportProcess(f"Converting with {self._via}") as process:
                 parts = source.graph, source.weights, path, self._opset
                 process.call(_export_onnx, self._backend, *parts)
             model = adopt_onnx(path, source.graph, metadata)
@@ -77,7 +77,7 @@ class OnnxWriter(Writer):
     ) -> None:
         from unitrain.export.int8 import quantise_onnx
 
-        with FreshProcess("Quantising") as process:
+        with ExportProcess("Quantising") as process:
             process.call(quantise_onnx, float32, path, list(calibration), source.card)
 
 

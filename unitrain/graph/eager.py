@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 
 from unitrain.backend import EagerRuntime
 from unitrain.errors import UnitrainError
-from unitrain.graph.draws import Draws
+from unitrain.graph.rng import Draws
 from unitrain.ops.creation import random_uniform, tensor
-from unitrain.ops.interpreter import Call, Handle, Interpreter, located
+from unitrain.ops.interpreter import Call, Handle, Interpreter, model_error
 from unitrain.ops.spec import Array, Shape
 from unitrain.ops.tensors import Tensor
 from unitrain.ops.variables import Variable
@@ -26,7 +26,7 @@ class Eager(Interpreter):
         except Exception as error:
             # Shapes and types are checked by now. The framework's own report stays attached.
             reason = (str(error).strip() or type(error).__name__).splitlines()[0]
-            raise located(
+            raise model_error(
                 f"the framework failed in {call.op}({', '.join(map(str, call.inputs))}): {reason}",
                 "Check the operands' values and the free memory. A framework that runs ops in the "
                 "background may be reporting an earlier one.",

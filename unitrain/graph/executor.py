@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from unitrain.backend import EagerRuntime, Lowerings, Slot
 from unitrain.graph.function import Function
-from unitrain.ops.interpreter import Call, Handle, located
+from unitrain.ops.interpreter import Call, Handle, model_error
 from unitrain.ops.spatial import Interpolation, Pair, bilinear_matrix, nearest_sources
 from unitrain.ops.spec import Array, Shape
 
@@ -48,7 +48,7 @@ class _NumpyRuntime(EagerRuntime):
     def differentiate(
         self, loss_of: Callable[[Sequence[Handle]], Handle], inputs: Sequence[Handle]
     ) -> Sequence[Handle]:
-        raise located("NumPy cannot differentiate.", "Compile the function for a backend.")
+        raise model_error("NumPy cannot differentiate.", "Compile the function for a backend.")
 
 
 _RUNTIME = _NumpyRuntime()

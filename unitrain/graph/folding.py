@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from unitrain.graph.ir import Graph, Node, Value
+from unitrain.ops.ir import Graph, Node, Value
 from unitrain.ops.primitive import PRIMITIVES
 from unitrain.ops.spec import Spec
 

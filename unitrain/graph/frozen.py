@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
 from unitrain import ops
-from unitrain.errors import ShapeError
-from unitrain.graph.ir import Graph
+from unitrain.errors import CheckpointError, ShapeError
 from unitrain.graph.tracer import Tracer
+from unitrain.ops.ir import Graph
 from unitrain.ops.primitive import PRIMITIVES
 from unitrain.ops.spec import ANY_BATCH, Array, FixedBatchError, Spec
 from unitrain.ops.tensors import Tensor
 from unitrain.ops.variables import Buffer, Variable
 
 log = logging.getLogger(__name__)
+
+NATIVE = "native"
+"""The op that stands for the whole model in a stored graph. No target can compute it."""
 
 
 @dataclass(frozen=True)
@@ -50,9 +53,7 @@ class FrozenModel:
     def restore(cls, graph: Graph, weights: Mapping[str, Array]) -> FrozenModel:
         """Rebuild from stored parts. Tracing again puts every node through its op's checks."""
         if unknown := {node.op for node in graph.nodes} - set(PRIMITIVES):
-            from unitrain.interop.stored import unknown_ops
-
-            raise unknown_ops(unknown)
+            raise _unknown_ops(unknown)
         stored = cls(graph, {name: Buffer(weights[name]) for name in graph.state})
         tracer = Tracer(stored.variables)
         tracer.trace(stored, {name: value.spec for name, value in graph.inputs.items()})
@@ -70,3 +71,22 @@ class FrozenModel:
             results = PRIMITIVES[node.op].run(*(tensors[v] for v in node.inputs), **node.attrs)
             tensors.update(zip(node.outputs, results, strict=True))
         return {name: tensors[value] for name, value in graph.outputs.items()}
+
+
+def _unknown_ops(names: Collection[str]) -> CheckpointError:
+    if NATIVE in names:
+        return CheckpointError(
+            "The run's model is a framework's own Cell or Layer, and a checkpoint holds no code.",
+            "Give model._target_= and its arguments again, or use the Trainer of its script.",
+        )
+    listed = ", ".join(sorted(names))
+    if all("." in name for name in names):
+        return CheckpointError(
+            f"The stored graph has custom ops that are not registered: {listed}.",
+            "Import the module that defines them; a checkpoint never does. "
+            "On the command line, give the run's model._target_= again.",
+        )
+    return CheckpointError(
+        f"The stored graph has ops that this unitrain lacks: {listed}.",
+        "Upgrade unitrain to the version that wrote it.",
+    )

@@ -9,11 +9,11 @@ from typing import Any, Literal, NamedTuple
 from unitrain import ops
 from unitrain.backend import Backend, EagerRuntime, GraphRuntime, Program
 from unitrain.errors import ConfigError
-from unitrain.graph.draws import Draws
 from unitrain.graph.eager import Eager
 from unitrain.graph.folding import with_folded_norms
+from unitrain.graph.rng import Draws
 from unitrain.graph.tracer import Tracer
-from unitrain.ops.interpreter import active, located
+from unitrain.ops.interpreter import active, model_error
 from unitrain.ops.spec import Array, Spec, as_array
 from unitrain.ops.tensors import Tensor
 from unitrain.ops.tracking import Snapshot, reading
@@ -56,7 +56,7 @@ class Function:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if active() is not None:
-            raise located(
+            raise model_error(
                 "a compiled function is called inside another.", "Call the plain function there."
             )
         named = {**{str(position): arg for position, arg in enumerate(args)}, **kwargs}

@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from unitrain import ops
-from unitrain.graph import ir
-from unitrain.graph.ir import Graph, Node, Value
+from unitrain.ops import ir
 from unitrain.ops.creation import random_uniform
-from unitrain.ops.interpreter import Call, Handle, Interpreter, located
+from unitrain.ops.interpreter import Call, Handle, Interpreter, model_error
+from unitrain.ops.ir import Graph, Node, Value
 from unitrain.ops.spec import Array, Shape, Spec
 from unitrain.ops.tensors import Tensor
 from unitrain.ops.variables import Variable
@@ -84,7 +84,7 @@ class Tracer(Interpreter):
         self._record(ir.END_WHEN)
 
     def read(self, handle: Handle) -> Array:
-        raise located(
+        raise model_error(
             "the value of a tensor is needed, but graph mode knows only its shape.",
             "To branch on values or to print them, use mode=eager; or choose with ops.where.",
         )
@@ -103,7 +103,7 @@ class Tracer(Interpreter):
 
     def _live(self, value: Value) -> Value:
         if value in self._expired:
-            raise located(
+            raise model_error(
                 "a tensor that was computed inside ops.when is used outside it.",
                 "Assign it to an nn.Buffer there, and read the buffer.",
             )

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from unitrain.backend import Device, Exported, load_backend
 from unitrain.errors import CheckpointError, ConfigError
-from unitrain.inference.card import Card
 from unitrain.inference.config import RuntimeConfig
 from unitrain.inference.errors import foreign
 from unitrain.inference.formats import LITE, ONNX, format_of, suffixes_in_words
 from unitrain.inference.lite_runtime import load_lite
+from unitrain.inference.metadata import ExportMetadata
 from unitrain.inference.model import LoadedModel
 from unitrain.inference.onnx_runtime import load_onnx
 
@@ -26,7 +26,7 @@ def load_artifact(
             f"{error.filename or path} cannot be read: {error.strerror or error}.",
             "Give artifact= the path that `unitrain export` printed.",
         ) from error
-    return LoadedModel(Card.from_json(exported.card, path), exported.run)
+    return LoadedModel(ExportMetadata.from_json(exported.card, path), exported.run)
 
 
 def _open(path: Path, device: Device, runtime: RuntimeConfig) -> Exported:

@@ -13,14 +13,14 @@ from unitrain.errors import ShapeError
 from unitrain.graph.executor import on_host
 from unitrain.graph.frozen import FrozenModel
 from unitrain.graph.function import Mode, compile
-from unitrain.inference.card import PROBABILITIES, Card
+from unitrain.inference.metadata import PROBABILITIES, ExportMetadata
 from unitrain.ops.spec import Array
 from unitrain.ops.tensors import Tensor
 
 
 @dataclass(frozen=True)
 class LoadedModel:
-    card: Card
+    card: ExportMetadata
     run: Callable[[Mapping[str, Array]], Sequence[Array]]
     """The runtime's own call, with inputs and outputs as the card lists them."""
 
@@ -30,7 +30,7 @@ class LoadedModel:
     ) -> LoadedModel:
         function = compile(model, backend, mode)
         return cls(
-            Card.of(model.graph, task),
+            ExportMetadata.of(model.graph, task),
             lambda inputs: [output.numpy() for output in function(**inputs).values()],
         )
 

@@ -7,9 +7,9 @@ from typing import Any
 from unitrain.backend import Device, Exported
 from unitrain.backend.device import cpu_threads
 from unitrain.errors import BackendError
-from unitrain.inference.card import METADATA_KEY
 from unitrain.inference.errors import damaged
 from unitrain.inference.formats import require_packages
+from unitrain.inference.metadata import METADATA_KEY
 
 _SUFFIX = "ExecutionProvider"
 _PROVIDER_FOR_DEVICE = {"cpu": "CPU", "gpu": "CUDA", "ascend": "CANN"}

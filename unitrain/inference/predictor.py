@@ -15,19 +15,19 @@ from PIL import Image
 
 from unitrain.backend import Backend, Device, load_backend
 from unitrain.data import DataConfig, decode_image
-from unitrain.data.decode import UnreadableImageError
-from unitrain.data.drawing import draw_boxes, legible_name
-from unitrain.detection.suppression import MIN_SCORE, detections
+from unitrain.data.images.decode import UnreadableImageError
+from unitrain.data.images.drawing import draw_boxes, legible_name
+from unitrain.data.images.files import image_files
+from unitrain.engine.checkpoint import Checkpoints
 from unitrain.errors import CheckpointError, require
 from unitrain.inference.config import RuntimeConfig
-from unitrain.inference.images import image_files
 from unitrain.inference.loading import load_artifact
 from unitrain.inference.model import LoadedModel
 from unitrain.ops.spec import Array
 from unitrain.tasks import Detection
+from unitrain.tasks.detection.suppression import MIN_SCORE, detections
 from unitrain.tasks.stored import stored_task
 from unitrain.train import CheckpointConfig
-from unitrain.train.checkpoints import Checkpoints
 
 TOP_K = 5
 

@@ -9,8 +9,8 @@ import json
 from collections.abc import Iterable
 from pathlib import Path
 
-from unitrain.files import write_json
 from unitrain.inference.errors import damaged, foreign
+from unitrain.utils.files import write_json
 
 _CHECKSUMS = "sha256"
 

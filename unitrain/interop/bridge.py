@@ -11,8 +11,8 @@ from typing import Any, ClassVar
 
 from unitrain.backend import Backend, EagerRuntime, Slot, providers
 from unitrain.errors import BackendError, DataError
-from unitrain.graph.ir import Graph
 from unitrain.ops.interpreter import Handle
+from unitrain.ops.ir import Graph
 from unitrain.ops.spec import Array
 from unitrain.ops.variables import Variable
 
@@ -74,7 +74,7 @@ class Bridge(ABC):
         """Call a user's lowering, whose attributes are already bound."""
 
     @abstractmethod
-    def plain_model(
+    def to_native(
         self, backend: Backend, training: Graph, evaluation: Graph, state: Mapping[str, Variable]
     ) -> Any:
         """Build a Cell or a Layer with a copy of `state`. The graphs may hold `random_like`."""

@@ -13,7 +13,7 @@ from unitrain.backend import providers
 from unitrain.backend.lowering import EXTERNAL
 from unitrain.errors import BackendError, ConfigError
 from unitrain.interop.bridge import bridge_of
-from unitrain.ops.interpreter import Call, Handle, current, located, shape_error
+from unitrain.ops.interpreter import Call, Handle, current, model_error, shape_error
 from unitrain.ops.primitive import Primitive
 from unitrain.ops.spec import DTYPES, Spec, is_symbolic
 from unitrain.ops.tensors import Tensor
@@ -82,7 +82,7 @@ class CustomOp:
     def _apply(self, *operands: Tensor, **attrs: Any) -> list[Tensor]:
         interpreter = current()
         if not all(isinstance(operand, Tensor) for operand in operands):
-            raise located(
+            raise model_error(
                 f"{self.name} got something other than a tensor as an operand.",
                 "Convert it with ops.tensor(...), or pass it by keyword as an attribute.",
             )
@@ -97,7 +97,7 @@ class CustomOp:
         result = self._rule(*operands, **attrs)
         specs: Any = result if type(result) in (tuple, list) and result else [result]
         if not all(isinstance(spec, Spec) and spec.dtype in DTYPES for spec in specs):
-            raise located(
+            raise model_error(
                 f"the rule of {self.name} returns {result!r}.",
                 f"Return Spec(shape, dtype), or a tuple of them. The types: {', '.join(DTYPES)}.",
             )
@@ -110,7 +110,7 @@ class CustomOp:
             if is_symbolic(item):
                 int(item)  # Raises the error that makes the export's batch size a fixed one.
             if not isinstance(item, bool | int | float | str | None):
-                raise located(
+                raise model_error(
                     f"the attribute {key} of {self.name} holds a {type(item).__name__}, "
                     "which a checkpoint cannot store.",
                     "Use Python's numbers, strings or a flat tuple. Tensors go by position.",

@@ -5,39 +5,34 @@ from __future__ import annotations
 import copy
 import dataclasses
 import sys
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from unitrain.backend import providers
 from unitrain.backend.lowering import EXTERNAL
-from unitrain.errors import CheckpointError, ConfigError, ExportError, UnitrainError
-from unitrain.graph.frozen import FrozenModel
+from unitrain.errors import ConfigError, ExportError, UnitrainError
+from unitrain.graph.frozen import NATIVE
 from unitrain.graph.function import Mode
-from unitrain.graph.ir import Graph, Node
 from unitrain.interop.bridge import Native, bridge_of
 from unitrain.interop.custom_ops import CustomOp
-from unitrain.interop.native import NATIVE, NativeModule, keys_of, tensors_of
-from unitrain.interop.training import natives_in
+from unitrain.interop.wrap_native import NativeModule, keys_of, natives_in, tensors_of
 from unitrain.nn import Module
 from unitrain.ops.interpreter import Call, Handle
+from unitrain.ops.ir import Graph, Node
 from unitrain.ops.spec import Array
-
-if TYPE_CHECKING:
-    from unitrain.train.checkpoint import Checkpoint
 
 _SHOWN_LINES = 8
 
 
-def frozen_model(checkpoint: Checkpoint, ema: bool, model: Module | None) -> FrozenModel:
-    """Restore a checkpoint. Where its graph calls a native model, a copy of `model` serves."""
-    graph = checkpoint.graph
-    if graph is None or model is None or all(node.op != NATIVE for node in graph.nodes):
-        return checkpoint.frozen_model(ema)
+def with_native_models(graph: Graph, weights: Mapping[str, Array], model: Module) -> Graph:
+    """Where a stored graph calls a native model, have it call a copy of `model` with `weights`."""
+    if all(node.op != NATIVE for node in graph.nodes):
+        return graph
     model = copy.deepcopy(model)
-    model.load_state(checkpoint.weights(ema))
+    model.load_state(weights)
     natives = natives_in(model)
 
     def bound(node: Node) -> Node:
@@ -46,8 +41,7 @@ def frozen_model(checkpoint: Checkpoint, ema: bool, model: Module | None) -> Fro
             return node
         return dataclasses.replace(node, op=_NativeOp.of(module, node).name, attrs={})
 
-    graph = dataclasses.replace(graph, nodes=[bound(node) for node in graph.nodes])
-    return dataclasses.replace(checkpoint, graph=graph).frozen_model(ema)
+    return dataclasses.replace(graph, nodes=[bound(node) for node in graph.nodes])
 
 
 def native_backend(graph: Graph) -> str | None:
@@ -94,25 +88,6 @@ def export_native(
             "\n  ".join([f"{backend} cannot convert the model ({type(error).__name__}).", *reason]),
             "No file was written. If it computes with its batch size, try export.batch_size.",
         ) from error
-
-
-def unknown_ops(names: Collection[str]) -> CheckpointError:
-    if NATIVE in names:
-        return CheckpointError(
-            "The run's model is a framework's own Cell or Layer, and a checkpoint holds no code.",
-            "Give model._target_= and its arguments again, or use the Trainer of its script.",
-        )
-    listed = ", ".join(sorted(names))
-    if all("." in name for name in names):
-        return CheckpointError(
-            f"The stored graph has custom ops that are not registered: {listed}.",
-            "Import the module that defines them; a checkpoint never does. "
-            "On the command line, give the run's model._target_= again.",
-        )
-    return CheckpointError(
-        f"The stored graph has ops that this unitrain lacks: {listed}.",
-        "Upgrade unitrain to the version that wrote it.",
-    )
 
 
 class _NativeOp(CustomOp):

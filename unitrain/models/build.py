@@ -9,7 +9,7 @@ from unitrain.models.catalog import MODELS, InputShape
 from unitrain.models.config import ModelConfig
 from unitrain.models.head import load_head
 from unitrain.models.loading import load_body
-from unitrain.models.resnet import ResNet, SamePool
+from unitrain.models.vision.resnet import ResNet, SamePool
 from unitrain.models.weights import Weights
 from unitrain.nn import Module
 

@@ -3,11 +3,10 @@
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from unitrain.detection.config import ANCHORS_PER_CELL
-from unitrain.models import mobilenet, resnet, vit
 from unitrain.models.config import ModelName
-from unitrain.models.small_cnn import SmallCNN
-from unitrain.models.yolov5 import YOLOv5
+from unitrain.models.vision import mobilenet, resnet, vit
+from unitrain.models.vision.small_cnn import SmallCNN
+from unitrain.models.vision.yolov5 import ANCHORS_PER_CELL, YOLOv5
 from unitrain.nn import Module
 from unitrain.ops.spec import Array
 from unitrain.ops.variables import Variable

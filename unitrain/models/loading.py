@@ -8,8 +8,8 @@ from unitrain.errors import CheckpointError
 from unitrain.models.catalog import MODELS, recognise
 from unitrain.models.config import ModelConfig
 from unitrain.models.formats.renaming import State
-from unitrain.models.resnet import SAME_POOLING, ResNet
-from unitrain.models.vit import PATCH_SIZE, VisionTransformer, resize_positions
+from unitrain.models.vision.resnet import SAME_POOLING, ResNet
+from unitrain.models.vision.vit import PATCH_SIZE, VisionTransformer, resize_positions
 from unitrain.models.weights import Weights
 from unitrain.nn.module import Module, load_variables
 from unitrain.ops.variables import Variable

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+from ml_dtypes import bfloat16
 
-from unitrain.data.preprocessing import Preprocessing
-from unitrain.detection.config import Anchors
+from unitrain.data.images.preprocessing import Preprocessing
 from unitrain.errors import CheckpointError
 from unitrain.models.catalog import MODELS
 from unitrain.models.formats import hub
@@ -19,6 +19,7 @@ from unitrain.models.formats.pdparams import read_pdparams
 from unitrain.models.formats.renaming import State
 from unitrain.models.formats.safetensors_file import read_safetensors
 from unitrain.models.formats.transformers_models import from_transformers, has_transformers_names
+from unitrain.models.vision.yolov5 import Anchors
 
 logger = logging.getLogger(__name__)
 
@@ -52,6 +53,7 @@ def read_weights(source: str) -> Weights:
         raise CheckpointError(
             f"{source} cannot be read: {error.strerror}.", "Check the path and its permissions."
         ) from error
+    state = {n: x.astype(np.float32) if x.dtype == bfloat16 else x for n, x in state.items()}
     _require_usable(state, source)
     _require_name_for_each_class(state, description.classes, source)
     preprocessing = description.preprocessing or _customary_preprocessing(state, source)

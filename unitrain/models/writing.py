@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from unitrain.errors import ConfigError, require
-from unitrain.files import write_atomically
 from unitrain.models.catalog import recognise
 from unitrain.models.config import IMAGENET_RESNETS
 from unitrain.models.formats.ckpt import encode_ckpt
@@ -14,8 +13,9 @@ from unitrain.models.formats.mindcv import to_mindcv
 from unitrain.models.formats.paddle_models import to_paddle_vision, to_paddleclas
 from unitrain.models.formats.pdparams import encode_pdparams
 from unitrain.models.formats.renaming import State
-from unitrain.models.resnet import FIRST_PROJECTION, SAME_POOLING
+from unitrain.models.vision.resnet import FIRST_PROJECTION, SAME_POOLING
 from unitrain.ops.spec import Array
+from unitrain.utils.files import write_atomically
 
 logger = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ log = logging.getLogger(__name__)
 
 
 @contextlib.contextmanager
-def survived(loss: str, then: Callable[[], object] = lambda: None) -> Iterator[None]:
+def warn_on_error(loss: str, then: Callable[[], object] = lambda: None) -> Iterator[None]:
     """Turn an error into a warning that starts with `loss`, the thing that the run goes without."""
     try:
         yield

@@ -7,12 +7,12 @@ from typing import TypeGuard
 
 import numpy as np
 
+from unitrain.engine.callbacks import RunState
+from unitrain.engine.config import TrainConfig
+from unitrain.engine.step import TrainStep
 from unitrain.monitor.events.histogram import Histogram, histogram_of
 from unitrain.nn.module import load_variables
 from unitrain.tasks import Classification, Detection, Task
-from unitrain.train.callbacks import RunState
-from unitrain.train.config import TrainConfig
-from unitrain.train.step import TrainStep
 
 ROWS, STEPS, WARMUP_STEPS = 16, 150, 20
 FITTED_SHARE = 0.1

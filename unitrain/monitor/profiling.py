@@ -3,8 +3,8 @@
 import contextlib
 import logging
 
-from unitrain.monitor.faults import survived
-from unitrain.train.callbacks import Callback, RunState
+from unitrain.engine.callbacks import Callback, RunState
+from unitrain.monitor.faults import warn_on_error
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ class Profile(Callback):
 
     def on_step(self, run: RunState) -> None:
         if run.progress.step == self._after:
-            with survived(_LOSS), contextlib.ExitStack() as stack:
+            with warn_on_error(_LOSS), contextlib.ExitStack() as stack:
                 stack.enter_context(run.trainer.backend.profile(self._folder))
                 self._recording = stack.pop_all()
         elif run.progress.step == self._after + PROFILED_STEPS:
@@ -38,7 +38,7 @@ class Profile(Callback):
     def on_end(self, run: RunState) -> None:
         recording, self._recording = self._recording, None
         if recording is not None:
-            with survived(_LOSS):
+            with warn_on_error(_LOSS):
                 recording.close()
                 steps = f"{self._after + 1} to {run.progress.step}"
                 log.info("The profile of steps %s is in %s.", steps, self._folder)

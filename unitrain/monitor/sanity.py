@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unitrain.files import write_atomically
-from unitrain.monitor.faults import survived
+from unitrain.engine.callbacks import Callback, RunState
+from unitrain.engine.display import say
+from unitrain.monitor.faults import warn_on_error
 from unitrain.monitor.overfit import Attempt, CutShortError, Overfitter, uses_cross_entropy
 from unitrain.ops.spec import Array
-from unitrain.train.callbacks import Callback, RunState
-from unitrain.train.display import say
+from unitrain.utils.files import write_atomically
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ class SanityCheck(Callback):
     def on_start(self, run: RunState) -> None:
         if run.progress.step >= run.total_steps:
             return
-        with survived("The sanity check did not finish"), contextlib.suppress(CutShortError):
+        with warn_on_error("The sanity check did not finish"), contextlib.suppress(CutShortError):
             lines = []
             for finding in _findings(run):
                 lines.append(f"{finding}\n")

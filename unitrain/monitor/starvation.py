@@ -2,7 +2,7 @@
 
 import logging
 
-from unitrain.train.callbacks import Callback, RunState
+from unitrain.engine.callbacks import Callback, RunState
 
 log = logging.getLogger(__name__)
 

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from unitrain.graph.ir import Graph, Node
 from unitrain.graph.tracer import Tracer
 from unitrain.nn import Module
 from unitrain.nn.modes import keeping_modes
+from unitrain.ops.ir import Graph, Node
 from unitrain.ops.primitive import PRIMITIVES
 from unitrain.ops.spec import Array, BatchSize, Shape, Spec, as_array
 from unitrain.ops.tensors import Tensor

@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from unitrain.errors import CheckpointError
-from unitrain.ops.interpreter import current, located, user_line
+from unitrain.ops.interpreter import current, model_error, user_line
 from unitrain.ops.spec import Array
 from unitrain.ops.tracking import Tracked
 from unitrain.ops.variables import Parameter, Variable
-from unitrain.seeding import generator
+from unitrain.utils.seeding import generator
 
 log = logging.getLogger(__name__)
 
@@ -119,7 +119,7 @@ class Module(Tracked):
 def refuse_arguments(layer: type, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
     if args or kwargs:
         given = ", ".join([*map(repr, args), *(f"{key}={x!r}" for key, x in kwargs.items())])
-        raise located(f"{layer.__name__} does not take {given}.", "Leave it out.")
+        raise model_error(f"{layer.__name__} does not take {given}.", "Leave it out.")
 
 
 def _walk(item: object, path: str, seen: set[int]) -> Iterator[tuple[str, object]]:

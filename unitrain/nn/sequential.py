@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from unitrain.nn.module import Module
-from unitrain.ops.interpreter import located
+from unitrain.ops.interpreter import model_error
 
 
 class Sequential(Module):
@@ -13,7 +13,7 @@ class Sequential(Module):
     def __init__(self, *layers: Module) -> None:
         for position, layer in enumerate(layers):
             if not isinstance(layer, Module):
-                raise located(
+                raise model_error(
                     f"layer {position} of a Sequential is {layer!r}, not a module.",
                     "Pass module objects, such as nn.ReLU(), one by one; unpack a list with *.",
                 )

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from unitrain.ops.creation import tensor
-from unitrain.ops.interpreter import current, located, shape_error
+from unitrain.ops.interpreter import current, model_error, shape_error
 from unitrain.ops.primitive import primitive, require_float
 from unitrain.ops.shapes import broadcast_to
 from unitrain.ops.spec import Spec
@@ -90,5 +90,5 @@ def when(condition: Tensor, action: Callable[[], object]) -> None:
             "Reduce it with .any() or .all().",
         )
     if interpreter.differentiating:
-        raise located("ops.when is called inside value_and_grad.", "Use ops.where there.")
+        raise model_error("ops.when is called inside value_and_grad.", "Use ops.where there.")
     interpreter.when(condition, action)

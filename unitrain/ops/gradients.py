@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from unitrain.ops.interpreter import Handle, current, located, shape_error
+from unitrain.ops.interpreter import Handle, current, model_error, shape_error
 from unitrain.ops.primitive import Primitive, require_float
 from unitrain.ops.tensors import Tensor
 
@@ -27,9 +27,11 @@ def value_and_grad(
     """
     interpreter = current()
     if interpreter.differentiating:
-        raise located("value_and_grad is called inside itself.", "Take one gradient at a time.")
+        raise model_error("value_and_grad is called inside itself.", "Take one gradient at a time.")
     if not inputs:
-        raise located("there is nothing to differentiate.", "Pass at least one trainable tensor.")
+        raise model_error(
+            "there is nothing to differentiate.", "Pass at least one trainable tensor."
+        )
     require_float("value_and_grad", *(x.spec for x in inputs.values()))
     distinct = {id(x): x for x in inputs.values()}
     results: list[Result] = []

@@ -11,13 +11,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from pathlib import Path
 from types import FrameType
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 from unitrain.errors import ModelError, ShapeError
 from unitrain.ops.spec import Array, Shape, Spec
 
 if TYPE_CHECKING:
-    from unitrain.nn.module import Module
     from unitrain.ops.primitive import Primitive
     from unitrain.ops.tensors import Tensor
     from unitrain.ops.variables import Variable
@@ -52,17 +51,42 @@ class Origin(ABC):
         """Return a copy on the host, which later changes on the device do not reach."""
 
 
+class Slot(ABC):
+    """Device memory that holds one variable."""
+
+    handle: Handle
+
+    @abstractmethod
+    def read(self) -> Array: ...
+
+    @abstractmethod
+    def write(self, array: Array) -> None: ...
+
+
+class Runtime(Origin):
+    @abstractmethod
+    def allocate(self, array: Array) -> Slot: ...
+
+
+class Caller(Protocol):
+    """A module, as far as error messages and node names need it."""
+
+    created_at: str
+
+    def named_modules(self) -> Mapping[str, Caller]: ...
+
+
 class Interpreter(Origin):
     """Serves one call of a function of tensors."""
 
     def __init__(self) -> None:
-        self.modules: list[Module] = []
+        self.modules: list[Caller] = []
         self.differentiating = False
         # Tensors under `value_and_grad`, by id, and the handles that stand for them there.
         self.watched: dict[int, Handle] = {}
         self.before_write: Callable[[Variable, str], None] | None = None
         self.passes: list[Pass] = []
-        self._paths: dict[Module, dict[Module, str]] = {}
+        self._paths: dict[Caller, dict[Caller, str]] = {}
         self._draws: Counter[str] = Counter()
 
     @abstractmethod
@@ -138,7 +162,7 @@ def active() -> Interpreter | None:
 def current() -> Interpreter:
     interpreter = _active.get()
     if interpreter is None:
-        raise located(
+        raise model_error(
             "tensors are computed only inside a compiled function.",
             'Wrap the code with unitrain.compile(function, backend, mode="eager"), '
             "or take a result's value with .numpy(). In a constructor, use NumPy arrays.",
@@ -157,7 +181,7 @@ def user_line() -> str:
     return ""
 
 
-def located(cause: str, remedy: str, kind: type[ModelError] = ModelError) -> ModelError:
+def model_error(cause: str, remedy: str, kind: type[ModelError] = ModelError) -> ModelError:
     """Build an error that starts with the user's line and the module that is running."""
     interpreter = _active.get()
     places = [interpreter.source() if interpreter else user_line()]
@@ -169,4 +193,4 @@ def located(cause: str, remedy: str, kind: type[ModelError] = ModelError) -> Mod
 
 
 def shape_error(cause: str, remedy: str) -> ModelError:
-    return located(cause, remedy, ShapeError)
+    return model_error(cause, remedy, ShapeError)

@@ -2,7 +2,7 @@
 
 import math
 
-from unitrain.ops.interpreter import located, shape_error
+from unitrain.ops.interpreter import model_error, shape_error
 from unitrain.ops.primitive import primitive, require_float
 from unitrain.ops.spec import Spec
 from unitrain.ops.tensors import Tensor
@@ -60,7 +60,7 @@ def batch_norm(
             "Use a larger batch or larger images.",
         )
     if not (isinstance(running_mean, Buffer) and isinstance(running_var, Buffer)):
-        raise located("batch_norm cannot update its statistics.", "Keep them in nn.Buffers.")
+        raise model_error("batch_norm cannot update its statistics.", "Keep them in nn.Buffers.")
     result = _batch_norm_train(images, *per_channel, eps=float(eps), momentum=float(momentum))
     return result.reshape(x.shape)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from unitrain.ops.interpreter import Call, Handle, Interpreter, current, located, shape_error
+from unitrain.ops.interpreter import Call, Handle, Interpreter, current, model_error, shape_error
 from unitrain.ops.spec import Spec
 from unitrain.ops.tensors import Tensor
 from unitrain.ops.variables import Buffer, Variable
@@ -38,7 +38,7 @@ class Primitive:
         interpreter = current()
         for operand in operands:
             if not isinstance(operand, Tensor):
-                raise located(
+                raise model_error(
                     f"{self.name} got a {type(operand).__name__} where it takes a tensor.",
                     "Convert it with ops.tensor(...).",
                 )
@@ -60,7 +60,7 @@ class Primitive:
     def _handle(self, interpreter: Interpreter, position: int, operand: Tensor) -> Handle:
         if position in self.writes:
             if interpreter.differentiating and not isinstance(operand, Buffer):
-                raise located(
+                raise model_error(
                     "a parameter is changed inside value_and_grad.",
                     "Change it afterwards, or make it an nn.Buffer.",
                 )

@@ -53,9 +53,9 @@ class BatchSize:
         return quotient if isinstance(other, BatchSize) else BatchSize(quotient)
 
     def _refuse(self, *_: object, **__: object) -> NoReturn:
-        from unitrain.ops.interpreter import located
+        from unitrain.ops.interpreter import model_error
 
-        raise located(
+        raise model_error(
             "the model computes with its batch size.",
             "For any batch, use its size only in shapes.",
             FixedBatchError,

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 from unitrain import ops
-from unitrain.ops.interpreter import Handle, Interpreter, Origin, located, shape_error
+from unitrain.ops.interpreter import Handle, Interpreter, Origin, model_error, shape_error
 from unitrain.ops.spec import Array, DType, Shape, Spec
 
 Axes: TypeAlias = int | Sequence[int] | None
@@ -39,7 +39,7 @@ class Tensor:
 
     def _own_handle(self, interpreter: Interpreter) -> Handle:
         if interpreter is not self._origin:
-            raise located(
+            raise model_error(
                 "a tensor from another call of a compiled function is used here.",
                 "Pass it as an argument, or keep it in an nn.Buffer.",
             )
@@ -102,7 +102,7 @@ class Tensor:
         return ops.index(self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        raise located(
+        raise model_error(
             "tensors cannot be changed in place.", "Build a new one with ops.where or ops.concat."
         )
 

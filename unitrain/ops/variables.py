@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from unitrain import ops
 from unitrain.errors import ModelError, ShapeError
-from unitrain.ops.interpreter import Handle, Interpreter, active, located
+from unitrain.ops.interpreter import Handle, Interpreter, Runtime, Slot, active, model_error
 from unitrain.ops.spec import Array, DType, Shape, Spec, as_array
 from unitrain.ops.tensors import Operand, Tensor
 from unitrain.ops.tracking import recording
-
-if TYPE_CHECKING:
-    from unitrain.backend import Runtime, Slot
 
 Initializer = Callable[[Shape, np.random.Generator], ArrayLike]
 _clock = itertools.count(1)
@@ -45,7 +42,7 @@ class Variable(Tensor):
         if init is not None:
             self.spec = Spec(tuple(np.atleast_1d(value_or_shape).astype(int).tolist()), dtype)
         elif isinstance(value_or_shape, tuple):
-            raise located(
+            raise model_error(
                 f"{type(self).__name__} got the shape {value_or_shape} but no initialiser.",
                 "Add one, such as nn.init.zeros, or pass the value as an array.",
             )
@@ -66,7 +63,7 @@ class Variable(Tensor):
     def set(self, value: ArrayLike) -> None:
         """Replace the value from the host, outside any compiled function."""
         if active() is not None:
-            raise located("set() is called inside a compiled function.", "Use assign() there.")
+            raise model_error("set() is called inside a compiled function.", "Use assign() there.")
         array = np.array(value, dtype=self.dtype, order="C")
         if array.shape != self.shape:
             raise ShapeError(
@@ -82,7 +79,7 @@ class Variable(Tensor):
 
     def _refuse_in_place(self, other: object) -> NoReturn:
         # Python would rebind the name to a new tensor, and the variable would stay as it is.
-        raise located(
+        raise model_error(
             f"`+=` and the like do not change a {type(self).__name__.lower()}.",
             "Write variable.assign(variable + value), or x = x + value for a new tensor.",
         )
@@ -91,7 +88,7 @@ class Variable(Tensor):
 
     def __setattr__(self, name: str, value: object) -> None:
         if name in ("requires_grad", "stop_gradient", "data"):
-            raise located(
+            raise model_error(
                 f"setting `{name}` would have no effect.",
                 "Freeze with parameter.trainable = False, and load with parameter.set(array).",
             )

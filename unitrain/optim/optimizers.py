@@ -14,7 +14,7 @@ import numpy as np
 from unitrain import ops
 from unitrain.errors import ConfigError, require
 from unitrain.ops.effects import adam_update, momentum_update
-from unitrain.ops.interpreter import located, shape_error
+from unitrain.ops.interpreter import model_error, shape_error
 from unitrain.ops.tensors import Operand, Tensor
 from unitrain.ops.tracking import Tracked
 from unitrain.ops.variables import Buffer, Parameter
@@ -84,7 +84,7 @@ class Optimizer(Tracked, ABC):
             decay = float(self.weight_decay) if self.decay_vectors or parameter.ndim > 1 else 0.0
             rate, slots = rates.get(scale, base), self._slots(parameter)
             if self.update(parameter, gradient, rate, decay, **slots) is not None:
-                raise located(
+                raise model_error(
                     f"{type(self).__name__}.update returns a value, which would change nothing.",
                     "Call parameter.assign(value) instead.",
                 )

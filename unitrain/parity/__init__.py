@@ -3,6 +3,16 @@
 from unitrain.parity.comparison import compare, compare_recording, record
 from unitrain.parity.config import CompareConfig
 from unitrain.parity.judge import Finding
-from unitrain.parity.report import Report
+from unitrain.parity.report import ComparisonReport
 
-__all__ = ["CompareConfig", "Finding", "Report", "compare", "compare_recording", "record"]
+Report = ComparisonReport
+
+__all__ = [
+    "CompareConfig",
+    "ComparisonReport",
+    "Finding",
+    "Report",
+    "compare",
+    "compare_recording",
+    "record",
+]

@@ -9,22 +9,21 @@ from typing import Any, TypeVar
 
 from unitrain.backend.lowering import EXTERNAL
 from unitrain.data import Dataset
-from unitrain.errors import BackendError, ConfigError, ExportError, UnitrainError
-from unitrain.export.processes import FreshProcess
-from unitrain.files import PARTIAL_SUFFIX, require_writable, writing
+from unitrain.errors import BackendError, ConfigError
 from unitrain.graph.function import Mode
 from unitrain.nn import Module
 from unitrain.optim import Optimizer
-from unitrain.parity.arbiter import arbitrate
 from unitrain.parity.config import CompareConfig
 from unitrain.parity.judge import judge
 from unitrain.parity.observe import check_side, observe_everything, observe_outputs
-from unitrain.parity.plan import Plan, write_plan
 from unitrain.parity.readings import Observation
-from unitrain.parity.recording import Recording
-from unitrain.parity.report import Report
+from unitrain.parity.recording import Plan, Recording, write_plan
+from unitrain.parity.reference import arbitrate
+from unitrain.parity.report import ComparisonReport
 from unitrain.parity.sides import Export, Live, Recorded, Side, SideName, counterpart, parse_side
 from unitrain.tasks import Classification, Task
+from unitrain.utils.files import PARTIAL_SUFFIX, require_writable, writing
+from unitrain.utils.processes import FreshProcess, ProcessDiedError
 
 log = logging.getLogger(__name__)
 _Result = TypeVar("_Result")
@@ -41,7 +40,7 @@ def compare(
     mode: Mode = "graph",
     seed: int = 0,
     config: CompareConfig | None = None,
-) -> Report:
+) -> ComparisonReport:
     """Take a few steps from `model`'s weights on two sides, and examine every node.
 
     Args:
@@ -99,7 +98,9 @@ def record(
     return Path(path)
 
 
-def compare_recording(path: SideName, side: str | None = None, *, mode: Mode = "graph") -> Report:
+def compare_recording(
+    path: SideName, side: str | None = None, *, mode: Mode = "graph"
+) -> ComparisonReport:
     """Run `side` on a recording's model and data. The recording is side a of the report."""
     with Recording(Path(path)) as recording:
         recorded = recording.observation()
@@ -123,7 +124,7 @@ def choose_sides(a: SideName | None, b: SideName | None, mode: Mode) -> tuple[Si
     return one, other or counterpart(one, mode)
 
 
-def report_on(path: Path, a: Observation, b: Observation) -> Report:
+def report_on(path: Path, a: Observation, b: Observation) -> ComparisonReport:
     findings = judge(a, b)
     first = next((finding for finding in findings if finding.differs), None)
     with Recording(path) as recording:
@@ -131,7 +132,7 @@ def report_on(path: Path, a: Observation, b: Observation) -> Report:
         trained = any(finding.stage == "curve" for finding in findings)
         about = plan.about | ({"lr": recording.document("rate")} if trained else {})
         arbiter = arbitrate(plan, recording, first, a, b) if first else None
-    return Report.of(a, b, about, findings, arbiter)
+    return ComparisonReport.of(a, b, about, findings, arbiter)
 
 
 @contextlib.contextmanager
@@ -165,21 +166,12 @@ def _call(
     side: Side, function: Callable[..., _Result], *rest: Any, custom_ops: Sequence[object] = ()
 ) -> _Result:
     try:
-        with FreshProcess(f"Running {side}") as process:
+        with FreshProcess() as process:
             # A custom op registers itself where it arrives.
             process.call(len, custom_ops)
-            (result,) = process.call(_keeping_errors, function, side, *rest)
-    except ExportError as error:
-        remedy = "If memory ran out, lower compare.batch_size. `unitrain doctor` checks a device."
-        raise BackendError(error.cause, remedy) from None
-    if isinstance(result, UnitrainError):
-        raise result
-    return result
-
-
-def _keeping_errors(function: Callable[..., _Result], *args: Any) -> list[_Result | UnitrainError]:
-    """A `FreshProcess` would report a bare error as that of an export."""
-    try:
-        return [function(*args)]
-    except UnitrainError as error:
-        return [error]
+            return process.call(function, side, *rest)
+    except ProcessDiedError as death:
+        raise BackendError(
+            death.explained(f"Running {side} failed (exit code {death.returncode})."),
+            "If memory ran out, lower compare.batch_size. `unitrain doctor` checks a device.",
+        ) from None

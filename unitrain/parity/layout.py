@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from unitrain.graph import ir
-from unitrain.graph.ir import Graph, Node, Value
+from unitrain.ops import ir
+from unitrain.ops.ir import Graph, Node, Value
 from unitrain.ops.primitive import PRIMITIVES
-from unitrain.parity.probe import Setting
+from unitrain.parity.nodes import Setting
 from unitrain.parity.readings import Phase, Place, Stage
 
 

@@ -10,24 +10,21 @@ import numpy as np
 from unitrain.backend import Backend, load_backend, providers
 from unitrain.errors import BackendError, ConfigError
 from unitrain.inference import load_artifact
-from unitrain.inference.card import PROBABILITIES, Card
+from unitrain.inference.metadata import PROBABILITIES, ExportMetadata
 from unitrain.ops.spec import Array
-from unitrain.parity.nodes import NodeWalk
-from unitrain.parity.plan import Plan
-from unitrain.parity.probe import Prober
-from unitrain.parity.readings import Observation
-from unitrain.parity.recording import Recording
-from unitrain.parity.sequence import (
+from unitrain.parity.nodes import NodeWalk, Prober
+from unitrain.parity.readings import Observation, perturbed
+from unitrain.parity.recording import Plan, Recording
+from unitrain.parity.sides import ROUNDING, Export, Live
+from unitrain.parity.whole_step import (
     PROBED_STEP,
     SHAKE,
     Seen,
-    Sequence,
+    WholeStepCheck,
     output_place,
     whole,
     with_noise,
 )
-from unitrain.parity.sides import ROUNDING, Export, Live
-from unitrain.parity.sketch import perturbed
 
 
 class Observer:
@@ -37,18 +34,18 @@ class Observer:
         self._side = side
         self._backend = backend
         self._prober = Prober(backend, side)
-        self._sequence: Sequence | None = None
+        self._whole_step: WholeStepCheck | None = None
 
     def everything(self, path: Path, leads: bool) -> Observation:
         observation = self._blank()
         with Recording(path, "a" if leads else "r") as recording:
             plan = Plan.read(recording)
-            sequence = self._sequence_of(plan)
+            whole_step = self._whole_step_of(plan)
             if leads:
-                sequence.lead(plan, recording)
-            observation.readings |= sequence.readings(plan, recording)
+                whole_step.lead(plan, recording)
+            observation.readings |= whole_step.readings(plan, recording)
             for graph, step in ((plan.steps[PROBED_STEP], PROBED_STEP), (0, 0)):
-                layout, rounding = sequence.layouts[graph], observation.rounding
+                layout, rounding = whole_step.layouts[graph], observation.rounding
                 walk = NodeWalk(layout, self._prober, recording, rounding, leads)
                 inputs = plan.inputs(recording, graph, step, plan.lr)
                 observation.readings.update(walk.readings(inputs))
@@ -60,13 +57,13 @@ class Observer:
         observation = self._blank()
         with Recording(path) as recording:
             plan = Plan.read(recording)
-            observation.readings = self._sequence_of(plan).evaluation_readings(plan, recording)
+            observation.readings = self._whole_step_of(plan).evaluation_readings(plan, recording)
         return observation
 
-    def _sequence_of(self, plan: Plan) -> Sequence:
-        if self._sequence is None or self._sequence.digest != plan.digest:
-            self._sequence = Sequence(plan, self._backend, self._side)
-        return self._sequence
+    def _whole_step_of(self, plan: Plan) -> WholeStepCheck:
+        if self._whole_step is None or self._whole_step.digest != plan.digest:
+            self._whole_step = WholeStepCheck(plan, self._backend, self._side)
+        return self._whole_step
 
     def _blank(self) -> Observation:
         framework = providers()[self._side.backend].framework
@@ -119,7 +116,7 @@ def observe_outputs(side: Live | Export, path: Path) -> Observation:
     return Observation(str(side), ROUNDING["float32"], _with_ours({}), with_noise(run, SHAKE))
 
 
-def _require_same_ports(side: Export, card: Card, plan: Plan) -> None:
+def _require_same_ports(side: Export, card: ExportMetadata, plan: Plan) -> None:
     graph = plan.graphs[0]
     theirs = {port.name for port in (*card.inputs, *card.outputs)}
     if theirs != (ours := {*graph.inputs, *graph.outputs}):
@@ -131,7 +128,7 @@ def _require_same_ports(side: Export, card: Card, plan: Plan) -> None:
         )
 
 
-def _as_exported(inputs: dict[str, Array], plan: Plan, card: Card) -> dict[str, Array]:
+def _as_exported(inputs: dict[str, Array], plan: Plan, card: ExportMetadata) -> dict[str, Array]:
     """An export may normalise its images by itself, and then takes them as they were before."""
     ours, theirs = plan.task.get("preprocessing"), card.task.get("preprocessing")
     if not ours or not theirs or "image" not in inputs:

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 
 from unitrain import ops
-from unitrain.graph import ir
-from unitrain.graph.ir import Graph, Node, Value
+from unitrain.ops import ir
+from unitrain.ops.ir import Graph, Node, Value
 from unitrain.ops.primitive import PRIMITIVES
 from unitrain.ops.tensors import Tensor
 from unitrain.ops.variables import Variable

@@ -1,4 +1,4 @@
-"""The result of a comparison: as an object, a table for the terminal, and JSON."""
+"""The result of a comparison: as an object, a table for the terminal, JSON and a page."""
 
 from __future__ import annotations
 
@@ -6,13 +6,17 @@ import dataclasses
 import math
 import os
 import textwrap
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from unitrain.files import write_json
 from unitrain.parity.judge import Finding
 from unitrain.parity.readings import Observation
+from unitrain.utils import html
+from unitrain.utils.charts import COLOURS, Series, line_chart
+from unitrain.utils.files import write_json
+from unitrain.utils.html import Html, tag
 
 FORMAT = 1
 _LISTED = 5
@@ -34,7 +38,7 @@ _STAGES = {
 
 
 @dataclass(frozen=True, repr=False)
-class Report:
+class ComparisonReport:
     """True if the sides agree, so `assert report, str(report)` fails with the table."""
 
     a: str
@@ -55,7 +59,7 @@ class Report:
         about: dict[str, Any],
         findings: list[Finding],
         wrong: str | None,
-    ) -> Report:
+    ) -> ComparisonReport:
         curves = {
             key: [
                 math.nan if reading.sketch.pattern else reading.sketch.values.item()
@@ -84,11 +88,9 @@ class Report:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the page if the name ends in .html, and else JSON."""
-        # The page builds on this module.
-        from unitrain.parity.page import write_report_page
 
         if Path(path).suffix.lower() in (".html", ".htm"):
-            write_report_page(self, Path(path))
+            _write_page(self, Path(path))
         else:
             write_json(Path(path), self.to_json())
 
@@ -130,7 +132,7 @@ def _finite(value: Any) -> Any:
 CHECK_COLUMNS = ["check", "tensors", "differ", "relative error", "its limit", "worst at"]
 
 
-def check_rows(report: Report) -> list[list[str]]:
+def check_rows(report: ComparisonReport) -> list[list[str]]:
     """The worst finding of a check is the one that is nearest to its limit, or farthest past."""
     groups: dict[str, list[Finding]] = {name: [] for name in (*_CHECKS.values(), *_STAGES.values())}
     for finding in report.findings:
@@ -161,21 +163,21 @@ def share(value: float) -> str:
     return "not finite" if math.isinf(value) else f"{value:.1e}" if value else "0"
 
 
-def subject(report: Report) -> str:
+def subject(report: ComparisonReport) -> str:
     about = report.about
     inputs = [f"{name} {'x'.join(map(str, shape))}" for name, shape in about["inputs"].items()]
     training = [f"{about['optimizer']} at {about['lr']:g}"] if "lr" in about else []
     return ", ".join([about["model"], *inputs, *training, f"seed {about['seed']}"])
 
 
-def headline(report: Report) -> str:
+def headline(report: ComparisonReport) -> str:
     if report.agree:
         count = len(report.findings)
         return f"The sides agree: {count:,} tensor{'s' * (count != 1)} compared, none differs."
     return "The sides differ, first here:"
 
 
-def facts(report: Report) -> list[tuple[str, str]]:
+def facts(report: ComparisonReport) -> list[tuple[str, str]]:
     first = report.first
     if first is None:
         return []
@@ -194,7 +196,7 @@ def facts(report: Report) -> list[tuple[str, str]]:
     return [(label, value) for label, value in listed.items() if value]
 
 
-def remarks(report: Report) -> list[str]:
+def remarks(report: ComparisonReport) -> list[str]:
     first = report.first
     if first is None:
         return []
@@ -219,3 +221,114 @@ def remarks(report: Report) -> list[str]:
         counts = f"{trained} in training and {evaluated} in evaluation"
         sentences.append(f"Nodes that differ: {counts} ({listed}).")
     return sentences
+
+
+_BLUE, _ORANGE, _, _, _RED, _GREY = COLOURS
+_SIZE = 540, 260
+_MOST_ROWS = 200
+# Exact agreement has no place on a log axis, so it is drawn here.
+_BOTTOM = 1e-9
+
+
+def _write_page(report: ComparisonReport, path: Path) -> None:
+    verdict = tag("h2", headline(report), class_="good" if report.agree else "bad")
+    checks = [
+        [tag("span", cell, class_="bad" if row[2] != "0" else None) for cell in row]
+        for row in check_rows(report)
+    ]
+    html.write_page(
+        path,
+        f"{report.a} against {report.b}",
+        html.note(subject(report)),
+        verdict,
+        html.table([], [(label, tag("b", value)) for label, value in facts(report)]),
+        *(tag("p", sentence) for sentence in remarks(report)),
+        html.section("Checks", html.table(CHECK_COLUMNS, checks)),
+        *([_depth_section(report), _curve_section(report)] if report.curves["a"] else []),
+        *([] if report.agree else [html.section("All that differs", *_rows(report.differences))]),
+        html.section(
+            "Nearest to their limits",
+            *_rows(sorted(_passed(report), key=lambda finding: -finding.excess)[:10]),
+        ),
+        *(
+            html.note(f"Side {side}: ", ", ".join(f"{name} {v}" for name, v in versions.items()))
+            for side, versions in report.about["versions"].items()
+        ),
+    )
+
+
+def _passed(report: ComparisonReport) -> list[Finding]:
+    return [finding for finding in report.findings if not finding.differs]
+
+
+def _depth_section(report: ComparisonReport) -> Html:
+    def chart(title: str, stage: str, *phases: str) -> Html:
+        worst: dict[int, Finding] = {}
+        found = [x for x in report.findings if x.stage == stage and x.phase in phases]
+        for finding in sorted(found, key=lambda finding: (finding.depth, finding.excess)):
+            worst[finding.depth] = finding
+
+        def points(of: Callable[[Finding], float | None]) -> list[tuple[float, float]]:
+            values = {depth: of(finding) for depth, finding in worst.items()}
+            return [(x, min(max(y, _BOTTOM), 10.0)) for x, y in values.items() if y is not None]
+
+        series = [
+            Series("limit", points(lambda x: x.limit or None), _GREY, dashed=True),
+            Series("with inherited error", points(lambda x: x.carried), _ORANGE),
+            Series("own error" if stage == "nodes" else "error", points(lambda x: x.error), _BLUE),
+        ]
+        if (first := report.first) in found and first:
+            line = [(first.depth, _BOTTOM), (first.depth, 1.0)]
+            series.append(Series("first difference", line, _RED, dashed=True))
+        drawn = [each for each in series if each.points]
+        return line_chart(title, drawn, x_label="node", log_y=True, size=_SIZE)
+
+    return html.section(
+        "Error by depth",
+        html.note(
+            "A node's own error is measured with the same operands on both sides. Errors are "
+            f"shares of the tensor's size; exact agreement is drawn at {_BOTTOM:g}."
+        ),
+        html.row(
+            chart("Outputs in training", "nodes", "forward"),
+            chart("Gradients", "nodes", "gradient"),
+            chart("Buffers and updates", "nodes", "buffer", "update"),
+            chart("Outputs in evaluation", "nodes", "evaluation"),
+            chart("Parameters' gradients in the whole first step", "step 1", "gradient"),
+        ),
+    )
+
+
+def _curve_section(report: ComparisonReport) -> Html:
+    a, b = (list(enumerate(report.curves[key], 1)) for key in "ab")
+    steps = [finding for finding in report.findings if finding.stage == "curve"]
+    gaps = [
+        Series("limit", [(x.depth, x.limit) for x in steps], _GREY, dashed=True),
+        Series("difference", [(x.depth, max(x.error, _BOTTOM)) for x in steps], _BLUE),
+    ]
+    return html.section(
+        "Loss",
+        html.row(
+            line_chart(
+                "Both curves", [Series(report.a, a), Series(report.b, b, dashed=True)], size=_SIZE
+            ),
+            line_chart("Their difference, as a share of the loss", gaps, log_y=True, size=_SIZE),
+        ),
+    )
+
+
+def _rows(findings: Sequence[Finding]) -> list[Html]:
+    header = ["check", "phase", "module", "op", "source", "tensor", "error", "limit"]
+    rows = [
+        [
+            *(check_of(x), x.phase, x.module, x.op, x.source),
+            f"step {x.depth}" if x.stage == "curve" else x.tensor,
+            *map(share, (x.error, x.limit)),
+        ]
+        for x in findings[:_MOST_ROWS]
+    ]
+    more = len(findings) - len(rows)
+    return [
+        html.table(header, rows),
+        *([html.note(f"The JSON has {more:,} more.")] if more else []),
+    ]

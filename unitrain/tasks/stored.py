@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from unitrain.errors import CheckpointError
-from unitrain.tasks.classification import Classification
-from unitrain.tasks.detection import Detection
+from unitrain.tasks.classification.task import Classification
+from unitrain.tasks.detection.task import Detection
 
 ImageTask = Classification | Detection
 

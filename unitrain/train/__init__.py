@@ -1,10 +1,10 @@
 """Training, validation, checkpoints and the run folder."""
 
-from unitrain.train.callbacks import Callback, RunState
-from unitrain.train.config import CheckpointConfig, TrainConfig
-from unitrain.train.signals import Interrupted
-from unitrain.train.step import Outcome, TrainStep
+from unitrain.engine.callbacks import Callback, RunState
+from unitrain.engine.config import CheckpointConfig, TrainConfig
+from unitrain.engine.step import Outcome, TrainStep
 from unitrain.train.trainer import Trainer
+from unitrain.utils.signals import Interrupted
 
 __all__ = [
     "Callback",

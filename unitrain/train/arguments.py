@@ -1,15 +1,19 @@
-"""Refusing a Trainer's arguments of the wrong kind, which would fail later and obscurely."""
+"""Checking a Trainer's arguments. One of the wrong kind would fail later and obscurely."""
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from unitrain.errors import ConfigError, DataError
+from unitrain.backend import Backend
+from unitrain.engine.callbacks import Callback
+from unitrain.engine.config import CheckpointConfig, TrainConfig
+from unitrain.errors import BackendError, ConfigError, DataError
+from unitrain.graph.function import Mode
+from unitrain.interop.wrap_native import NativeModule, natives_in
 from unitrain.monitor.config import MonitorConfig
+from unitrain.nn import Module
 from unitrain.optim import Optimizer
 from unitrain.tasks import Task
-from unitrain.train.callbacks import Callback
-from unitrain.train.config import CheckpointConfig, TrainConfig
 
 _BUILT_IN = ("model", "optimizer", "task", "backend", "mode", "seed")
 _BUILT_IN_SETTINGS = (
@@ -76,3 +80,30 @@ def require_inputs(batch: object, names: Sequence[str]) -> None:
             f"The batch is {found}, but the task takes {list(names)}.",
             f"Give a dict of arrays, such as {{{names[0]!r}: rows}}.",
         )
+
+
+def adopt(
+    model: Any, backend: Backend | str | None, mode: Mode, config: TrainConfig
+) -> tuple[Module, Backend | str | None, Mode]:
+    """Return the model as a Module, its backend, and the mode of the functions that call it.
+
+    Those are eager around a native model. In graph mode, its framework compiles the model itself.
+    """
+    model = model if isinstance(model, Module) else NativeModule(model)
+    natives = natives_in(model).values()
+    for native in natives:
+        backend = backend or native.backend
+        name = backend if isinstance(backend, str) else backend.name
+        if name != native.backend:
+            raise BackendError(
+                f"The backend is {name}, but {native.title} trains and resumes only on its own.",
+                f"Use backend={native.backend}. To move between backends, write a unitrain Module.",
+            )
+        native.jit = mode == "graph"
+    for key in ("amp", "sync_bn"):
+        if natives and getattr(config, key) != getattr(type(config), key):
+            raise ConfigError(
+                f"train.{key} changes a model's graph, and a native model has none.",
+                "Leave it out, and set the model up with its framework's own tools.",
+            )
+    return model, backend, "eager" if natives and mode == "graph" else mode

@@ -13,32 +13,17 @@ from typing import TYPE_CHECKING, Any, Literal
 from unitrain.backend import Backend, Device, load_backend
 from unitrain.data import Batch, DataConfig, Dataset, Loader
 from unitrain.data.batching import Shard
-from unitrain.data.foreign import indexable
+from unitrain.data.framework_datasets import indexable
 from unitrain.distributed.group import Group
-from unitrain.errors import CheckpointError, ConfigError, require
-from unitrain.graph.frozen import FrozenModel
-from unitrain.graph.function import Mode
-from unitrain.graph.ir import Graph
-from unitrain.interop.stored import frozen_model
-from unitrain.interop.training import adopt
-from unitrain.monitor.config import MonitorConfig
-from unitrain.nn import Module
-from unitrain.nn.modes import pause_training
-from unitrain.ops.spec import Array
-from unitrain.optim import Constant, Optimizer, Schedule
-from unitrain.tasks import Classification, Task
-from unitrain.train import snapshots
-from unitrain.train.arguments import require_effect, require_inputs, require_kinds
-from unitrain.train.callbacks import Callback, RunState
-from unitrain.train.changes import Changes, OnRankZero, optimizer_settings, repeat_changes
-from unitrain.train.checkpoint import Checkpoint
-from unitrain.train.checkpoints import Checkpoints
-from unitrain.train.config import CheckpointConfig, TrainConfig
-from unitrain.train.display import Display
-from unitrain.train.evaluation import Totals
-from unitrain.train.evaluator import Evaluator
-from unitrain.train.loop import Loop, learning_rate
-from unitrain.train.recipe import (
+from unitrain.engine import snapshots
+from unitrain.engine.callbacks import Callback, RunState
+from unitrain.engine.changes import Changes, OnRankZero, optimizer_settings, repeat_changes
+from unitrain.engine.checkpoint import Checkpoint, Checkpoints
+from unitrain.engine.config import CheckpointConfig, TrainConfig
+from unitrain.engine.display import Display
+from unitrain.engine.evaluation import Evaluator, Totals
+from unitrain.engine.loop import Loop, learning_rate, summary_of
+from unitrain.engine.recipe import (
     FIRST_BATCH,
     batch_digest,
     flatten,
@@ -47,11 +32,21 @@ from unitrain.train.recipe import (
     schedule_samples,
     settings_of,
 )
-from unitrain.train.run_folder import RunFolder, fresh_folder
-from unitrain.train.signals import Interrupted, deferred_signals
-from unitrain.train.step import Outcome, TrainStep
-from unitrain.train.stopping import StopVote
-from unitrain.train.summary import summary_of
+from unitrain.engine.run_folder import RunFolder, fresh_folder
+from unitrain.engine.step import Outcome, TrainStep
+from unitrain.engine.stopping import StopVote
+from unitrain.errors import CheckpointError, ConfigError, require
+from unitrain.graph.frozen import FrozenModel
+from unitrain.graph.function import Mode
+from unitrain.monitor.config import MonitorConfig
+from unitrain.nn import Module
+from unitrain.nn.modes import pause_training
+from unitrain.ops.ir import Graph
+from unitrain.ops.spec import Array
+from unitrain.optim import Constant, Optimizer, Schedule
+from unitrain.tasks import Classification, Task
+from unitrain.train.arguments import adopt, require_effect, require_inputs, require_kinds
+from unitrain.utils.signals import Interrupted, deferred_signals
 
 if TYPE_CHECKING:
     from unitrain.export import ExportConfig
@@ -331,7 +326,7 @@ class Trainer:
         if self.out is None or not self.out.exists():
             raise CheckpointError("There is no run to export.", "Call fit first.")
         checkpoint = Checkpoints(self.out).load(self.checkpointing.load)
-        return checkpoint, frozen_model(checkpoint, self.checkpointing.ema, self.model)
+        return checkpoint, checkpoint.frozen_model(self.checkpointing.ema, self.model)
 
     def _guarded(self, callback: Callback) -> Callback:
         if self._group.world == 1 or callback.every_rank or callback not in self._users_callbacks:
@@ -342,7 +337,7 @@ class Trainer:
 
     def _watched_step(self) -> Callable[[Batch, int, float], Outcome]:
         # Comparing builds on this package.
-        from unitrain.parity.anomaly import AnomalyDetector
+        from unitrain.parity.nan_tracker import AnomalyDetector
 
         eager_twin = functools.partial(self._make_step, mode="eager")
         return AnomalyDetector(self._step, self.backend, eager_twin)

@@ -1,4 +1,4 @@
-"""The commands. Each is a module with `run(loaded) -> exit code`, imported only when it is used."""
+"""The commands. Each is a module with `run(resolved) -> exit code`, imported when it is used."""
 
 from typing import NamedTuple
 

@@ -1,11 +1,11 @@
 """`board`: start or stop TensorBoard or MindInsight."""
 
-from unitrain.config.loading import Loaded
+from unitrain.config.loading import ResolvedConfig
 from unitrain.monitor.board import server
 
 
-def run(loaded: Loaded, action: str) -> int:
-    config = loaded.config.board
+def run(resolved: ResolvedConfig, action: str) -> int:
+    config = resolved.config.board
     if action == "start":
         address = server.start(config)
         print(f"{config.viewer} shows {config.folder} at {address}")

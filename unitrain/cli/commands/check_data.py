@@ -3,14 +3,14 @@
 from pathlib import Path
 
 from unitrain.cli import sources
-from unitrain.config.loading import Loaded
+from unitrain.config.loading import ResolvedConfig
 from unitrain.data import check_data
 from unitrain.errors import ConfigError
-from unitrain.files import require_writable
+from unitrain.utils.files import require_writable
 
 
-def run(loaded: Loaded) -> int:
-    config = loaded.config
+def run(resolved: ResolvedConfig) -> int:
+    config = resolved.config
     if "data" in config.replaced:
         raise ConfigError(
             "check-data reads the shipped formats, not a data._target_.",

@@ -8,14 +8,14 @@ from pathlib import Path
 from unitrain.backend import Device
 from unitrain.backend.registry import choose_backend
 from unitrain.cli.assembly import Assembly, assemble
-from unitrain.config.loading import Loaded
+from unitrain.config.loading import ResolvedConfig
 from unitrain.config.schema import Config
 from unitrain.errors import ConfigError
-from unitrain.files import require_writable
-from unitrain.parity import Report, compare, compare_recording, record
+from unitrain.parity import ComparisonReport, compare, compare_recording, record
 from unitrain.parity.comparison import choose_sides
 from unitrain.parity.sides import Export, Recorded
 from unitrain.train import TrainConfig
+from unitrain.utils.files import require_writable
 
 log = logging.getLogger(__name__)
 
@@ -25,15 +25,15 @@ _RECORDED = ("run", "model", "data", "task", "detection", "optimizer", "seed", "
 _LEFT_OUT = ("amp", "accumulate", "clip_norm", "ema", "jit_level", "sync_bn")
 
 
-def run(loaded: Loaded) -> int:
-    config = loaded.config
+def run(resolved: ResolvedConfig) -> int:
+    config = resolved.config
     a, settings = _side_a(config), config.compare
     outputs = _outputs(config, a)
     _warn_of_left_out(config.train)
     if settings.record and config.b is None:
         if outputs:
             raise ConfigError("With no b=, nothing is compared.", "Give b=, or leave output= out.")
-        parts = _parts(loaded)
+        parts = _parts(resolved)
         record(
             *(settings.record, parts.model, parts.optimizer, parts.train),
             task=parts.task,
@@ -44,7 +44,7 @@ def run(loaded: Loaded) -> int:
         )
         print(f"Wrote {settings.record}. On the other machine, run compare with a= that file.")
         return 0
-    report = _report(loaded, a, config.b)
+    report = _report(resolved, a, config.b)
     print(report)
     for path in outputs:
         report.save(path)
@@ -88,12 +88,12 @@ def _outputs(config: Config, a: str | None) -> list[Path]:
     return paths
 
 
-def _report(loaded: Loaded, a: str | None, b: str | None) -> Report:
-    config = loaded.config
+def _report(resolved: ResolvedConfig, a: str | None, b: str | None) -> ComparisonReport:
+    config = resolved.config
     sides = choose_sides(a, b, config.mode)
     for side, other in zip(sides, (b, a), strict=True):
         if isinstance(side, Recorded):
-            if stated := [key for key in _RECORDED if loaded.stated.get(key) not in (None, {})]:
+            if stated := [key for key in _RECORDED if resolved.stated.get(key) not in (None, {})]:
                 raise ConfigError(
                     f"{side} is a recording, which brings its own model, data and settings.",
                     f"Leave out those of: {', '.join(stated)}.",
@@ -105,7 +105,7 @@ def _report(loaded: Loaded, a: str | None, b: str | None) -> Report:
             f"{exports[0]} is taken for an export, but nothing says which weights it should have.",
             "Give the run= or the model.pretrained= that it was made from.",
         )
-    parts = _parts(loaded)
+    parts = _parts(resolved)
     return compare(
         *(parts.model, parts.optimizer, parts.train),
         task=parts.task,
@@ -117,12 +117,12 @@ def _report(loaded: Loaded, a: str | None, b: str | None) -> Report:
     )
 
 
-def _parts(loaded: Loaded) -> Assembly:
+def _parts(resolved: ResolvedConfig) -> Assembly:
     """With run=, the model starts from that run's checkpoint."""
-    config = loaded.config
+    config = resolved.config
     if config.run is None:
-        return assemble(loaded)
+        return assemble(resolved)
     if not (config.run / "checkpoints").is_dir():
         raise ConfigError(f"run={config.run} is no run folder.", "Give the out= of a training.")
     model = dataclasses.replace(config.model, pretrained=str(config.run))
-    return assemble(loaded._replace(config=dataclasses.replace(config, model=model)))
+    return assemble(resolved._replace(config=dataclasses.replace(config, model=model)))

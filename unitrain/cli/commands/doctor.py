@@ -5,26 +5,26 @@ from pathlib import Path
 
 from unitrain.backend import Device, providers
 from unitrain.backend.registry import choose_backend
-from unitrain.config.loading import Loaded
+from unitrain.config.loading import ResolvedConfig
 from unitrain.config.schema import Config
 from unitrain.doctor import frameworks, host, operators
-from unitrain.doctor.report import Report
+from unitrain.doctor.report import DoctorReport
 from unitrain.doctor.training import check_training
 from unitrain.doctor.versions import check_unitrain
+from unitrain.engine.display import say
 from unitrain.errors import require
-from unitrain.files import require_writable
-from unitrain.train.display import say
+from unitrain.utils.files import require_writable
 
 REPORT = Path("unitrain-doctor.txt")
 
 
-def run(loaded: Loaded) -> int:
-    config = loaded.config
-    device = _device(config) if loaded.stated.keys() & {"device", "devices"} else None
+def run(resolved: ResolvedConfig) -> int:
+    config = resolved.config
+    device = _device(config) if resolved.stated.keys() & {"device", "devices"} else None
     backends = _backends(config.backend, device or Device())
     path = config.output or (REPORT if device else None)
     require_writable("output", path)
-    report = Report(path)
+    report = DoctorReport(path)
     report.section("Host", host.check_host())
     report.section("Packages", check_unitrain(list(providers())))
     needed = not any(map(frameworks.is_installed, backends))
@@ -62,7 +62,7 @@ def _backends(name: str | None, device: Device) -> list[str]:
     return chosen or [choose_backend(name, device)]
 
 
-def _check_device(report: Report, backend: str, device: Device, config: Config) -> None:
+def _check_device(report: DoctorReport, backend: str, device: Device, config: Config) -> None:
     if device.kind != "cpu":
         report.add(frameworks.check_device(backend, device))
     if not frameworks.starts(backend, device):

@@ -6,20 +6,20 @@ import numpy as np
 
 from unitrain.cli import sources
 from unitrain.cli.assembly import task_and_data
-from unitrain.config.loading import Loaded
+from unitrain.config.loading import ResolvedConfig
 from unitrain.data import Dataset, Loader
-from unitrain.data.box_dataset import BoxDataset
-from unitrain.detection.scoring import coco_results
+from unitrain.data.images.box_dataset import BoxDataset
+from unitrain.engine.display import format_metrics
+from unitrain.engine.evaluation import tally
 from unitrain.errors import ConfigError
-from unitrain.files import require_writable, write_atomically, write_json
 from unitrain.tasks import Detection, Task
+from unitrain.tasks.detection.scoring import coco_results
 from unitrain.tasks.stored import stored_task
-from unitrain.train.display import format_metrics
-from unitrain.train.evaluation import tally
+from unitrain.utils.files import require_writable, write_atomically, write_json
 
 
-def run(loaded: Loaded) -> int:
-    config = loaded.config
+def run(resolved: ResolvedConfig) -> int:
+    config = resolved.config
     for key in ("output", "coco_results"):
         require_writable(key, getattr(config, key))
     task: Task
@@ -34,10 +34,10 @@ def run(loaded: Loaded) -> int:
         model, origin = sources.on_backend(config, trained), trained.origin
         task, samples = stored_task(trained.task), data.val
     else:
-        model, origin = sources.runnable(loaded)
-        loaded = sources.with_inherited(loaded, model.card.settings)
-        config = loaded.config
-        task, (_, val_set, *_) = task_and_data(loaded, model.card.task, origin)
+        model, origin = sources.runnable(resolved)
+        resolved = sources.with_inherited(resolved, model.card.settings)
+        config = resolved.config
+        task, (_, val_set, *_) = task_and_data(resolved, model.card.task, origin)
         samples = () if val_set is None else val_set
     if config.coco_results and not (
         isinstance(task, Detection) and isinstance(samples, BoxDataset)

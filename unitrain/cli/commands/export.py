@@ -6,8 +6,7 @@ from typing import Any, cast, get_args
 
 from unitrain.cli import sources
 from unitrain.cli.assembly import task_and_data
-from unitrain.cloud.address import portable
-from unitrain.config.loading import Loaded
+from unitrain.config.loading import ResolvedConfig
 from unitrain.config.schema import Config
 from unitrain.errors import ConfigError
 from unitrain.export import ExportConfig
@@ -17,6 +16,7 @@ from unitrain.export.verified import export_model
 from unitrain.models import write_weights
 from unitrain.models.writing import Flavour
 from unitrain.tasks import Classification, Detection
+from unitrain.utils.address import portable
 
 log = logging.getLogger(__name__)
 
@@ -25,9 +25,9 @@ _WEIGHT_SUFFIXES = {"mindcv": ".ckpt", "paddleclas": ".pdparams", "paddle_vision
 _VALIDATION_KEYS = ("name", "root", "label_names", "val_fraction", "val_every", "limit", "on_error")
 
 
-def run(loaded: Loaded) -> int:
-    config = loaded.config
-    trained = sources.trained_model(loaded)
+def run(resolved: ResolvedConfig) -> int:
+    config = resolved.config
+    trained = sources.trained_model(resolved)
     weight_suffix = _WEIGHT_SUFFIXES.get(config.export.format or "")
     name = f"model{weight_suffix}" if weight_suffix else default_name(config.export)
     path = config.output or (config.run or Path()) / name
@@ -43,9 +43,9 @@ def run(loaded: Loaded) -> int:
         path,
         trained.task,
         config.export,
-        _data(loaded, trained),
+        _data(resolved, trained),
         runtime=config.runtime,
-        settings=_settings(config) if sources.names_data(loaded) else {},
+        settings=_settings(config) if sources.names_data(resolved) else {},
     )
     print(f"Exported {trained.origin} to {path}.\n{report.render()}")
     return 0
@@ -62,9 +62,9 @@ def _write_weights(config: ExportConfig, trained: sources.Trained, path: Path) -
     print(f"Wrote the weights of {trained.origin} to {path}.")
 
 
-def _data(loaded: Loaded, trained: sources.Trained) -> ExportData | None:
-    config = loaded.config
-    if not sources.names_data(loaded):
+def _data(resolved: ResolvedConfig, trained: sources.Trained) -> ExportData | None:
+    config = resolved.config
+    if not sources.names_data(resolved):
         return None
     root = config.data.root
     # A run is often exported on another machine than the one that has its data.
@@ -72,7 +72,7 @@ def _data(loaded: Loaded, trained: sources.Trained) -> ExportData | None:
     if root and not root.exists() and str(root) == of_run.get("root"):
         log.warning("The run's data is not in %s. data= and data.root= name another place.", root)
         return None
-    task, data = task_and_data(loaded, trained.task, trained.origin)
+    task, data = task_and_data(resolved, trained.task, trained.origin)
     if isinstance(task, Classification | Detection):
         sources.require_own_preprocessing(config, task.preprocessing)
     val = () if data.val is None else data.val

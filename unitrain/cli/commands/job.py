@@ -13,7 +13,6 @@ from tqdm import tqdm
 
 from unitrain.cli.arguments import Arguments
 from unitrain.cli.preflight import require_trainable
-from unitrain.cloud.address import Address
 from unitrain.cloud.connecting import open_store
 from unitrain.cloud.jobs import JobError, Jobs, endpoint_of, project_of
 from unitrain.cloud.mirror import Mirror, stamps_in
@@ -23,6 +22,7 @@ from unitrain.cloud.staging import READ, setting, storage_of
 from unitrain.cloud.store import StorageError, Store, nothing_at
 from unitrain.config.schema import Config
 from unitrain.errors import ConfigError
+from unitrain.utils.address import Address
 
 log = logging.getLogger(__name__)
 
@@ -67,13 +67,13 @@ def _submit(config: Config, arguments: Arguments) -> int:
         folder = Path(name)
         package.write(folder)
         for file in sorted(folder.iterdir()):
-            store.patiently(functools.partial(store.send, file, code / file.name))
+            store.with_retries(functools.partial(store.send, file, code / file.name))
         if config.job.environment:
             body["algorithm"]["environments"] = {n: os.environ[n] for n in config.job.environment}
         job = jobs.create(body)
         print(f"Submitted {body['metadata']['name']}: job.id={job}", flush=True)
         (folder / "id").write_text(job)
-        store.patiently(lambda: store.send(folder / "id", out / _ID))
+        store.with_retries(lambda: store.send(folder / "id", out / _ID))
     return _show_log(jobs, job, config) if config.job.follow else 0
 
 

@@ -14,18 +14,18 @@ from pathlib import Path
 
 from unitrain.cli import sources
 from unitrain.cli.tasks import trained_task
-from unitrain.config.loading import Loaded
+from unitrain.config.loading import ResolvedConfig
 from unitrain.config.schema import Config
 from unitrain.errors import ConfigError, DataError
-from unitrain.files import PARTIAL_SUFFIX, require_writable, write_atomically, writing
 from unitrain.inference import Prediction, Predictor
 from unitrain.tasks import Detection
+from unitrain.utils.files import PARTIAL_SUFFIX, require_writable, write_atomically, writing
 
 log = logging.getLogger(__name__)
 
 
-def run(loaded: Loaded) -> int:
-    config = loaded.config
+def run(resolved: ResolvedConfig) -> int:
+    config = resolved.config
     if config.input is None or not config.input.exists():
         raise ConfigError(
             f"There is no {config.input}." if config.input else "There is nothing to predict for.",
@@ -41,8 +41,8 @@ def run(loaded: Loaded) -> int:
             f"pictures={config.pictures} is inside input=, so they would be taken for input.",
             "Name a folder outside it.",
         )
-    model = sources.runnable(loaded)[0]
-    task = trained_task(loaded, model.card.task)
+    model = sources.runnable(resolved)[0]
+    task = trained_task(resolved, model.card.task)
     own, other = ("min_score", "top_k") if isinstance(task, Detection) else ("top_k", "min_score")
     if getattr(config, other) != getattr(Config, other):
         raise ConfigError(f"{other}= does not apply to this model.", f"It takes {own}=.")

@@ -5,19 +5,19 @@ import dataclasses
 from unitrain.backend import Device
 from unitrain.backend.registry import choose_backend
 from unitrain.cli.assembly import assemble, callbacks_of
-from unitrain.config.loading import Loaded, to_settings
+from unitrain.config.loading import ResolvedConfig, to_settings
+from unitrain.engine.checkpoint import Checkpoints
+from unitrain.engine.display import format_metrics, say
 from unitrain.errors import ConfigError
 from unitrain.train import Trainer
-from unitrain.train.checkpoints import Checkpoints
-from unitrain.train.display import format_metrics, say
 
 
-def run(loaded: Loaded) -> int:
-    config = loaded.config
+def run(resolved: ResolvedConfig) -> int:
+    config = resolved.config
     # The quick checks come first; importing a framework takes seconds.
     choose_backend(config.backend, Device.parse(config.device))
-    _refuse_half_of_a_scripts_run(loaded)
-    parts = assemble(loaded)
+    _refuse_half_of_a_scripts_run(resolved)
+    parts = assemble(resolved)
     trainer = Trainer(
         parts.model,
         parts.optimizer,
@@ -31,7 +31,7 @@ def run(loaded: Loaded) -> int:
         train=config.train,
         checkpoint=config.checkpoint,
         monitor=config.monitor,
-        callbacks=callbacks_of(loaded),
+        callbacks=callbacks_of(resolved),
     )
     summary = trainer.fit(
         parts.train,
@@ -48,10 +48,10 @@ def run(loaded: Loaded) -> int:
     return 0
 
 
-def _refuse_half_of_a_scripts_run(loaded: Loaded) -> None:
+def _refuse_half_of_a_scripts_run(resolved: ResolvedConfig) -> None:
     """Its config.yaml names no model and no data, and the defaults must not stand in for them."""
-    folder = loaded.config_dir
-    if folder and Checkpoints(folder).steps() and not {"model", "data"} <= loaded.stated.keys():
+    folder = resolved.config_dir
+    if folder and Checkpoints(folder).steps() and not {"model", "data"} <= resolved.stated.keys():
         raise ConfigError(
             f"A script made the run {folder}, so its config names neither model nor data.",
             "Run the script again with another out, or name both here.",

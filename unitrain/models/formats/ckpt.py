@@ -7,17 +7,25 @@ message Tensor { repeated int64 shape = 1; string type = 2; bytes content = 3; }
 
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
+
+import ml_dtypes
+import numpy as np
 
 from unitrain.errors import CheckpointError
-from unitrain.models.formats.elements import decode_array
 from unitrain.models.formats.renaming import State
 from unitrain.ops.spec import Array
+from unitrain.utils.protobuf import integer, nested, read_fields, text
 
-_VARINT, _BYTES = 0, 2
 # `save_checkpoint(crc_check=True)` appends this mark and a checksum of ten bytes.
 _CRC_MARK, _CRC_SIZE = b"crc_num", 10
+_TYPES: dict[str, Any] = {
+    **{name: name for name in ("bool", "float16", "float32", "float64")},
+    **{f"{kind}{bits}": f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)},
+    "bfloat16": ml_dtypes.bfloat16,
+}
 
 
 def read_ckpt(path: Path) -> State:
@@ -35,9 +43,9 @@ def read_ckpt(path: Path) -> State:
 def encode_ckpt(state: Mapping[str, Array]) -> bytes:
     entries = []
     for name, array in state.items():
-        shape = b"".join(_varint(1 << 3 | _VARINT) + _varint(size) for size in array.shape)
-        tensor = shape + _field(2, b"Float32") + _field(3, array.astype("<f4").tobytes())
-        entries.append(_field(1, _field(1, name.encode()) + _field(2, tensor)))
+        shape = b"".join(integer(1, size) for size in array.shape)
+        tensor = nested(2, shape, text(2, "Float32"), nested(3, array.astype("<f4").tobytes()))
+        entries.append(nested(1, text(1, name), tensor))
     return b"".join(entries)
 
 
@@ -54,58 +62,29 @@ def _decode(message: memoryview) -> State:
     layouts: dict[str, tuple[str, list[int]]] = {}
     # A large tensor is cut into several entries of one name.
     pieces: dict[str, list[memoryview]] = defaultdict(list)
-    for _, entry in _fields(message):
+    for _, entry in read_fields(message):
         name, tensor = _payloads(entry, 1, 2)
         element_type, content = _payloads(tensor, 2, 3)
-        shape = [size for _, size in _fields(tensor) if isinstance(size, int)]
+        shape = [size for _, size in read_fields(tensor) if isinstance(size, int)]
         layouts[str(name, "utf-8")] = str(element_type, "utf-8"), shape
         pieces[str(name, "utf-8")].append(content)
     return {
         # Older versions give a scalar the shape [0].
-        name: decode_array(b"".join(pieces[name]), kind.lower(), [] if shape == [0] else shape)
+        name: _array(b"".join(pieces[name]), kind.lower(), [] if shape == [0] else shape)
         for name, (kind, shape) in layouts.items()
         if kind != "str"
     }
 
 
+def _array(content: bytes, kind: str, shape: list[int]) -> Array:
+    if kind not in _TYPES:
+        raise ValueError(f"it has a tensor of type {kind[:20]!r}")
+    return np.frombuffer(content, _TYPES[kind]).reshape(shape)
+
+
 def _payloads(message: int | memoryview, *numbers: int) -> list[memoryview]:
-    fields = _fields(message) if isinstance(message, memoryview) else ()
+    fields = read_fields(message) if isinstance(message, memoryview) else ()
     found = {number: value for number, value in fields if isinstance(value, memoryview)}
     if not found.keys() >= set(numbers):
         raise ValueError("it has an entry that is not a named tensor")
     return [found[number] for number in numbers]
-
-
-def _fields(message: memoryview) -> Iterator[tuple[int, int | memoryview]]:
-    position = 0
-    while position < len(message):
-        key, position = _read_varint(message, position)
-        value, position = _read_varint(message, position)
-        number, wire_type = divmod(key, 8)
-        if wire_type not in (_VARINT, _BYTES):
-            raise ValueError("it is in another format")
-        if wire_type == _VARINT:
-            yield number, value
-        elif position + value > len(message):
-            raise ValueError("it ends too early")
-        else:
-            yield number, message[position : position + value]
-            position += value
-
-
-def _read_varint(message: memoryview, position: int) -> tuple[int, int]:
-    value = 0
-    for index, byte in enumerate(message[position : position + 10]):
-        value |= (byte & 0x7F) << 7 * index
-        if byte < 0x80:
-            return value, position + index + 1
-    raise ValueError("it ends too early, or is in another format")
-
-
-def _varint(value: int) -> bytes:
-    rest, low = divmod(value, 0x80)
-    return bytes([low | 0x80]) + _varint(rest) if rest else bytes([low])
-
-
-def _field(number: int, payload: bytes) -> bytes:
-    return _varint(number << 3 | _BYTES) + _varint(len(payload)) + payload

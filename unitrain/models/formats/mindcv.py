@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from unitrain.models.formats.renaming import State, rename
-from unitrain.models.resnet import SAME_POOLING
+from unitrain.models.vision.resnet import SAME_POOLING
 from unitrain.ops.spec import Array
 
 logger = logging.getLogger(__name__)

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from unitrain.data.preprocessing import Preprocessing
+from unitrain.data.images.preprocessing import Preprocessing
 from unitrain.errors import CheckpointError, ConfigError
 from unitrain.models.formats import timm_models, transformers_models
 

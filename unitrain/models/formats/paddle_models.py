@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from unitrain.models.formats.renaming import State, rename
-from unitrain.models.resnet import FIRST_PROJECTION
+from unitrain.models.vision.resnet import FIRST_PROJECTION
 from unitrain.ops.spec import Array
 
 _NORM_EPS = 1e-5

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
+from ml_dtypes import bfloat16
 
-from unitrain.data.formats.pickles import read_pickled_dict
+from unitrain.data.pickles import read_pickled_dict
 from unitrain.errors import CheckpointError, DataError
-from unitrain.models.formats.elements import widen_bfloat16
 from unitrain.models.formats.renaming import State
 from unitrain.ops.spec import Array
 
@@ -26,7 +26,7 @@ def read_pdparams(path: Path) -> State:
         if not isinstance(name, str) or not isinstance(value, np.ndarray):
             raise CheckpointError(f"{path} holds {name!r}, which is not a named array.", remedy)
     # Paddle stores bfloat16 as uint16.
-    return {n: widen_bfloat16(a) if a.dtype == np.uint16 else a for n, a in content.items()}
+    return {n: a.view(bfloat16) if a.dtype == np.uint16 else a for n, a in content.items()}
 
 
 def encode_pdparams(state: Mapping[str, Array]) -> bytes:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from unitrain.data.preprocessing import Preprocessing
+from unitrain.data.images.preprocessing import Preprocessing
 
 # Names and shapes are not enough: `tf_mobilenetv3_large_100` has ours, and pads differently.
 _ARCHITECTURES = re.compile(

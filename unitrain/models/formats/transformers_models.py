@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from unitrain.data.preprocessing import Interpolation, Preprocessing
+from unitrain.data.images.preprocessing import Interpolation, Preprocessing
 from unitrain.models.formats.renaming import State, rename
-from unitrain.models.vit import HEAD_WIDTH, NORM_EPS
+from unitrain.models.vision.vit import HEAD_WIDTH, NORM_EPS
 from unitrain.ops.spec import Array
 
 _FROM_TRANSFORMERS = (

@@ -14,9 +14,9 @@ import time
 from pathlib import Path
 
 from unitrain.errors import ConfigError
-from unitrain.files import write_json, writing
 from unitrain.monitor.board.viewers import HOST, PORTS, last_lines, launch_of, missing, prefix_of
 from unitrain.monitor.config import BoardConfig
+from unitrain.utils.files import write_json, writing
 
 try:
     import psutil

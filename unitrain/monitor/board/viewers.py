@@ -11,8 +11,8 @@ from typing import NamedTuple
 import filelock
 
 from unitrain.errors import ConfigError
-from unitrain.files import writing
 from unitrain.monitor.config import BoardConfig
+from unitrain.utils.files import writing
 
 log = logging.getLogger(__name__)
 

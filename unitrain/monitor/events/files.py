@@ -7,8 +7,8 @@ from pathlib import Path
 
 import google_crc32c
 
-from unitrain.files import writing
-from unitrain.monitor.events import wire
+from unitrain.utils import protobuf
+from unitrain.utils.files import writing
 
 _HEAD_BYTES, _CHECKSUM_BYTES = 12, 4
 # The field of the time, and the key of the step.
@@ -35,7 +35,7 @@ class EventFile:
         self._path = folder / f"{prefix}.{seconds}.{suffix}"
 
     def write(self, step: int, *fields: bytes) -> None:
-        event = b"".join([wire.double(1, time.time()), wire.integer(2, step), *fields])
+        event = b"".join([protobuf.double(1, time.time()), protobuf.integer(2, step), *fields])
         length = struct.pack("<Q", len(event))
         with writing(self._path), self._path.open("ab") as file:
             file.write(length + _checksum(length) + event + _checksum(event))
@@ -53,7 +53,7 @@ def _cut_after(path: Path, step: int) -> None:
             length, checksum = start[:8], start[8:_HEAD_BYTES]
             end = kept + _HEAD_BYTES + int.from_bytes(length, "little") + _CHECKSUM_BYTES
             whole = checksum == _checksum(length) and end <= size
-            if not whole or wire.read_varint(start[_HEAD_BYTES + _BYTES_BEFORE_STEP :]) > step:
+            if not whole or protobuf.read_varint(start, _HEAD_BYTES + _BYTES_BEFORE_STEP)[0] > step:
                 break
             kept = file.seek(end)
     if kept < size:

@@ -3,12 +3,12 @@
 import json
 from collections.abc import Mapping
 
+from unitrain.data.images.thumbnails import Picture
 from unitrain.monitor.events.files import EventFile
 from unitrain.monitor.events.histogram import Histogram
 from unitrain.monitor.events.outline import Box, sizes_of
-from unitrain.monitor.events.sink import Measure, Opening, Sink
-from unitrain.monitor.events.wire import double, integer, nested, single, text
-from unitrain.monitor.pictures import Picture
+from unitrain.monitor.events.sink import Measure, RunInfo, Sink
+from unitrain.utils.protobuf import double, integer, nested, single, text
 
 # Past 300 tags MindInsight drops the oldest, which would be the loss.
 MAX_HISTOGRAMS = 240
@@ -21,16 +21,16 @@ _ELEMENTS = {"bool": 1, "int32": 4, "int64": 5, "float16": 10, "float32": 11}
 
 
 class MindInsightSink(Sink):
-    def __init__(self, opening: Opening) -> None:
-        step = self._opened_at = opening.resumed_at
-        self._file = EventFile(opening.folder, _PREFIX, "unitrain_MS", step)
+    def __init__(self, info: RunInfo) -> None:
+        step = self._opened_at = info.resumed_at
+        self._file = EventFile(info.folder, _PREFIX, "unitrain_MS", step)
         self._file.write(step, text(_VERSION, "MindSpore.Event:1"))
-        if opening.graph:
-            nodes = (_node(place, box) for place, box in enumerate(opening.graph))
+        if info.graph:
+            nodes = (_node(place, box) for place, box in enumerate(info.graph))
             self._file.write(step, nested(_GRAPH, *nodes))
-        self._lineage = EventFile(opening.folder, _PREFIX, "unitrain_lineage", step)
-        self._lineage.write(step, _training(opening.hyperparameters))
-        self._lineage.write(step, _user_defined(opening.hyperparameters))
+        self._lineage = EventFile(info.folder, _PREFIX, "unitrain_lineage", step)
+        self._lineage.write(step, _training(info.hyperparameters))
+        self._lineage.write(step, _user_defined(info.hyperparameters))
 
     def write(self, step: int, measures: Mapping[str, Measure]) -> None:
         # Tags come in pairs, of a parameter and its gradient, which stay or go together.

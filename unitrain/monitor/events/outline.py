@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from unitrain.graph.ir import Graph, Node, Value
+from unitrain.ops.ir import Graph, Node, Value
 from unitrain.ops.spec import Spec, is_symbolic
 
 

@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from unitrain.data.images.thumbnails import Picture
 from unitrain.monitor.events.histogram import Histogram
 from unitrain.monitor.events.outline import Box
-from unitrain.monitor.pictures import Picture
 
 Measure = float | Histogram | Picture
 
 
-class Opening(NamedTuple):
+class RunInfo(NamedTuple):
     folder: Path
     resumed_at: int
     hyperparameters: Mapping[str, bool | float | str]
@@ -22,7 +22,7 @@ class Opening(NamedTuple):
 
 class Sink(ABC):
     @abstractmethod
-    def __init__(self, opening: Opening) -> None: ...
+    def __init__(self, info: RunInfo) -> None: ...
 
     @abstractmethod
     def write(self, step: int, measures: Mapping[str, Measure]) -> None: ...

@@ -5,16 +5,16 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from unitrain.data.images.thumbnails import holds_images, picture_of
+from unitrain.engine.callbacks import Callback, RunState
+from unitrain.engine.recipe import flatten
 from unitrain.monitor.config import MonitorConfig
 from unitrain.monitor.events.histogram import histogram_of
 from unitrain.monitor.events.mindinsight import MindInsightSink
 from unitrain.monitor.events.outline import outline
-from unitrain.monitor.events.sink import Measure, Opening, Sink
+from unitrain.monitor.events.sink import Measure, RunInfo, Sink
 from unitrain.monitor.events.tensorboard import TensorBoardSink
-from unitrain.monitor.faults import survived
-from unitrain.monitor.pictures import holds_images, picture_of
-from unitrain.train.callbacks import Callback, RunState
-from unitrain.train.recipe import flatten
+from unitrain.monitor.faults import warn_on_error
 
 SINKS: dict[str, type[Sink]] = {"tensorboard": TensorBoardSink, "mindinsight": MindInsightSink}
 
@@ -64,7 +64,7 @@ class EventStream(Callback):
         for name, (every, probe) in list(self._probes.items()):
             if every and run.progress.step % every == 0:
                 stop = functools.partial(self._probes.pop, name)
-                with survived(f"The run goes on without events of {name}", stop):
+                with warn_on_error(f"The run goes on without events of {name}", stop):
                     self._write(run, probe(run))
 
     def on_log(self, run: RunState, record: Mapping[str, Any]) -> None:
@@ -82,8 +82,8 @@ class EventStream(Callback):
         if self._sinks is None:
             self._sinks = {}
             for name in dict.fromkeys(self._config.sinks):
-                with survived(f"The run goes on without events for {name}"):
-                    self._sinks[name] = SINKS[name](_opening(run, self._resumed_at))
+                with warn_on_error(f"The run goes on without events for {name}"):
+                    self._sinks[name] = SINKS[name](_run_info(run, self._resumed_at))
         if measures:
             self._tell(self._sinks, lambda sink: sink.write(run.progress.step, measures))
 
@@ -91,7 +91,7 @@ class EventStream(Callback):
     def _tell(sinks: dict[str, Sink], action: Callable[[Sink], None]) -> None:
         for name, sink in list(sinks.items()):
             drop = functools.partial(sinks.pop, name)
-            with survived(f"The run goes on without events for {name}", drop):
+            with warn_on_error(f"The run goes on without events for {name}", drop):
                 action(sink)
 
     def _timing(self, run: RunState) -> dict[str, Measure]:
@@ -134,7 +134,7 @@ def _images(run: RunState) -> dict[str, Measure]:
     }
 
 
-def _opening(run: RunState, resumed_at: int) -> Opening:
+def _run_info(run: RunState, resumed_at: int) -> RunInfo:
     trainer = run.trainer
     settings = {
         "model.name": type(trainer.model).__name__,
@@ -154,4 +154,4 @@ def _opening(run: RunState, resumed_at: int) -> Opening:
         "devices": run.world,
     }
     graph = trainer.graph()
-    return Opening(run.folder, resumed_at, hyperparameters, outline(graph) if graph else [])
+    return RunInfo(run.folder, resumed_at, hyperparameters, outline(graph) if graph else [])

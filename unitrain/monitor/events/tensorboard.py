@@ -4,24 +4,24 @@ import struct
 import time
 from collections.abc import Mapping
 
+from unitrain.data.images.thumbnails import Picture
 from unitrain.monitor.events.files import EventFile
 from unitrain.monitor.events.histogram import Histogram
 from unitrain.monitor.events.outline import Box, sizes_of
-from unitrain.monitor.events.sink import Measure, Opening, Sink
-from unitrain.monitor.events.wire import double, integer, nested, single, text
-from unitrain.monitor.pictures import Picture
+from unitrain.monitor.events.sink import Measure, RunInfo, Sink
+from unitrain.utils.protobuf import double, integer, nested, single, text
 
 _FILE_VERSION, _GRAPH, _SUMMARY = 3, 4, 5
 
 
 class TensorBoardSink(Sink):
-    def __init__(self, opening: Opening) -> None:
-        step = opening.resumed_at
-        self._file = EventFile(opening.folder, "events.out.tfevents", "unitrain", step)
+    def __init__(self, info: RunInfo) -> None:
+        step = info.resumed_at
+        self._file = EventFile(info.folder, "events.out.tfevents", "unitrain", step)
         self._file.write(step, text(_FILE_VERSION, "brain.Event:2"))
-        self._file.write(step, nested(_SUMMARY, _hyperparameters(opening.hyperparameters)))
-        if opening.graph:
-            nodes = (_node(box, opening.graph) for box in opening.graph)
+        self._file.write(step, nested(_SUMMARY, _hyperparameters(info.hyperparameters)))
+        if info.graph:
+            nodes = (_node(box, info.graph) for box in info.graph)
             self._file.write(step, nested(_GRAPH, *nodes))
 
     def write(self, step: int, measures: Mapping[str, Measure]) -> None:

@@ -9,13 +9,13 @@ from collections import defaultdict
 import numpy as np
 
 from unitrain.backend.registry import providers
-from unitrain.monitor import html
-from unitrain.monitor.charts import COLOURS, Point, Series, line_chart, svg
+from unitrain.engine.callbacks import RunState
 from unitrain.monitor.events.stream import numbers_of
-from unitrain.monitor.html import Html, tag
 from unitrain.monitor.starvation import is_starved
 from unitrain.monitor.summary import HEADER, summary_of
-from unitrain.train.callbacks import RunState
+from unitrain.utils import html
+from unitrain.utils.charts import COLOURS, Point, Series, line_chart, svg
+from unitrain.utils.html import Html, tag
 
 _MOST_METRICS = 12
 

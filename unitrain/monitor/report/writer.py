@@ -4,22 +4,21 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from unitrain.monitor import html
+from unitrain.engine.callbacks import Callback, RunState
 from unitrain.monitor.config import MonitorConfig
-from unitrain.monitor.faults import survived
-from unitrain.monitor.html import Html
+from unitrain.monitor.faults import warn_on_error
 from unitrain.monitor.report import sections
-from unitrain.monitor.report.boxes import box_sections
-from unitrain.monitor.report.confusion import mistake_sections
-from unitrain.monitor.report.mistakes import find_mistakes
-from unitrain.monitor.report.second_look import look_again
+from unitrain.monitor.report.predictions import look_again
 from unitrain.tasks import Classification, Detection
-from unitrain.train.callbacks import Callback, RunState
+from unitrain.tasks.classification.report import find_mistakes, mistake_sections
+from unitrain.tasks.detection.report import box_sections
+from unitrain.utils import html
+from unitrain.utils.html import Html
 
 _LOSS = "The run has no new report.html"
 
 
-class Report(Callback):
+class ReportWriter(Callback):
     def __init__(self, config: MonitorConfig) -> None:
         self._samples = config.report_samples
 
@@ -33,12 +32,12 @@ class Report(Callback):
         seconds = time.perf_counter() - self._started
         # By this mark, the same command again knows that the page is whole and up to date.
         mark = Html(f"<!-- step {run.progress.step}, validated {run.progress.validated_step} -->")
-        with survived(_LOSS):
+        with warn_on_error(_LOSS):
             idle = run.progress.step == self._resumed_at
             if idle and self._path.exists() and mark.encode() in self._path.read_bytes():
                 return
             mistakes: list[Html] = []
-            with survived("The report goes without the model's mistakes"):
+            with warn_on_error("The report goes without the model's mistakes"):
                 mistakes = self._mistakes(run)
             ending = "Finished" if summary["finished"] else "Stopped"
             self._write(run, ending, seconds, *mistakes, "" if run.signals else mark)
@@ -46,7 +45,7 @@ class Report(Callback):
     def on_end(self, run: RunState) -> None:
         """A run that diverged needs its curves most."""
         if not self._finished and run.progress.step > self._resumed_at:
-            with survived(_LOSS):
+            with warn_on_error(_LOSS):
                 self._write(run, "Ended early", time.perf_counter() - self._started)
 
     def _mistakes(self, run: RunState) -> list[Html]:

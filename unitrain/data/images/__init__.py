@@ -1,0 +1,1 @@
+"""Image data: formats, decoding, preprocessing and augmentation."""

@@ -1,0 +1,96 @@
+"""The folder that a training run writes, and that only one live run may hold."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import json
+import os
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from unitrain.engine.checkpoint import Checkpoint, Checkpoints, Progress
+from unitrain.engine.recipe import is_same_recipe, require_same_recipe
+from unitrain.errors import CheckpointError
+from unitrain.utils.files import exclusive_lock, write_atomically, write_json, writing
+from unitrain.utils.yaml_text import to_yaml
+
+
+def fresh_folder() -> Path:
+    """Create a folder under `runs/` that is named for the time."""
+    stamp = time.strftime("%Y-%m-%d_%H-%M-%S")
+    for attempt in itertools.count(1):
+        path = Path("runs", stamp if attempt == 1 else f"{stamp}_{attempt}")
+        with writing(path), contextlib.suppress(FileExistsError):
+            path.mkdir(parents=True)
+            break
+    return path
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.checkpoints = Checkpoints(path)
+        self._metrics = path / "metrics.jsonl"
+        self._summary = path / "summary.json"
+        self._config = path / "config.yaml"
+        self._recipe = self.checkpoints.folder / "recipe.json"
+
+    @contextlib.contextmanager
+    def hold(self) -> Iterator[None]:
+        if not self._recipe.exists() and not self.checkpoints.steps():
+            self._refuse_foreign_files()
+        with exclusive_lock(self.path / ".lock", f"Another run is training in {self.path}."):
+            with writing(self.path):
+                self.checkpoints.folder.mkdir(exist_ok=True)
+            yield
+
+    def _refuse_foreign_files(self) -> None:
+        for file in (self._config, self._metrics, self._summary):
+            if file.exists():
+                raise CheckpointError(
+                    f"{self.path} is no run folder, and a run would overwrite its {file.name}.",
+                    "Choose a new or an empty folder as out=.",
+                )
+
+    def resume_point(self, recipe: Mapping[str, Any]) -> Checkpoint | None:
+        """Return the checkpoint to go on from. Another recipe is refused before any change."""
+        checkpoint = self.checkpoints.newest()
+        if checkpoint is not None:
+            # A Trainer that has stopped and goes on still has what its callbacks changed.
+            if not is_same_recipe(checkpoint.recipe | checkpoint.current_recipe, recipe):
+                require_same_recipe(self.path, checkpoint.recipe, recipe)
+        elif self._logged_lines():
+            require_same_recipe(self.path, json.loads(self._recipe.read_bytes()), recipe)
+        return checkpoint
+
+    def begin(
+        self, progress: Progress, recipe: Mapping[str, Any], config: Mapping[str, Any]
+    ) -> None:
+        """Put the folder back to how it stood at `progress`, so that no line is logged twice."""
+        write_json(self._recipe, recipe)
+        write_atomically(self._config, to_yaml(config).encode())
+        lines = self._logged_lines()[: progress.log_lines]
+        write_atomically(self._metrics, b"".join(lines))
+        progress.log_lines = len(lines)
+        self.checkpoints.tidy(progress.step)
+
+    def log(self, record: Mapping[str, Any], progress: Progress) -> None:
+        with writing(self._metrics), self._metrics.open("a") as file:
+            file.write(json.dumps(record) + "\n")
+        progress.log_lines += 1
+
+    def save(self, checkpoint: Checkpoint, keep: int) -> None:
+        # The lines that a checkpoint counts must outlast a power cut too.
+        with writing(self._metrics), self._metrics.open("a") as file:
+            os.fsync(file.fileno())
+        self.checkpoints.save(checkpoint, keep)
+
+    def write_summary(self, summary: Mapping[str, Any]) -> None:
+        write_json(self._summary, summary)
+
+    def _logged_lines(self) -> list[bytes]:
+        content = self._metrics.read_bytes() if self._metrics.exists() else b""
+        return [line for line in content.splitlines(keepends=True) if line.endswith(b"\n")]

@@ -1,5 +1,0 @@
-"""The entry point of an export's subprocesses."""
-
-from unitrain.export.processes import serve
-
-serve()

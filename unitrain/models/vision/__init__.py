@@ -1,0 +1,1 @@
+"""The shipped image models, one family to a file."""

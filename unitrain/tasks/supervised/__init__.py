@@ -1,0 +1,1 @@
+"""Any problem that a loss function and some metrics describe."""

@@ -1,0 +1,60 @@
+"""Text files as people save them: any common encoding, any line ending."""
+
+import codecs
+import logging
+import math
+import re
+from pathlib import Path
+
+from unitrain.errors import DataError
+
+logger = logging.getLogger(__name__)
+
+_WIDE = ["utf-16", "utf-32", "utf-16-le", "utf-16-be"]
+_NON_ASCII_WORD = re.compile(rb"(?<![0-\xff])[0-\x7f]*[\x80-\xff][0-\xff]*")
+_SAMPLE_BYTES = 4096
+
+
+def read_text(path: Path) -> str:
+    """Return a file's text with `\\n` line ends and no byte order mark.
+
+    It may be in UTF-8, UTF-16, UTF-32, GBK or Windows-1252.
+    """
+    remedy = "Save it as plain text in UTF-8."
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise DataError(f"{path} cannot be read: {error.strerror}.", "Check the path.") from error
+    encoding = guess_encoding(content)
+    try:
+        text = content.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = content[: error.start].decode(encoding, "replace").count("\n") + 1
+        raise DataError(f"{path}, line {line}: the text is not valid {encoding}.", remedy) from None
+    if "\0" in text:
+        raise DataError(f"{path} has zero bytes in it, so it is not a text file.", remedy)
+    if not encoding.startswith("utf"):
+        logger.warning("%s is not in UTF-8. Reading it as %s.", path, encoding)
+    # Files that were joined together have marks in the middle too.
+    return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def guess_encoding(content: bytes, western: str = "windows-1252") -> str:
+    """Choose among the UTFs, GBK and one Western encoding. More text gives a surer answer."""
+    sample, choices = content, _WIDE
+    if b"\0" not in content[:_SAMPLE_BYTES] and content[:2] not in (codecs.BOM_LE, codecs.BOM_BE):
+        # The library reads a few chunks, and would miss the one Chinese name in a large file.
+        words = [] if content.isascii() else _NON_ASCII_WORD.findall(content)
+        sample = b" ".join(dict.fromkeys(words)) + b" "
+        # It also takes some valid UTF-8 for GBK, and most damaged UTF-8 for Western text.
+        as_utf8 = sample.decode("utf-8", "replace")
+        if 10 * as_utf8.count("\ufffd") <= sum(not letter.isascii() for letter in as_utf8):
+            return "utf-8"
+        sample, choices = sample * (1 + _SAMPLE_BYTES // len(sample)), ["gb18030", western]
+    import charset_normalizer  # Slow to import, and most files are in UTF-8.
+
+    match = charset_normalizer.from_bytes(
+        sample, threshold=math.inf, cp_isolation=choices, preemptive_behaviour=False
+    ).best()
+    names = {codecs.lookup(name).name: name for name in choices}
+    return names[codecs.lookup(match.encoding).name] if match else "utf-8"
