@@ -25,7 +25,7 @@ from unitrain.backend import GraphRuntime, Lowerings, Program, Slot
 from unitrain.backend.transfers import one_ahead
 from unitrain.ops import ir
 from unitrain.ops.interpreter import Handle
-from unitrain.ops.ir import Graph, Node, Value
+from unitrain.ops.ir import Body, Graph, Node, Value
 from unitrain.ops.primitive import PRIMITIVES
 from unitrain.ops.spec import Array
 from unitrain_mindspore.builder import Builder, cached
@@ -71,7 +71,7 @@ class _Writer(Builder):
 
     def source(self, class_name: str) -> str:
         arguments = ", ".join(self._names[value] for value in self._graph.inputs.values())
-        self._write_run(iter(self._graph.nodes))
+        self._write_nodes(self._graph.nodes)
         outputs = [self._names[value] for value in self._graph.outputs.values()]
         # A function that returns no tensor is not run, whatever it assigns.
         outputs = outputs or [self.scalar(0)]
@@ -120,20 +120,14 @@ class _Writer(Builder):
         # After `ms.set_seed`, the compiler gives all random ops the same seed, and so equal masks.
         return 1 + secrets.randbelow(2**30)
 
-    def _write_run(self, nodes: Iterator[Node]) -> list[Node]:
-        """Write nodes up to the marker that closes the run, and return them with that marker."""
-        written = []
+    def _write_nodes(self, nodes: Sequence[Node]) -> None:
         for node in nodes:
-            written.append(node)
-            if node.op in (ir.GRADIENT, ir.END_WHEN):
-                break
-            if node.op == ir.WATCH:
-                self._write_gradient(node, nodes)
-            elif node.op == ir.WHEN:
-                self._write_condition(node, nodes)
-            else:
+            if node.body is None:
                 self._write_op(node)
-        return written
+            elif node.op == ir.WHEN:
+                self._write_condition(node, node.body)
+            else:
+                self._write_gradient(node, node.body)
 
     def _write_op(self, node: Node) -> None:
         operands = self._operands(node)
@@ -155,13 +149,13 @@ class _Writer(Builder):
         """A backward op may read a parameter itself, and nothing else keeps it ahead of a write."""
         return self(ms.ops.depend, name, tuple(self._unordered)) if self._unordered else name
 
-    def _write_condition(self, when: Node, nodes: Iterator[Node]) -> None:
+    def _write_condition(self, when: Node, body: Body) -> None:
         # The `if` gets a function of its own. The compiler raises for a gradient that follows one.
         function, condition = self._fresh(), self._after_gradients(self._names[when.inputs[0]])
         self._unordered.clear()
         with self._block(f"def {function}():"):
             with self._block(f"if {condition}:"):
-                self._write_run(nodes)
+                self._write_nodes(body.nodes)
                 self._line(f"return {self._after_writes(condition)}")
             self._line(f"return {condition}")
         self._unordered.clear()
@@ -169,38 +163,39 @@ class _Writer(Builder):
         self._writes.append(result)
         self._accesses.append(result)
 
-    def _write_gradient(self, watch: Node, nodes: Iterator[Node]) -> None:
+    def _write_gradient(self, region: Node, body: Body) -> None:
         function, gradients = self._fresh(), self._fresh()
         # From a constant 1, the compiler would simplify a gradient to a variable's own memory.
         one, seed = self._opaque(_ONE), self._fresh()
         one = self(ms.ops.depend, one, tuple(self._accesses)) if self._accesses else one
         self._accesses = [gradients]
-        stand_ins = self._bind(watch.outputs)
-        outside, opening = set(self._names) - set(watch.outputs), len(self.lines)
+        arguments = self._bind(body.arguments)
+        outside, opening = set(self._names) - set(body.arguments), len(self.lines)
         with self._block(""):
             self._differentiating = True
-            *body, closing = self._write_run(nodes)
+            self._write_nodes(body.nodes)
             self._differentiating = False
-            escaping = self._used_outside([watch, *body])
-            loss = self(cached(ms.ops.Mul), self._names[closing.inputs[0]], seed)
+            escaping = self._used_outside(body)
+            loss = self(cached(ms.ops.Mul), self._names[body.results[0]], seed)
             loss = _Name(self._after_writes(loss))
             self._line(f"return {self._render((loss, *(self._names[v] for v in escaping)))}")
         # The compiler miscounts the arguments of a closure that calls a Cell with its own bprop.
-        read = (self._names[v] for node in (*body, closing) for v in node.inputs if v in outside)
+        operands = [*(value for node in body.nodes for value in node.inputs), *body.results]
+        read = (self._names[value] for value in operands if value in outside)
         passed = [name for name in dict.fromkeys(read) if not name.startswith("self.")]
-        self.lines[opening] += f"def {function}({', '.join([*stand_ins, *passed, seed])}):"
-        positions = tuple(range(len(stand_ins)))
+        self.lines[opening] += f"def {function}({', '.join([*arguments, *passed, seed])}):"
+        positions = tuple(range(len(arguments)))
         self._line(
             f"{self._render((self._fresh(), *self._bind(escaping)))}, {gradients} = "
             f"ms.value_and_grad({function}, {positions}, has_aux=True)"
-            f"({', '.join([*self._operands(watch), *passed, one])})"
+            f"({', '.join([*self._operands(region), *passed, one])})"
         )
         # With one position, MindSpore returns the gradient itself and not a tuple.
-        self._line(f"{', '.join(self._bind(closing.outputs))} = {gradients}")
+        self._line(f"{', '.join(self._bind(region.outputs))} = {gradients}")
         # The compiler makes a constant of a zero gradient, and then fails to read it.
-        reached = _reached_from(closing.inputs[0], body)
-        for stand_in, gradient in zip(watch.outputs, closing.outputs, strict=True):
-            if stand_in not in reached:
+        reached = _reached_from(body.results[0], body.nodes)
+        for argument, gradient in zip(body.arguments, region.outputs, strict=True):
+            if argument not in reached:
                 self._names[gradient] = self.constant(np.zeros(gradient.spec.shape, np.float32))
         # A result such as `variable * 1` may have become the variable's own memory.
         like_variables = {value.spec for value in self._graph.state.values()}
@@ -209,11 +204,15 @@ class _Writer(Builder):
                 self._names[value] = self(ms.ops.deepcopy, self._names[value])
         self._unordered += [gradients, *(self._names[value] for value in escaping)]
 
-    def _used_outside(self, run: Sequence[Node]) -> list[Value]:
-        inside = set(map(id, run))
-        used = {v for node in self._graph.nodes if id(node) not in inside for v in node.inputs}
-        used.update(self._graph.outputs.values())
-        return [value for node in run for value in node.outputs if value in used]
+    def _used_outside(self, body: Body) -> list[Value]:
+        inside = set(map(id, body.nodes))
+        used = set(self._graph.outputs.values())
+        for node in ir.walk(self._graph.nodes):
+            if id(node) not in inside:
+                used.update(node.inputs)
+                used.update(node.body.results if node.body and node.body is not body else ())
+        made = [*body.arguments, *(value for node in body.nodes for value in node.outputs)]
+        return [value for value in made if value in used]
 
     def _operands(self, node: Node) -> list[_Name]:
         return [self._names[value] for value in node.inputs]
@@ -322,12 +321,14 @@ class Compiler(MindSporeRuntime, GraphRuntime):
         # what the compiler cannot follow gets zero gradients and a warning that we have hidden.
         compiled = ms.jit(type(cell).construct, fullgraph=True, jit_level=self._jit_level)
 
-        def run(inputs: Mapping[str, Array]) -> Mapping[str, Handle]:
-            arrays, arrived = (inputs[name] for name in graph.inputs), self._arrived
-            results = compiled(
-                cell, *(arrived[id(x)] if id(x) in arrived else upload(x) for x in arrays)
-            )
+        def run(inputs: Mapping[str, Array | Handle]) -> Mapping[str, Handle]:
+            results = compiled(cell, *(self._on_device(inputs[name]) for name in graph.inputs))
             results = results if len(graph.outputs) > 1 else [results] * len(graph.outputs)
             return dict(zip(graph.outputs, results, strict=True))
 
         return run
+
+    def _on_device(self, x: Array | Handle) -> Handle:
+        if not isinstance(x, np.ndarray):
+            return x
+        return self._arrived[id(x)] if id(x) in self._arrived else upload(x)

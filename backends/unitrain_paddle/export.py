@@ -147,7 +147,7 @@ def write_inference_model(graph: Graph, weights: Mapping[str, Array], folder: Pa
             fixed = paddle.ParamAttr(name, paddle.nn.initializer.Constant(), trainable=False)
             values[value] = paddle.static.create_parameter(*value.spec, attr=fixed)
             scope.var(name).get_tensor().set(array, place)
-        Builder(lowering, values).build_run(iter(graph.nodes))
+        Builder(lowering, values).build(graph.nodes)
         # Without a copy, an output that is an input or another output cannot be loaded.
         fetches = [paddle.assign(values[value]) for value in graph.outputs.values()]
         prefix, executor = str((folder / PROGRAM).with_suffix("")), paddle.static.Executor(place)

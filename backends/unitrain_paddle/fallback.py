@@ -9,7 +9,7 @@ import paddle
 from unitrain.backend import GraphRuntime
 from unitrain.errors import BackendError
 from unitrain.ops.interpreter import Handle
-from unitrain.ops.ir import Graph, Node, Value
+from unitrain.ops.ir import Graph, Node, Value, walk
 
 
 def use_in_main_block(inputs: Iterable[Handle]) -> None:
@@ -21,7 +21,7 @@ def use_in_main_block(inputs: Iterable[Handle]) -> None:
 
 def require_writes_in_place(runtime: GraphRuntime, graph: Graph, checked: set[str]) -> None:
     """In a static program such an op changes a copy, and the model would never learn."""
-    for node in graph.nodes:
+    for node in walk(graph.nodes):
         if node.op == "batch_norm_train":
             # That is how its lowering moves the statistics.
             node = Node("assign", node.inputs[3:])

@@ -65,7 +65,7 @@ class Compiler(GraphRuntime):
             with warnings.catch_warnings(), paddle.enable_grad():
                 # Paddle's own full_like sets this off, at the start of every gradient.
                 warnings.filterwarnings("ignore", "Tensor do not have 'place' interface")
-                Builder(self._lowerings, values).build_run(iter(graph.nodes))
+                Builder(self._lowerings, values).build(graph.nodes)
             fetches = [paddle.assign(values[value]) for value in graph.outputs.values()]
             if self._on_card:
                 use_in_main_block(values[v] for v in (*graph.inputs.values(), *slots))
@@ -73,14 +73,14 @@ class Compiler(GraphRuntime):
                 flags = flags | tuned.flags_for(onednn.move_chosen_ops(program))
         runner = self._runner(program, fetches, self._place, self._scope)
 
-        def run(inputs: Mapping[str, Array], _alive: object = slots) -> Mapping[str, Handle]:
+        def run(inputs: Mapping[str, Any], _alive: object = slots) -> Mapping[str, Handle]:
             feed = {feeds[name]: self._fed(array) for name, array in inputs.items()}
             with flags_set(flags):
                 return dict(zip(graph.outputs, runner(feed), strict=True))
 
         return run
 
-    def _fed(self, array: Array) -> Any:
+    def _fed(self, array: Array | Handle) -> Any:
         return self._arrived[id(array)].get_tensor() if id(array) in self._arrived else array
 
     def _fresh_name(self) -> str:

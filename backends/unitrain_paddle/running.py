@@ -1,12 +1,16 @@
 """Running one static program again and again."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import paddle
 
 from unitrain.ops.interpreter import Handle
+from unitrain_paddle.lowering import kernels
+
+_numbers = itertools.count()
 
 
 @contextlib.contextmanager
@@ -46,18 +50,40 @@ class DirectRunner(Runner):
 
     `Executor.run` finds that by printing the whole program, on every call. The first run also
     changes the program, so the second would build it again, with a second set of oneDNN's buffers.
+
+    Results stay in the scope, because a fetch would copy them to the host and wait for that.
     """
 
     _built: tuple[Any, Any, list[Any]] | None = None
 
+    def __init__(self, program: Any, fetches: Sequence[Handle], place: Any, scope: Any) -> None:
+        super().__init__(program, [], place, scope)
+        self._results = [f"unitrain_result_{next(_numbers)}" for _ in fetches]
+        with static_mode(place), paddle.static.program_guard(program, paddle.static.Program()):
+            for value, name in zip(fetches, self._results, strict=True):
+                value.persistable = True
+                kernels.set_persistable_value(value, name)
+
     def __call__(self, feed: dict[str, Any]) -> Sequence[Handle]:
         if self._built is None:
-            return self._first_run(feed)
-        program, engine, inputs = self._built
-        self._executor._pir_feed_data(program, feed, self._scope, inputs)
-        return engine.run(list(feed), True, False) or []
+            self._first_run(feed)
+        else:
+            program, engine, inputs = self._built
+            self._executor._pir_feed_data(program, feed, self._scope, inputs)
+            engine.run(list(feed), False, False)
+        return list(map(self._take, self._results))
 
-    def _first_run(self, feed: dict[str, Any]) -> Sequence[Handle]:
+    def _take(self, name: str) -> Handle:
+        """An op that ran in place may share the memory, and write to it in the next run."""
+        tensor = self._scope.find_var(name).get_tensor()
+        result = tensor._copy(self._place)
+        tensor._clear()
+        return result
+
+    def __del__(self) -> None:
+        self._scope.erase(self._results)
+
+    def _first_run(self, feed: dict[str, Any]) -> None:
         cache = self._executor._executor_cache
         build = cache.get_pir_program_and_executor
 
@@ -68,6 +94,6 @@ class DirectRunner(Runner):
 
         cache.get_pir_program_and_executor = keep
         try:
-            return super().__call__(feed)
+            super().__call__(feed)
         finally:
             del cache.get_pir_program_and_executor

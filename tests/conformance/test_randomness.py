@@ -6,7 +6,10 @@ import numpy as np
 
 from tests.conformance.case import assert_matches
 from unitrain import nn, ops
-from unitrain.graph.rng import Draws
+from unitrain.graph.executor import on_host
+from unitrain.graph.rng import RngKey
+from unitrain.graph.tracer import Tracer
+from unitrain.ops.spec import Spec
 
 ONES = np.ones((6, 50))
 
@@ -24,7 +27,7 @@ def test_masks_depend_only_on_seed_step_module_and_call(compiled):
     run, masks = compiled(TwoPlaces(), seed=7), set()
     for step in range(2):
         for actual, key in zip(run(ONES), [("first", 1), ("first", 2), ("second", 1)], strict=True):
-            kept = Draws(7, step).uniform(ONES.shape, key) >= 0.25
+            kept = RngKey(7, step).uniform(ONES.shape, key) >= 0.25
             assert_matches(actual, kept / 0.75)
             masks.add(kept.tobytes())
     assert len(masks) == 6
@@ -32,11 +35,49 @@ def test_masks_depend_only_on_seed_step_module_and_call(compiled):
 
 def test_a_part_of_the_batch_gets_its_own_rows_of_the_mask(compiled):
     run = compiled(lambda x: ops.dropout(x, 0.5))
-    run.draws = Draws(seed=3, step=9)
+    run.draws = RngKey(seed=3, step=9)
     whole = run(ONES).numpy()
-    run.draws = Draws(seed=3, step=9, first_row=4)
+    run.draws = RngKey(seed=3, step=9, first_row=4)
     np.testing.assert_array_equal(run(ONES[4:]), whole[4:])
     assert not np.array_equal(whole[4:], whole[:2])
+
+
+def hashed(keys, rows):
+    """The definition of the graph's generator, in integers."""
+    a, b, r = (np.int64(keys[:, n, :rows, None] * 2.0**bits) for n, bits in enumerate([11, 11, 22]))
+    x, y, s = (np.int64(keys[:, n, None, rows:] * 2.0**bits) for n, bits in enumerate([11, 11, 22]))
+    return (((a * x + b * y) * 2**11 + r + s) % 2**22) / 2**22
+
+
+def test_large_draws_are_made_in_the_graph_with_the_defined_bits(compiled):
+    run = compiled(lambda x: ops.uniform((len(x), 3, 50, 60)), seed=5)
+    whole = run(ONES).numpy()
+    expected = hashed(RngKey(5).uniform((6, 3, 90 + 100), ("", 1)), 90)
+    np.testing.assert_array_equal(whole, expected.reshape(whole.shape))
+    run.draws = RngKey(5, first_row=4)
+    np.testing.assert_array_equal(run(ONES[4:]), whole[4:])
+    run.draws = RngKey(5, host_only=True)
+    np.testing.assert_array_equal(run(ONES), RngKey(5).uniform(whole.shape, ("", 1)))
+
+
+def test_the_host_sends_only_keys_for_a_large_mask():
+    specs = {"x": Spec((4, 12, 1024, 1024), "float32")}
+    graph = Tracer(rng=RngKey()).trace(lambda x: {"y": ops.dropout(x, 0.1)}, specs)
+    sent = [value.spec.shape for name, value in graph.inputs.items() if name != "x"]
+    assert sent == [(4, 3, 3072 + 4096)]
+
+
+def test_masks_from_the_graph_have_no_pattern():
+    run = on_host(lambda: ops.uniform((2, 512, 512)))
+    run.draws = RngKey()
+    signs = np.where(run().numpy() < 0.5, 1.0, -1.0)
+    for mask in (signs[0], signs[0].T):
+        # Independent signs give correlations and sums with a standard deviation of 1.
+        correlations = (mask @ mask.T / 512**0.5)[np.triu_indices(512, 1)]
+        assert abs(correlations.std() - 1) < 0.02
+        assert np.sort(abs(correlations))[-100] < 4
+        assert abs((mask.sum(1) / 512**0.5).std() - 1) < 0.15
+    assert abs((signs[0] * signs[1]).mean() * 512) < 4
 
 
 def test_draws_are_uniform_and_fresh_from_either_source(compiled):

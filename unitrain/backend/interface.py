@@ -20,7 +20,8 @@ from unitrain.ops.interpreter import Call, Handle, Runtime, Slot
 from unitrain.ops.ir import Graph
 from unitrain.ops.spec import Array
 
-Program = Callable[[Mapping[str, Array]], Mapping[str, Handle]]
+Program = Callable[[Mapping[str, Array | Handle]], Mapping[str, Handle]]
+"""An input is an array on the host, or an output of a program of the same runtime."""
 
 
 class GraphRuntime(Runtime):
@@ -53,7 +54,7 @@ class EagerRuntime(Runtime):
     def differentiate(
         self, loss_of: Callable[[Sequence[Handle]], Handle], inputs: Sequence[Handle]
     ) -> Sequence[Handle]:
-        """Call `loss_of` once on stand-ins for `inputs`, and return the loss's gradients."""
+        """Call `loss_of` once on placeholders for `inputs`, and return the loss's gradients."""
 
     def constant(self, array: Array) -> Handle:
         return self.upload(array) if array.ndim else self._scalar(array.dtype, array.tobytes())

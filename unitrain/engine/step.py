@@ -1,6 +1,7 @@
 """The standard training step, composed once from neutral ops."""
 
 import contextlib
+import dataclasses
 import functools
 import math
 import operator
@@ -21,7 +22,6 @@ from unitrain.engine.precision import LossScale, usable_level
 from unitrain.engine.rollback import Rollback
 from unitrain.errors import ConfigError, require
 from unitrain.graph.function import Function, Mode, compile
-from unitrain.graph.rng import Draws
 from unitrain.nn import Buffer, Module, Parameter
 from unitrain.nn.modes import is_all_in_evaluation, resume_training, trains
 from unitrain.ops.precision import mixed_precision
@@ -331,5 +331,5 @@ def _or_one(count: Tensor) -> Tensor:
 
 def _keyed(function: Function, step: int, first_row: int) -> Function:
     if function.draws is not None:
-        function.draws = Draws(function.draws.seed, step, first_row)
+        function.draws = dataclasses.replace(function.draws, step=step, first_row=first_row)
     return function

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from unitrain.backend import EagerRuntime
 from unitrain.errors import UnitrainError
-from unitrain.graph.rng import Draws
+from unitrain.graph.rng import RngKey
 from unitrain.ops.creation import random_uniform, tensor
 from unitrain.ops.interpreter import Call, Handle, Interpreter, model_error
 from unitrain.ops.spec import Array, Shape
@@ -13,7 +13,7 @@ from unitrain.ops.variables import Variable
 
 
 class Eager(Interpreter):
-    def __init__(self, runtime: EagerRuntime, draws: Draws | None) -> None:
+    def __init__(self, runtime: EagerRuntime, draws: RngKey | None) -> None:
         super().__init__()
         self._runtime = runtime
         self.draws = draws
@@ -39,9 +39,9 @@ class Eager(Interpreter):
         return variable.slot(self._runtime).handle
 
     def uniform(self, shape: Shape, key: tuple[str, int]) -> Tensor:
-        if self.draws is None:
+        if (rng := self.draws) is None:
             return random_uniform(shape=shape)
-        return tensor(self.draws.uniform(shape, key))
+        return rng.in_graph(shape, lambda drawn: tensor(rng.uniform(drawn, key)))
 
     def differentiate(
         self, loss_of: Callable[[Sequence[Handle]], Handle], inputs: Sequence[Handle]

@@ -6,10 +6,10 @@ import logging
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
-from unitrain import ops
 from unitrain.errors import CheckpointError, ShapeError
+from unitrain.graph.replay import Replay
 from unitrain.graph.tracer import Tracer
-from unitrain.ops.ir import Graph
+from unitrain.ops.ir import REGIONS, Graph, walk
 from unitrain.ops.primitive import PRIMITIVES
 from unitrain.ops.spec import ANY_BATCH, Array, FixedBatchError, Spec
 from unitrain.ops.tensors import Tensor
@@ -52,7 +52,7 @@ class FrozenModel:
     @classmethod
     def restore(cls, graph: Graph, weights: Mapping[str, Array]) -> FrozenModel:
         """Rebuild from stored parts. Tracing again puts every node through its op's checks."""
-        if unknown := {node.op for node in graph.nodes} - set(PRIMITIVES):
+        if unknown := {node.op for node in walk(graph.nodes)} - {*PRIMITIVES, *REGIONS}:
             raise _unknown_ops(unknown)
         stored = cls(graph, {name: Buffer(weights[name]) for name in graph.state})
         tracer = Tracer(stored.variables)
@@ -63,14 +63,7 @@ class FrozenModel:
         return {name: variable.numpy() for name, variable in self.variables.items()}
 
     def __call__(self, /, **inputs: Tensor) -> dict[str, Tensor]:
-        graph = self.graph
-        tensors = {value: ops.tensor(array) for value, array in graph.constants.items()}
-        tensors |= {value: inputs[name] for name, value in graph.inputs.items()}
-        tensors |= {value: self.variables[name] for name, value in graph.state.items()}
-        for node in graph.nodes:
-            results = PRIMITIVES[node.op].run(*(tensors[v] for v in node.inputs), **node.attrs)
-            tensors.update(zip(node.outputs, results, strict=True))
-        return {name: tensors[value] for name, value in graph.outputs.items()}
+        return Replay(self.graph, self.variables, inputs).outputs()
 
 
 def _unknown_ops(names: Collection[str]) -> CheckpointError:

@@ -4,38 +4,29 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from unitrain import ops
-from unitrain.backend import Backend, EagerRuntime, GraphRuntime, Program
+from unitrain.backend import Backend, EagerRuntime, GraphRuntime
 from unitrain.errors import ConfigError
+from unitrain.graph.cache import ProgramCache, Variant
 from unitrain.graph.eager import Eager
 from unitrain.graph.folding import with_folded_norms
-from unitrain.graph.rng import Draws
+from unitrain.graph.rng import RngKey
 from unitrain.graph.tracer import Tracer
 from unitrain.ops.interpreter import active, model_error
 from unitrain.ops.spec import Array, Spec, as_array
 from unitrain.ops.tensors import Tensor
-from unitrain.ops.tracking import Snapshot, reading
+from unitrain.ops.tracking import reading
 from unitrain.ops.variables import Variable
 
 Mode = Literal["graph", "eager"]
 
 
-class _Variant(NamedTuple):
-    """What was compiled for one set of input shapes and training flags."""
-
-    tracer: Tracer
-    program: Program
-    layout: Any
-    """The function's result, with each tensor replaced by the name of its output."""
-    flags: Snapshot
-    settings: Snapshot
-    """The other attributes of modules, optimizers and tasks that the function read."""
-
-
 class Function:
     """Takes arrays and returns tensors, nested in dicts, lists or tuples as the function does.
+
+    An argument may also be a result of a function on the same runtime. It stays on the device.
 
     In graph mode the function is traced again for new shapes, and when an attribute that it read
     from a module, a parameter, an optimizer or a task has changed. Any other Python value is fixed
@@ -46,13 +37,13 @@ class Function:
         self,
         function: Callable[..., Any],
         runtime: EagerRuntime | GraphRuntime,
-        draws: Draws | None = None,
+        draws: RngKey | None = None,
     ) -> None:
         self.draws = draws
         """Keys the next call's random numbers, and then moves on a step. None: the device draws."""
         self._function = function
         self._runtime = runtime
-        self._variants: dict[tuple[tuple[str, Spec], ...], list[_Variant]] = {}
+        self._cache = ProgramCache()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if active() is not None:
@@ -60,7 +51,7 @@ class Function:
                 "a compiled function is called inside another.", "Call the plain function there."
             )
         named = {**{str(position): arg for position, arg in enumerate(args)}, **kwargs}
-        inputs = {name: as_array(value) for name, value in named.items()}
+        inputs = {name: self._argument(value) for name, value in named.items()}
 
         def call(**tensors: Tensor) -> Any:
             positional = [tensors.pop(str(position)) for position in range(len(args))]
@@ -74,40 +65,43 @@ class Function:
             self.draws = dataclasses.replace(self.draws, step=self.draws.step + 1)
         return result
 
+    def _argument(self, value: Any) -> Tensor | Array:
+        is_resident = type(value) is Tensor and value.origin is self._runtime
+        return value if is_resident else as_array(value)
+
     def _run_eagerly(
-        self, runtime: EagerRuntime, call: Callable[..., Any], inputs: dict[str, Array]
+        self, runtime: EagerRuntime, call: Callable[..., Any], inputs: dict[str, Tensor | Array]
     ) -> Any:
-        def snapshot(leaf: Any) -> Tensor:
-            return ops.copy(leaf) if isinstance(leaf, Variable) else ops.tensor(leaf)
+        eager = Eager(runtime, self.draws)
 
-        def run() -> Any:
-            return _map(snapshot, call(**{name: ops.tensor(x) for name, x in inputs.items()}))
+        def argument(x: Tensor | Array) -> Tensor:
+            return Tensor(x.spec, x.raw_handle, eager) if isinstance(x, Tensor) else ops.tensor(x)
 
-        return Eager(runtime, self.draws).run(run)
+        def result(leaf: Any) -> Tensor:
+            x = ops.copy(leaf) if isinstance(leaf, Variable) else ops.tensor(leaf)
+            return Tensor(x.spec, x.handle(eager), runtime)
+
+        return eager.run(lambda: _map(result, call(**{n: argument(x) for n, x in inputs.items()})))
 
     def _run_graph(
-        self, runtime: GraphRuntime, call: Callable[..., Any], inputs: dict[str, Array]
+        self, runtime: GraphRuntime, call: Callable[..., Any], inputs: dict[str, Tensor | Array]
     ) -> Any:
-        specs = {name: Spec.of(array) for name, array in inputs.items()}
-        variants = self._variants.setdefault(tuple(specs.items()), [])
-        variant = next((v for v in variants if v.flags.holds() and v.settings.holds()), None)
-        if variant is None:
-            # Flags switch back and forth, but a replaced layer or setting rarely returns.
-            variants[:] = [v for v in variants if v.settings.holds()]
-            variant = self._compile(runtime, call, specs)
-            variants.append(variant)
+        specs = {n: x.spec if isinstance(x, Tensor) else Spec.of(x) for n, x in inputs.items()}
+        feed = {name: x.raw_handle if isinstance(x, Tensor) else x for name, x in inputs.items()}
+        host_only = self.draws and self.draws.host_only
+        variant = self._cache.get(specs, host_only, lambda: self._compile(runtime, call, specs))
         tracer, program, layout, *_ = variant
         for variable in tracer.variables.values():
             variable.slot(runtime)
         if self.draws is not None:
             for name, key in tracer.draw_keys.items():
-                inputs[name] = self.draws.uniform(tracer.graph.inputs[name].spec.shape, key)
-        outputs, values = program(inputs), tracer.graph.outputs
+                feed[name] = self.draws.uniform(tracer.graph.inputs[name].spec.shape, key)
+        outputs, values = program(feed), tracer.graph.outputs
         return _map(lambda name: Tensor(values[name].spec, outputs[name], runtime), layout)
 
     def _compile(
         self, runtime: GraphRuntime, call: Callable[..., Any], specs: Mapping[str, Spec]
-    ) -> _Variant:
+    ) -> Variant:
         outputs: dict[str, Tensor] = {}
         layout = None
 
@@ -121,12 +115,12 @@ class Function:
             layout = _map(name_output, call(**tensors))
             return outputs
 
-        tracer = Tracer(host_draws=self.draws is not None)
+        tracer = Tracer(rng=self.draws)
         with reading() as reads:
             graph = tracer.trace(flat, specs)
         graph = with_folded_norms(graph) if runtime.folds_norms else graph
         state = {name: variable.slot(runtime) for name, variable in tracer.variables.items()}
-        return _Variant(tracer, runtime.compile(graph, state), layout, *reads.snapshots())
+        return Variant(tracer, runtime.compile(graph, state), layout, *reads.snapshots())
 
 
 def _map(function: Callable[[Any], Any], tree: Any) -> Any:
@@ -155,4 +149,4 @@ def compile(
     if deterministic is None:
         deterministic = backend.device.kind == "cpu"
     runtime = backend.graph if mode == "graph" else backend.eager
-    return Function(function, runtime, Draws(seed) if deterministic else None)
+    return Function(function, runtime, RngKey(seed) if deterministic else None)

@@ -1,16 +1,18 @@
-"""Graph mode: a function runs once on stand-ins, and its ops are recorded."""
+"""Graph mode: a function runs once on placeholders, and its ops are recorded."""
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from unitrain import ops
+from unitrain.graph.rng import RngKey
 from unitrain.ops import ir
 from unitrain.ops.creation import random_uniform
 from unitrain.ops.interpreter import Call, Handle, Interpreter, model_error
-from unitrain.ops.ir import Graph, Node, Value
+from unitrain.ops.ir import Body, Graph, Node, Value
 from unitrain.ops.spec import Array, Shape, Spec
 from unitrain.ops.tensors import Tensor
 from unitrain.ops.variables import Variable
@@ -21,17 +23,18 @@ class Tracer(Interpreter):
 
     has_values = False
 
-    def __init__(self, names: Mapping[str, Variable] | None = None, host_draws: bool = False):
+    def __init__(self, names: Mapping[str, Variable] | None = None, rng: RngKey | None = None):
         super().__init__()
         self.graph = Graph()
         self.variables: dict[str, Variable] = {}
         # The inputs that carry random numbers from the host, and the key of each.
         self.draw_keys: dict[str, tuple[str, int]] = {}
-        self._host_draws = host_draws
+        self._rng = rng
         self._names = {id(variable): name for name, variable in (names or {}).items()}
         self._ids = itertools.count()
         self._scalars: dict[tuple[str, bytes], Value] = {}
         self._expired: set[Value] = set()
+        self._nodes = self.graph.nodes
 
     def trace(
         self, function: Callable[..., Mapping[str, Tensor]], inputs: Mapping[str, Spec]
@@ -63,25 +66,29 @@ class Tracer(Interpreter):
         return self.graph.state[name]
 
     def uniform(self, shape: Shape, key: tuple[str, int]) -> Tensor:
-        if not self._host_draws:
-            return random_uniform(shape=tuple(map(int, shape)))
-        name = f"draw:{len(self.draw_keys)}"
-        self.draw_keys[name] = key
-        return self._input(name, Spec(tuple(map(int, shape)), "float32"))
+        def from_host(drawn: Shape) -> Tensor:
+            name = f"draw:{len(self.draw_keys)}"
+            self.draw_keys[name] = key
+            return self._input(name, Spec(drawn, "float32"))
+
+        shape = tuple(map(int, shape))
+        return self._rng.in_graph(shape, from_host) if self._rng else random_uniform(shape=shape)
 
     def differentiate(
         self, loss_of: Callable[[Sequence[Handle]], Handle], inputs: Sequence[Handle]
     ) -> Sequence[Handle]:
         specs = [value.spec for value in inputs]
-        loss = loss_of(self._record(ir.WATCH, inputs, specs))
-        return self._record(ir.GRADIENT, [loss], specs)
+        arguments = tuple(map(self._value, specs))
+        with self._region() as nodes:
+            loss = self._live(loss_of(arguments))
+        return self._record(ir.GRADIENT, inputs, specs, body=Body(nodes, arguments, (loss,)))
 
     def when(self, condition: Tensor, action: Callable[[], object]) -> None:
-        self._record(ir.WHEN, [ops.copy(condition).handle(self)])
-        start = len(self.graph.nodes)
-        action()
-        self._expired.update(value for node in self.graph.nodes[start:] for value in node.outputs)
-        self._record(ir.END_WHEN)
+        snapshot = ops.copy(condition).handle(self)
+        with self._region() as nodes:
+            action()
+        self._record(ir.WHEN, [snapshot], body=Body(nodes))
+        self._expired.update(value for node in ir.walk(nodes) for value in node.outputs)
 
     def read(self, handle: Handle) -> Array:
         raise model_error(
@@ -93,6 +100,14 @@ class Tracer(Interpreter):
         value = next(iter(self.graph.inputs.values()))
         first_column = Tensor(value.spec, value, self)[(slice(None), *[0] * (value.spec.ndim - 1))]
         return ops.ones_like(first_column.astype("float32"))
+
+    @contextlib.contextmanager
+    def _region(self) -> Iterator[list[Node]]:
+        outer, self._nodes = self._nodes, []
+        try:
+            yield self._nodes
+        finally:
+            self._nodes = outer
 
     def _value(self, spec: Spec) -> Value:
         return Value(next(self._ids), spec)
@@ -115,9 +130,10 @@ class Tracer(Interpreter):
         inputs: Sequence[Value] = (),
         outputs: Sequence[Spec] = (),
         attrs: dict[str, Any] | None = None,
+        body: Body | None = None,
     ) -> tuple[Value, ...]:
         values = tuple(map(self._value, outputs))
         operands = tuple(map(self._live, inputs))
-        node = Node(op, operands, values, attrs or {}, self.module_path(), self.source())
-        self.graph.nodes.append(node)
+        node = Node(op, operands, values, attrs or {}, self.module_path(), self.source(), body)
+        self._nodes.append(node)
         return values

@@ -1,7 +1,8 @@
-"""The flat graph that tracing yields, and its stored form."""
+"""The graph that tracing yields, and its stored form."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any, NamedTuple
@@ -9,16 +10,27 @@ from typing import Any, NamedTuple
 from unitrain.ops.interpreter import Call
 from unitrain.ops.spec import Array, BatchSize, Spec
 
-# Markers that bracket runs of nodes. They are no primitives: each backend gives them meaning.
-WATCH = "watch"  # Opens a differentiated run; its outputs stand for its inputs there.
-GRADIENT = "gradient"  # Closes it; takes the loss and gives a gradient for each stand-in.
-WHEN = "when"  # Opens a run that happens only if the input is true.
-END_WHEN = "end_when"
+# Regions are nodes with a body. They are not primitives: each backend gives them their meaning.
+GRADIENT = "gradient"
+"""Runs its body on its inputs, and returns the gradient of the body's result for each of them.
+Later nodes may read the values of the body."""
+WHEN = "when"
+"""Runs its body only if its input is true. The body acts by writing variables."""
+REGIONS = (GRADIENT, WHEN)
 
 
 class Value(NamedTuple):
     id: int
     spec: Spec
+
+
+class Body(NamedTuple):
+    """Its nodes may also read any value that is visible where the region starts."""
+
+    nodes: list[Node]
+    arguments: tuple[Value, ...] = ()
+    """What the region's inputs are called inside it."""
+    results: tuple[Value, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -29,11 +41,20 @@ class Node:
     attrs: dict[str, Any] = field(default_factory=dict)
     module: str = ""
     source: str = ""
+    body: Body | None = None
 
     @property
     def call(self) -> Call:
         inputs, outputs = (tuple(v.spec for v in side) for side in (self.inputs, self.outputs))
         return Call(self.op, self.attrs, inputs, outputs)
+
+
+def walk(nodes: Iterable[Node]) -> Iterator[Node]:
+    """Yield the nodes in program order, each region before the nodes of its body."""
+    for node in nodes:
+        yield node
+        if node.body:
+            yield from walk(node.body.nodes)
 
 
 @dataclass
@@ -55,22 +76,14 @@ class Graph:
     def to_json(self) -> tuple[dict[str, Any], dict[str, Array]]:
         """Return the structure as plain data, and the constants to be stored beside it."""
         values = {*self.inputs.values(), *self.state.values(), *self.constants}
-        values.update(value for node in self.nodes for value in node.outputs)
+        for node in walk(self.nodes):
+            values.update(node.outputs, node.body.arguments if node.body else ())
         document = {
             "values": [
                 [value.id, value.spec.dtype, [_write_size(size) for size in value.spec.shape]]
                 for value in sorted(values, key=lambda value: value.id)
             ],
-            "nodes": [
-                {
-                    **vars(node),
-                    "inputs": [value.id for value in node.inputs],
-                    "outputs": [value.id for value in node.outputs],
-                    # A stored graph travels, and the folders of its author should not.
-                    "source": PurePath(node.source).name,
-                }
-                for node in self.nodes
-            ],
+            "nodes": list(map(_write_node, self.nodes)),
             **{
                 side: {name: value.id for name, value in getattr(self, side).items()}
                 for side in ("inputs", "state", "outputs")
@@ -88,19 +101,49 @@ class Graph:
             {name: values[number] for name, number in document[side].items()}
             for side in ("inputs", "state", "outputs")
         )
-        nodes = [
-            Node(
-                node["op"],
-                tuple(values[number] for number in node["inputs"]),
-                tuple(values[number] for number in node["outputs"]),
-                {k: tuple(v) if isinstance(v, list) else v for k, v in node["attrs"].items()},
-                node["module"],
-                node["source"],
-            )
-            for node in document["nodes"]
-        ]
+        nodes = [_read_node(node, values) for node in _with_bodies(iter(document["nodes"]))]
         arrays = {values[int(number)]: array for number, array in constants.items()}
         return cls(inputs, state, arrays, nodes, outputs)
+
+
+def _write_node(node: Node) -> dict[str, Any]:
+    def ids(values: Iterable[Value]) -> list[int]:
+        return [value.id for value in values]
+
+    document = {**vars(node), "inputs": ids(node.inputs), "outputs": ids(node.outputs)}
+    # A stored graph travels, and the folders of its author should not.
+    document["source"] = PurePath(node.source).name
+    if body := document.pop("body"):
+        document["body"] = [list(map(_write_node, body.nodes)), *map(ids, body[1:])]
+    return document
+
+
+def _read_node(document: dict[str, Any], values: dict[int, Value]) -> Node:
+    def found(ids: Iterable[int]) -> tuple[Value, ...]:
+        return tuple(values[number] for number in ids)
+
+    body = None
+    if "body" in document:
+        nodes, arguments, results = document["body"]
+        body = Body([_read_node(node, values) for node in nodes], found(arguments), found(results))
+    attrs = {k: tuple(v) if isinstance(v, list) else v for k, v in document["attrs"].items()}
+    ends = found(document["inputs"]), found(document["outputs"])
+    return Node(document["op"], *ends, attrs, document["module"], document["source"], body)
+
+
+def _with_bodies(nodes: Iterator[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Format 1 has no bodies. It brackets a region's nodes with two markers."""
+    nested = []
+    for node in nodes:
+        if "body" not in node and node["op"] in ("watch", WHEN):
+            *inner, end = _with_bodies(nodes)
+            body = [inner, node["outputs"], end["inputs"]]
+            op = WHEN if node["op"] == WHEN else GRADIENT
+            node = {**node, "op": op, "outputs": end["outputs"], "body": body}
+        nested.append(node)
+        if "body" not in node and node["op"] in (GRADIENT, "end_when"):
+            break
+    return nested
 
 
 def _write_size(size: int | BatchSize) -> int | str:

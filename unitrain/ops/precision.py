@@ -35,12 +35,12 @@ class _HalfTensor(Tensor):
         return self._widened()
 
     def numpy(self) -> Array:
-        return self._origin.read(self._widened())
+        return self.origin.read(self._widened())
 
     def _widened(self) -> Handle:
-        if self._handle is None:
-            self._handle = self._widen()
-        return self._handle
+        if self.raw_handle is None:
+            self.raw_handle = self._widen()
+        return self.raw_handle
 
 
 def _with_dtype(spec: Spec, dtype: str) -> Spec:

@@ -19,15 +19,15 @@ def _sizes(arguments: tuple[int | Sequence[int], ...]) -> Any:
 
 
 class Tensor:
-    """An immutable array on a device, or its stand-in while a function is traced."""
+    """An immutable array on a device, or its placeholder while a function is traced."""
 
     # Makes NumPy leave `array + tensor` to the tensor.
     __array_ufunc__ = None
 
     def __init__(self, spec: Spec, handle: Handle, origin: Origin) -> None:
         self.spec = spec
-        self._handle = handle
-        self._origin = origin
+        self.raw_handle = handle
+        self.origin = origin
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
         return self
@@ -38,12 +38,12 @@ class Tensor:
         return self._own_handle(interpreter) if watched is None else watched
 
     def _own_handle(self, interpreter: Interpreter) -> Handle:
-        if interpreter is not self._origin:
+        if interpreter is not self.origin:
             raise model_error(
                 "a tensor from another call of a compiled function is used here.",
                 "Pass it as an argument, or keep it in an nn.Buffer.",
             )
-        return self._handle
+        return self.raw_handle
 
     @property
     def shape(self) -> Shape:
@@ -63,7 +63,7 @@ class Tensor:
 
     def numpy(self) -> Array:
         """Wait for the value and copy it to the host. Graph mode has no values while it traces."""
-        return self._origin.read(self._handle)
+        return self.origin.read(self.raw_handle)
 
     def item(self) -> Any:
         if self.size != 1:
@@ -87,7 +87,7 @@ class Tensor:
         return float(self.item())
 
     def __repr__(self) -> str:
-        values = f", {self.numpy()}" if self._origin.has_values else ""
+        values = f", {self.numpy()}" if self.origin.has_values else ""
         return f"Tensor({self.spec}{values})"
 
     def __len__(self) -> int:

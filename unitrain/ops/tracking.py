@@ -62,6 +62,13 @@ class Snapshot:
             _all_same(_content(container), content) for container, content in self._containers
         )
 
+    def first_change(self) -> str | None:
+        """Name an attribute that no longer has its value."""
+        for owner, name, value in zip(self._owners, self._names, self._values, strict=True):
+            if not _same(getattr(owner, name, None), value):
+                return f"{type(owner).__name__}.{name.lstrip('_')}"
+        return None if self.holds() else "the content of a list or dict attribute"
+
     def _add_content(self, value: object, seen: set[int]) -> None:
         if not isinstance(value, dict | list | tuple) or id(value) in seen:
             return

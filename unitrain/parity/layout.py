@@ -4,10 +4,18 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from unitrain.ops import ir
+from unitrain.ops.interpreter import Call
 from unitrain.ops.ir import Graph, Node, Value
 from unitrain.ops.primitive import PRIMITIVES
-from unitrain.parity.nodes import Setting
 from unitrain.parity.readings import Phase, Place, Stage
+
+
+class Setting(NamedTuple):
+    """A call, and the operands that are special. A backend may choose its kernel by these."""
+
+    call: Call
+    variables: tuple[int, ...] = ()
+    watched: tuple[int, ...] = ()
 
 
 class Part(NamedTuple):
@@ -32,7 +40,13 @@ class Layout:
         self._prefix = f"values {number}"
         self._first_use: dict[str, tuple[int, Node]] = {}
         self._concerns: dict[Value, str] = {}
-        self.parts = list(self._parts())
+        self._rewritten: dict[Value, str] = {}
+        # The values that a gradient flows through.
+        self._active: set[Value] = set()
+        self._depth = 0
+        training = any(node.op == ir.GRADIENT for node in graph.nodes)
+        self._phase: Phase = "forward" if training else "evaluation"
+        self.parts = list(self._parts(graph.nodes, ()))
 
     def key(self, value: Value) -> str:
         return f"state/{self.names[value]}" if value in self.names else f"{self._prefix}/{value.id}"
@@ -48,7 +62,7 @@ class Layout:
     def place_of_variable(self, stage: Stage, phase: Phase, name: str) -> Place:
         """Return the place of the first node that uses the variable, or else its parameter."""
         used = self._concerns.get(self.graph.state[name], name)
-        depth, node = self._first_use.get(used, (len(self.graph.nodes), Node("")))
+        depth, node = self._first_use.get(used, (self._depth, Node("")))
         return Place(stage, phase, depth, name, node.module, node.op, node.source)
 
     def output_name(self, part: Part, position: int) -> str:
@@ -64,37 +78,38 @@ class Layout:
             return ""
         return next((self._concerns[x] for x in node.inputs if x in self._concerns), "")
 
-    def _parts(self) -> Iterator[Part]:
-        training = any(node.op == ir.WATCH for node in self.graph.nodes)
-        phase: Phase = "forward" if training else "evaluation"
-        rewritten: dict[Value, str] = {}
-        active: set[Value] = set()
-        conditions: list[str] = []
-        trained: list[str] = []
-        for depth, node in enumerate(self.graph.nodes):
-            keys = tuple(rewritten.get(value) or self.key(value) for value in node.inputs)
-            if node.op == ir.WATCH:
-                trained = [self.names[value] for value in node.inputs]
-                self.names.update(zip(node.outputs, trained, strict=True))
-                self._concerns.update(zip(node.inputs, trained, strict=True))
-                active = set(node.outputs)
-            elif node.op == ir.GRADIENT:
-                self._concerns.update(zip(node.outputs, trained, strict=True))
-                phase, active = "update", set()
-            elif node.op == ir.WHEN:
-                conditions.append(keys[0])
-            elif node.op == ir.END_WHEN:
-                conditions.pop()
+    def _parts(self, nodes: list[Node], conditions: tuple[str, ...]) -> Iterator[Part]:
+        for node in nodes:
+            keys = tuple(self._rewritten.get(value) or self.key(value) for value in node.inputs)
+            depth, self._depth = self._depth, self._depth + 1
+            if node.body is None:
+                yield self._part(depth, node, keys, conditions)
+                continue
+            if node.op == ir.WHEN:
+                yield from self._parts(node.body.nodes, (*conditions, keys[0]))
             else:
-                self._note_uses(depth, node, phase)
-                writes = PRIMITIVES[node.op].writes
-                written = {node.inputs[n]: f"{self._prefix}/written {depth}.{n}" for n in writes}
-                rewritten |= written
-                results = (*map(self.key, node.outputs), *written.values())
-                setting = self._setting(node, active)
-                if setting.watched and node.op != "detach":
-                    active.update(x for x in node.outputs if x.spec.dtype == "float32")
-                yield Part(depth, node, phase, setting, keys, results, tuple(conditions))
+                trained = [self.names[value] for value in node.inputs]
+                self.names.update(zip(node.body.arguments, trained, strict=True))
+                for values in (node.inputs, node.outputs):
+                    self._concerns.update(zip(values, trained, strict=True))
+                self._active = set(node.body.arguments)
+                yield from self._parts(node.body.nodes, conditions)
+                self._phase, self._active = "update", set()
+            # Recordings name nodes by depth, and in those a region's end counts as one.
+            self._depth += 1
+
+    def _part(
+        self, depth: int, node: Node, keys: tuple[str, ...], conditions: tuple[str, ...]
+    ) -> Part:
+        self._note_uses(depth, node, self._phase)
+        writes = PRIMITIVES[node.op].writes
+        written = {node.inputs[n]: f"{self._prefix}/written {depth}.{n}" for n in writes}
+        self._rewritten |= written
+        results = (*map(self.key, node.outputs), *written.values())
+        setting = self._setting(node, self._active)
+        if setting.watched and node.op != "detach":
+            self._active.update(x for x in node.outputs if x.spec.dtype == "float32")
+        return Part(depth, node, self._phase, setting, keys, results, conditions)
 
     def _setting(self, node: Node, active: set[Value]) -> Setting:
         operands = list(enumerate(node.inputs))

@@ -13,23 +13,14 @@ import numpy as np
 from unitrain import ops
 from unitrain.backend import Backend
 from unitrain.graph.function import compile
-from unitrain.ops.interpreter import Call
 from unitrain.ops.primitive import PRIMITIVES
 from unitrain.ops.spec import Array
 from unitrain.ops.tensors import Tensor
 from unitrain.ops.variables import Buffer, Parameter, Variable
-from unitrain.parity.layout import Layout, Part
+from unitrain.parity.layout import Layout, Part, Setting
 from unitrain.parity.readings import Place, Reading, Sketch, noise_of, perturbed, scatter
 from unitrain.parity.recording import Recording
 from unitrain.parity.sides import Live
-
-
-class Setting(NamedTuple):
-    """A call, and the operands that are special. A backend may choose its kernel by these."""
-
-    call: Call
-    variables: tuple[int, ...] = ()
-    watched: tuple[int, ...] = ()
 
 
 class Results(NamedTuple):

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from unitrain.graph.rng import Draws
+from unitrain.graph.rng import RngKey
 from unitrain.ops.spec import Array, Shape
 from unitrain.utils.seeding import generator
 
@@ -85,13 +85,13 @@ def direction_of(entry: int, shape: Shape) -> Array:
 @functools.lru_cache(maxsize=256)
 def _weights(number: int) -> Array:
     """Their squares average 1 / _MIXES, so that norms are kept."""
-    uniform = Draws().uniform((_MIXES, _ROWS_AT_ONCE), ("sketch", number))
+    uniform = RngKey().uniform((_MIXES, _ROWS_AT_ONCE), ("sketch", number))
     return (uniform.astype(np.float64) - 0.5) * math.sqrt(12 / _MIXES)
 
 
 @functools.cache
 def _table() -> Array:
-    return 2 * Draws().uniform((_PERIOD,), ("scatter", 0)) - 1
+    return 2 * RngKey().uniform((_PERIOD,), ("scatter", 0)) - 1
 
 
 def scatter(shape: Shape, *key: str | int) -> Array:

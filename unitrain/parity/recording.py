@@ -23,7 +23,7 @@ from unitrain.data import Batch, Dataset, Loader
 from unitrain.engine.evaluation import Predict, predict_batch
 from unitrain.errors import BackendError, CheckpointError, ConfigError, ModelError
 from unitrain.graph.executor import on_host
-from unitrain.graph.rng import Draws
+from unitrain.graph.rng import RngKey
 from unitrain.graph.tracer import Tracer
 from unitrain.interop.wrap_native import natives_in
 from unitrain.nn import Module, Parameter
@@ -40,7 +40,7 @@ from unitrain.parity.readings import Observation, Place, Reading, Sketch
 from unitrain.tasks import Task
 from unitrain.utils.files import writing
 
-FORMAT = 1
+FORMAT = 2
 # Unlike np.load and np.save, it streams. It has no type annotations.
 _npy: Any = np.lib.format
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError)
@@ -53,10 +53,11 @@ class Recording:
             self._zip = zipfile.ZipFile(path, mode)
         if mode == "w":
             self.put_document("format", FORMAT)
-        elif (version := self.document("format")) != FORMAT:
+        elif (version := self.document("format")) not in range(1, FORMAT + 1):
             self._zip.close()
             raise CheckpointError(
-                f"{path} has format {version}; this unitrain reads {FORMAT}.", "Upgrade unitrain."
+                f"{path} has format {version}; this unitrain reads up to {FORMAT}.",
+                "Upgrade unitrain.",
             )
 
     def __enter__(self) -> Recording:
@@ -115,8 +116,6 @@ class Recording:
 RATE = "rate:0"
 """The input that carries the learning rate."""
 
-_MARKERS = (ir.WATCH, ir.GRADIENT, ir.WHEN, ir.END_WHEN)
-
 
 @dataclass(frozen=True)
 class Plan:
@@ -140,7 +139,7 @@ class Plan:
     def inputs(self, recording: Recording, graph: int, step: int, lr: float = 0.0) -> Batch:
         def value(name: str, spec: Spec) -> Array:
             if key := self.draws[graph].get(name):
-                return Draws(self.seed, step).uniform(spec.shape, key)
+                return RngKey(self.seed, step).uniform(spec.shape, key)
             return as_array(lr) if name == RATE else recording[f"batch {step}/{name}"]
 
         return {name: value(name, x.spec) for name, x in self.graphs[graph].inputs.items()}
@@ -154,7 +153,7 @@ class Plan:
                 for number, (graph, keys) in enumerate(document["graphs"])
             ]
             plan = cls(**{**document, "graphs": graphs})
-        if unknown := plan.ops - {*PRIMITIVES, *_MARKERS}:
+        if unknown := plan.ops - {*PRIMITIVES, *ir.REGIONS}:
             raise CheckpointError(
                 f"{recording.path} has ops that are not known here: {', '.join(sorted(unknown))}.",
                 "Use the unitrain that wrote it. For custom ops, call compare_recording from a "
@@ -164,7 +163,7 @@ class Plan:
 
     @property
     def ops(self) -> set[str]:
-        return {node.op for graph in self.graphs for node in graph.nodes}
+        return {node.op for graph in self.graphs for node in ir.walk(graph.nodes)}
 
 
 class _PlanTracer(Tracer):
@@ -185,7 +184,7 @@ def _set_to(model: Module, training: bool) -> Iterator[None]:
 
 def _outputs_on_host(predict: Predict, graph: Graph, task: Task, batch: Batch) -> Batch:
     function = on_host(predict)
-    function.draws = Draws()
+    function.draws = RngKey()
     try:
         return predict_batch(function, task, batch)
     except BackendError:
@@ -216,7 +215,7 @@ def write_plan(
     tracers: list[Tracer] = []
 
     def trace(function: Callable[..., Mapping[str, Tensor]], batch: Batch) -> int:
-        tracers.append(tracer := _PlanTracer(variables, host_draws=True))
+        tracers.append(tracer := _PlanTracer(variables, RngKey(seed)))
         tracer.trace(function, {name: Spec.of(array) for name, array in batch.items()})
         # A task may bring variables too, such as a teacher's.
         variables.update(tracer.variables)

@@ -6,20 +6,21 @@ differs from the first.
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from unitrain.backend import Backend
 from unitrain.data import Batch
 from unitrain.graph.function import compile
+from unitrain.graph.replay import Replay
+from unitrain.ops.ir import GRADIENT, Body, Graph
 from unitrain.ops.spec import Array
 from unitrain.ops.tensors import Tensor
 from unitrain.ops.variables import Buffer, Parameter, Variable
 from unitrain.parity.layout import Layout
 from unitrain.parity.readings import Phase, Place, Reading, Sketch, Stage, noise_of, perturbed
 from unitrain.parity.recording import RATE, Plan, Recording
-from unitrain.parity.replay import replay
 from unitrain.parity.sides import ROUNDING, Live
 
 # A value within rounding of a ReLU's kink may fall on either side of it, which changes gradients
@@ -58,6 +59,34 @@ def whole(place: Place, array: Array) -> tuple[Place, Sketch, float]:
     return place, sketch, sketch.norm if array.dtype.kind == "f" else 0.0
 
 
+class _MixedPrecisionReplay(Replay):
+    side: Live
+
+    @property
+    def _scale(self) -> float:
+        # Small gradients vanish in float16 unless the loss is scaled. This scale adds no rounding.
+        return 128.0 if self.side.precision == "float16" else 1.0
+
+    def loss(self, body: Body) -> Tensor:
+        with self.side.in_precision():
+            loss = super().loss(body)
+        return loss * self._scale
+
+    def gradients(self, body: Body, inputs: Sequence[Tensor]) -> list[Tensor]:
+        return [gradient / self._scale for gradient in super().gradients(body, inputs)]
+
+
+def _replay(
+    graph: Graph, variables: Mapping[str, Variable], side: Live, /, **inputs: Tensor
+) -> dict[str, Tensor]:
+    if side.precision != "float32" and any(node.op == GRADIENT for node in graph.nodes):
+        replay = _MixedPrecisionReplay(graph, variables, inputs)
+        replay.side = side
+        return replay.outputs()
+    with side.in_precision():
+        return Replay(graph, variables, inputs).outputs()
+
+
 class WholeStepCheck:
     """The compiled graphs of a plan, over one state."""
 
@@ -72,7 +101,7 @@ class WholeStepCheck:
             for name, spec in specs.items()
         }
         self._functions = [
-            compile(functools.partial(replay, graph, self._variables, side), backend, side.mode)
+            compile(functools.partial(_replay, graph, self._variables, side), backend, side.mode)
             for graph in plan.graphs
         ]
 

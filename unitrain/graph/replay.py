@@ -1,0 +1,47 @@
+"""A graph as a function of tensors again, which any runtime can compile in its own way."""
+
+from collections.abc import Mapping, Sequence
+
+from unitrain import ops
+from unitrain.ops.ir import WHEN, Body, Graph, Node, Value
+from unitrain.ops.primitive import PRIMITIVES
+from unitrain.ops.tensors import Tensor
+from unitrain.ops.variables import Variable
+
+
+class Replay:
+    """One run of a graph, inside a compiled function."""
+
+    def __init__(
+        self, graph: Graph, variables: Mapping[str, Variable], inputs: Mapping[str, Tensor]
+    ) -> None:
+        self._graph = graph
+        self._tensors: dict[Value, Tensor] = {v: ops.tensor(x) for v, x in graph.constants.items()}
+        self._tensors |= {value: inputs[name] for name, value in graph.inputs.items()}
+        self._tensors |= {value: variables[name] for name, value in graph.state.items()}
+
+    def outputs(self) -> dict[str, Tensor]:
+        self._run(self._graph.nodes)
+        return {name: self._tensors[value] for name, value in self._graph.outputs.items()}
+
+    def loss(self, body: Body) -> Tensor:
+        self._run(body.nodes)
+        return self._tensors[body.results[0]]
+
+    def gradients(self, body: Body, inputs: Sequence[Tensor]) -> list[Tensor]:
+        self._tensors.update(zip(body.arguments, inputs, strict=True))
+        named = {str(position): x for position, x in enumerate(inputs)}
+        return list(ops.value_and_grad(lambda: self.loss(body), named)[1].values())
+
+    def _run(self, nodes: Sequence[Node]) -> None:
+        for node in nodes:
+            results = self._results(node, [self._tensors[value] for value in node.inputs])
+            self._tensors.update(zip(node.outputs, results, strict=True))
+
+    def _results(self, node: Node, operands: Sequence[Tensor]) -> list[Tensor]:
+        if (body := node.body) is None:
+            return PRIMITIVES[node.op].run(*operands, **node.attrs)
+        if node.op == WHEN:
+            ops.when(operands[0], lambda: self._run(body.nodes))
+            return []
+        return self.gradients(body, operands)
