@@ -13,14 +13,16 @@ from tensorboard.backend.event_processing.event_file_loader import RawEventFileL
 from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
 from tests.toys import AfterStep, assert_same_run, blobs, linear_model, records, trainer_for
-from unitrain import Classification, TrainConfig, optim
+from unitrain import Callback, Classification, TrainConfig, nn, optim
 from unitrain.data import Preprocessing
 from unitrain.data.images.thumbnails import picture_of
 from unitrain.engine.checkpoint import Checkpoints
+from unitrain.engine.sampling import LARGE, SAMPLE
 from unitrain.monitor import MonitorConfig
 from unitrain.monitor.events import stream
-from unitrain.monitor.events.histogram import SAMPLE, histogram_of
+from unitrain.monitor.events.histogram import histogram_of, histogram_of_sample
 from unitrain.monitor.events.mindinsight import MindInsightSink
+from unitrain.ops.variables import Variable
 
 pytestmark = pytest.mark.slow_on("mindspore")
 
@@ -82,6 +84,54 @@ def test_histograms_are_of_the_steps_own_weights_and_gradients(backend, mode, tm
             )
             assert sum(found.bucket) == 72
             assert found.bucket_limit[-1] == pytest.approx(found.max)
+
+
+def fit_wide(backend, out, *callbacks, mode="graph"):
+    """Layer 2 is large and frozen, and layer 3 is large and trained."""
+    layers = nn.Linear(24, 300), nn.Linear(300, 300), nn.Linear(300, 256), nn.Linear(256, 3)
+    model = nn.Sequential(nn.Flatten(), *layers)
+    layers[1].weight.trainable = False
+    settings = {"optimizer": optim.SGD(lr=0.01), "train": TrainConfig(epochs=1), "mode": mode}
+    trainer = trainer_for(backend, out, model, monitor=OFTEN, callbacks=callbacks, **settings)
+    trainer.fit(TRAIN, batch_size=8)
+    return trainer
+
+
+def test_large_tensors_are_neither_copied_nor_downloaded(backend, mode, tmp_path, monkeypatch):
+    downloads, in_steps, download = [], [], Variable.numpy
+    monkeypatch.setattr(Variable, "numpy", lambda x: downloads.append(x.size) or download(x))
+    watcher = AfterStep(lambda run: in_steps.append(max(downloads, default=0)))
+    trainer = fit_wide(backend, tmp_path, watcher, mode=mode)
+    assert in_steps[-1] == SAMPLE + 1
+    kept = {name: buffer.size for name, buffer in trainer._step.kept_gradients.items()}
+    assert (kept["1.weight"], kept["3.weight"], max(kept.values())) == (7200, *[SAMPLE + 1] * 2)
+    assert trainer.gradients() == {}
+    assert read(tmp_path).Histograms("weights/2.weight")[-1].histogram_value.num == 90_000 > LARGE
+
+
+def test_sampled_histograms_are_close_to_those_of_a_callbacks_whole_gradients(backend, tmp_path):
+    class Asking(Callback):
+        def on_start(self, run):
+            run.gradients_every = 2
+
+    fit_wide(backend, tmp_path / "sampled")
+    trainer = fit_wide(backend, tmp_path / "whole", Asking())
+    events, gradients = read(tmp_path / "sampled"), trainer.gradients()
+    norm = sum((g.astype(np.float64) ** 2).sum() for g in gradients.values()) ** 0.5
+    assert events.Scalars("train/gradient_norm")[-1].value == pytest.approx(norm, rel=1e-5)
+    for kind, arrays in {"weights": trainer.model.state(), "gradients": gradients}.items():
+        found = events.Histograms(f"{kind}/3.weight")[-1].histogram_value
+        x = arrays["3.weight"].astype(np.float64)
+        assert found.num == x.size == 76_800
+        assert found.sum_squares == pytest.approx((x**2).sum(), rel=1e-5)
+        counts, _ = np.histogram(x, 30, (found.min, found.max))
+        np.testing.assert_allclose(found.bucket, counts, atol=0.015 * x.size)
+
+
+def test_a_sample_stands_for_the_values_that_are_not_finite_too():
+    sample = np.append(np.tile([1, 2, 3, np.nan], SAMPLE // 4), np.nan).astype(np.float32)
+    found = histogram_of_sample(sample, 400_000)
+    assert (sum(found.counts), found.not_finite, found.total) == (300_000, 100_000, 600_000)
 
 
 def test_images_graph_and_hyperparameters_are_there(run, backend_name):

@@ -1,18 +1,39 @@
 """Hooks into the training loop."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
+from unitrain.backend import Backend
 from unitrain.data import Batch, Dataset
 from unitrain.engine.checkpoint import Progress
+from unitrain.engine.config import CheckpointConfig, TrainConfig
 from unitrain.errors import ConfigError
+from unitrain.graph.function import Mode
+from unitrain.nn import Module
+from unitrain.ops.ir import Graph
+from unitrain.ops.spec import Array
+from unitrain.optim import Optimizer, Schedule
+from unitrain.tasks import Task
 
-if TYPE_CHECKING:
-    from unitrain.train.trainer import Trainer
+
+class TrainerView(Protocol):
+    """What callbacks use of `Trainer`, which is in a higher layer."""
+
+    model: Module
+    optimizer: Optimizer
+    task: Task
+    schedule: Schedule
+    backend: Backend
+    mode: Mode
+    seed: int
+    config: TrainConfig
+    checkpointing: CheckpointConfig
+
+    def predict(self, batch: Batch) -> dict[str, Array]: ...
+    def gradients(self, sampled: bool = False) -> dict[str, Array]: ...
+    def graph(self) -> Graph | None: ...
 
 
 @dataclass
@@ -26,8 +47,7 @@ class RunState:
     steps_per_epoch: int
     epochs: int
     progress: Progress
-    trainer: Trainer
-    """Has the model, the task and the backend, and gives predictions, gradients and the graph."""
+    trainer: TrainerView
     settings: Mapping[str, Any]
     """The content of config.yaml."""
     train_set: Dataset
@@ -44,10 +64,12 @@ class RunState:
     timed_steps: int = 0
     gradients_every: int | None = None
     """Set it in `on_start`, and `trainer.gradients()` has those of every so many steps."""
-    signals: Sequence[int] = ()
+    signals: list[int] = field(default_factory=list)
     """The signals that have asked the run to end. A slow callback should give way."""
     stop: bool = False
     """Checkpoint and end after the current step."""
+    sampled_gradients_every: int | None = None
+    """The monitor's request for samples of the gradients. `gradients_every` overrides it."""
 
     @property
     def total_steps(self) -> int:

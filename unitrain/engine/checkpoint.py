@@ -1,7 +1,7 @@
 """Checkpoints, and the folder of a run that holds them.
 
 Each is one safetensors file, with a JSON manifest and a checksum in its header. So it is replaced
-in one step, and cannot mix the parts of two steps.
+in one step, and cannot mix the state of two steps.
 """
 
 from __future__ import annotations
@@ -18,17 +18,21 @@ from typing import Any, Literal
 import safetensors
 import safetensors.numpy
 
+from unitrain.distributed.group import Group
 from unitrain.errors import CheckpointError
 from unitrain.graph.frozen import FrozenModel
 from unitrain.interop.stored import with_native_models
-from unitrain.nn import Module
+from unitrain.nn.module import Module, load_variables
 from unitrain.ops.ir import Graph
 from unitrain.ops.spec import Array
+from unitrain.ops.variables import Variable
 from unitrain.utils.files import PARTIAL_SUFFIX, write_atomically
 
 log = logging.getLogger(__name__)
 
 FORMAT = 2
+
+State = Mapping[str, Mapping[str, Variable]]
 
 
 class DamagedCheckpointError(CheckpointError):
@@ -131,6 +135,20 @@ class Checkpoint:
             groups["optimizer"] = _with_adam_counters(groups["optimizer"])
         changes = (manifest.get(key, {}) for key in ("changes", "current_recipe"))
         return cls(progress, manifest["recipe"], manifest["task"], groups, graph, *changes)
+
+
+def restore(state: State, checkpoint: Checkpoint | None, group: Group) -> Progress:
+    """Only rank 0 has the checkpoint, so hosts need not share a disk. The others follow it."""
+    for kind, variables in state.items():
+        # A run may take up mixed precision on the way, and then has no loss scale yet.
+        if checkpoint and kind in checkpoint.state:
+            load_variables(variables, checkpoint.state[kind])
+    for variables in state.values() if group.world > 1 else ():
+        own = {} if group.rank else {name: x.numpy() for name, x in variables.items()}
+        arrays = group.broadcast_arrays(own)
+        if group.rank:
+            load_variables(variables, arrays)
+    return Progress(**group.broadcast(asdict(checkpoint.progress) if checkpoint else {}))
 
 
 def _with_adam_counters(state: dict[str, Array]) -> dict[str, Array]:

@@ -24,7 +24,7 @@ class TrainConfig:
     label_smoothing: float = 0.0
     """The share of each label that is spread over all classes, in validation's loss too."""
     accumulate: int = 1
-    """Compute each batch in this many equal parts, to save memory. BatchNorm sees one part."""
+    """Compute each batch as this many micro-batches, to save memory. BatchNorm sees one."""
     clip_norm: float | None = None
     """Scale the gradients down when their joint L2 norm is above this."""
     ema: float | None = None
@@ -35,7 +35,7 @@ class TrainConfig:
     """Draw dropout masks from the seed, alike on all backends, and not on the device.
     Unset: true on CPU."""
     amp: Literal["O0", "O1", "O2"] = "O0"
-    """O0 computes in float32. O1 runs convolutions and matrix products in train.dtype, and O2
+    """O0 computes in float32. O1 runs convolutions and matmuls in train.dtype, and O2
     also keeps what lies between them in it. Weights and the norms' statistics stay float32."""
     dtype: Literal["float16", "bfloat16"] = "float16"
     """The half precision of train.amp. With float16 the loss is scaled, dynamically."""

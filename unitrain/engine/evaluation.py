@@ -151,5 +151,5 @@ class Evaluator:
             return evaluate(predict, task, loader.eval_batches())
 
     def _switch_to_evaluation(self) -> None:
-        self._step.follow_model()
+        self._step.tracker.follow()
         pause_training(self._model)

@@ -21,7 +21,7 @@ class Rollback(Tracked):
         self.statistics: dict[int, Variable] = {}
         """Those among them that are BatchNorm's."""
         self._saved: dict[int, Buffer] = {}
-        self._is_first_part = Buffer(np.array(True))
+        self._is_first_micro_batch = Buffer(np.array(True))
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[dict[int, Tensor]]:
@@ -42,20 +42,20 @@ class Rollback(Tracked):
         finally:
             interpreter.before_write = None
 
-    def save_in_first_part(self, old: dict[int, Tensor]) -> None:
+    def save_once(self, old: dict[int, Tensor]) -> None:
         def save() -> None:
             for key, value in old.items():
                 if key not in self._saved:
                     self._saved[key] = Buffer(np.zeros(value.shape, value.dtype))
                 self._saved[key].assign(value)
-            self._is_first_part.assign(False)
+            self._is_first_micro_batch.assign(False)
 
         if old:
-            ops.when(self._is_first_part, save)
+            ops.when(self._is_first_micro_batch, save)
 
     def take_saved(self) -> dict[int, Tensor]:
         if self._saved:
-            self._is_first_part.assign(True)
+            self._is_first_micro_batch.assign(True)
         return dict(self._saved)
 
     def restore_unless(self, updated: Tensor, old: dict[int, Tensor]) -> None:

@@ -1,7 +1,5 @@
 """The folder that a training run writes, and that only one live run may hold."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import json
@@ -11,9 +9,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from unitrain.engine.checkpoint import Checkpoint, Checkpoints, Progress
 from unitrain.engine.recipe import is_same_recipe, require_same_recipe
-from unitrain.errors import CheckpointError
+from unitrain.errors import CheckpointError, DivergenceError
 from unitrain.utils.files import exclusive_lock, write_atomically, write_json, writing
 from unitrain.utils.yaml_text import to_yaml
 
@@ -34,7 +34,7 @@ class RunFolder:
         self.path = path
         self.checkpoints = Checkpoints(path)
         self._metrics = path / "metrics.jsonl"
-        self._summary = path / "summary.json"
+        self.summary = path / "summary.json"
         self._config = path / "config.yaml"
         self._recipe = self.checkpoints.folder / "recipe.json"
 
@@ -48,7 +48,7 @@ class RunFolder:
             yield
 
     def _refuse_foreign_files(self) -> None:
-        for file in (self._config, self._metrics, self._summary):
+        for file in (self._config, self._metrics, self.summary):
             if file.exists():
                 raise CheckpointError(
                     f"{self.path} is no run folder, and a run would overwrite its {file.name}.",
@@ -83,13 +83,25 @@ class RunFolder:
         progress.log_lines += 1
 
     def save(self, checkpoint: Checkpoint, keep: int) -> None:
+        for kind, arrays in checkpoint.state.items():
+            # Only NaN is refused, because a buffer may be a mask that holds infinities.
+            if name := next((name for name, x in arrays.items() if np.isnan(x).any()), None):
+                step = checkpoint.progress.step
+                raise self.diverged(f"{name} ({kind}) is NaN after step {step}.")
         # The lines that a checkpoint counts must outlast a power cut too.
         with writing(self._metrics), self._metrics.open("a") as file:
             os.fsync(file.fileno())
         self.checkpoints.save(checkpoint, keep)
 
-    def write_summary(self, summary: Mapping[str, Any]) -> None:
-        write_json(self._summary, summary)
+    def diverged(self, cause: str) -> DivergenceError:
+        steps = self.checkpoints.steps()
+        kept = f"The last good checkpoint is of step {steps[-1]}." if steps else None
+        return DivergenceError(
+            f"{cause} {kept or 'Nothing was saved.'}",
+            "Check the data for values that are not finite. Then start a new run: lower "
+            "optimizer.lr, or add schedule.warmup_epochs or train.clip_norm. "
+            "With train.amp, try bfloat16 or O0.",
+        )
 
     def _logged_lines(self) -> list[bytes]:
         content = self._metrics.read_bytes() if self._metrics.exists() else b""

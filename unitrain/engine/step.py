@@ -3,8 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import math
-import operator
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -17,21 +15,21 @@ from unitrain.distributed.buckets import all_reduce_many
 from unitrain.distributed.group import Group
 from unitrain.distributed.sync_norm import synchronised_norms
 from unitrain.engine.average import MovingAverage
+from unitrain.engine.changes import ModelTracker
 from unitrain.engine.config import TrainConfig
 from unitrain.engine.precision import LossScale, usable_level
 from unitrain.engine.rollback import Rollback
-from unitrain.errors import ConfigError, require
+from unitrain.engine.sampling import LARGE, SAMPLE, sample_of
+from unitrain.errors import require
 from unitrain.graph.function import Function, Mode, compile
 from unitrain.nn import Buffer, Module, Parameter
-from unitrain.nn.modes import is_all_in_evaluation, resume_training, trains
 from unitrain.ops.precision import mixed_precision
+from unitrain.ops.spec import Array
 from unitrain.ops.tensors import Operand, Tensor
-from unitrain.ops.tracking import Snapshot, Tracked
+from unitrain.ops.tracking import Tracked
 from unitrain.ops.variables import Variable
 from unitrain.optim import Optimizer
 from unitrain.tasks import Task
-
-_set_at = operator.attrgetter("set_at")
 
 
 class Outcome(NamedTuple):
@@ -67,7 +65,6 @@ class TrainStep(Tracked):
         self._optimizer = optimizer
         self._config = config = config or TrainConfig()
         self._group = group or Group()
-        self._seed = seed
         self._average = MovingAverage(model) if config.ema else None
         self.average = self._average and self._average.model
         """The model with the moving average of the weights."""
@@ -76,6 +73,7 @@ class TrainStep(Tracked):
         self.loss_scale = LossScale() if is_scaled else None
         self.kept_gradients: dict[str, Buffer] = {}
         self._keep_every: int | None = None
+        self.keeps_samples = False
         # State that is set when it changes: as an input, it would be a transfer in every step.
         self._keep_switch, self._is_keeping = Buffer(np.array(False)), False
         self._rollback = Rollback()
@@ -83,27 +81,20 @@ class TrainStep(Tracked):
         self._loss_and_count = Buffer(np.zeros(2))
         self._next_number = 0
         self._parameters: dict[str, Parameter] = {}
-        self.once_trained: set[str] = set()
-        """The names of the parameters whose optimizer state is kept, also while they are frozen."""
-        self._in_evaluation: list[Module] = []
-        self._structure, self._revision, self._latest_set = Snapshot(), 0, -1
-        self._set_at_end_of_fit = math.inf
-        self._layout: list[tuple[str, int, bool]] = []
-        self._adopt_changes()
-        self._require_trainable()
+        self.tracker = ModelTracker(model, seed, self._average, self._adopt)
         compiled = functools.partial(
             compile, backend=backend, mode=mode, seed=seed, deterministic=config.deterministic
         )
-        self._whole, self._part, self._finish = map(
-            compiled, (self._whole_step, self._add_part, self._apply_sums)
+        self._whole, self._micro, self._finish = map(
+            compiled, (self._whole_step, self._add_micro_batch, self._apply_sums)
         )
 
     def __call__(self, batch: Batch, number: int | None = None, lr: float | None = None) -> Outcome:
         """Take the step that follows `number` earlier ones, by default those taken here."""
         number = self._next_number if number is None else number
         self._next_number = number + 1
-        self._prepare_model()
-        # The average starts with a short memory, or the first weights would linger in it.
+        self.tracker.prepare_for_training()
+        # The average starts with a short memory, or the initial weights would linger in it.
         decay = min(self._config.ema or 0.0, (number + 1) / (number + 10))
         keep = self._keep_every is not None and (number + 1) % self._keep_every == 0
         if keep != self._is_keeping:
@@ -112,23 +103,23 @@ class TrainStep(Tracked):
         settings: list[float] = [float(self._optimizer.lr if lr is None else lr)]
         require(settings[0] >= 0, "optimizer.lr", settings[0], "0 or more")
         settings += [decay] if self._config.ema else []
-        size, parts = len(next(iter(batch.values()))), self._config.accumulate
-        require(size % parts == 0, "train.accumulate", parts, f"a divisor of {size}")
-        rows, rank, world = size // parts, self._group.rank, self._group.world
-        if parts == 1:
+        size, count = len(next(iter(batch.values()))), self._config.accumulate
+        require(size % count == 0, "train.accumulate", count, f"a divisor of {size}")
+        rows, rank, world = size // count, self._group.rank, self._group.world
+        if count == 1:
             return Outcome(*_keyed(self._whole, number, rank * rows)(*settings, **batch))
-        for part in range(parts):
-            arrays = {name: x[part * rows : (part + 1) * rows] for name, x in batch.items()}
-            _keyed(self._part, number, (part * world + rank) * rows)(**arrays)
+        for index in range(count):
+            arrays = {name: x[index * rows : (index + 1) * rows] for name, x in batch.items()}
+            _keyed(self._micro, number, (index * world + rank) * rows)(**arrays)
         return Outcome(*self._finish(*settings))
 
     def state(self) -> dict[str, Mapping[str, Variable]]:
         """Return all that a checkpoint must hold to go on from here."""
-        self.follow_model()
+        self.tracker.follow()
         trained = {
             name: parameter
             for name, parameter in self._model.parameters().items()
-            if parameter.trainable or name in self.once_trained
+            if parameter.trainable or name in self.tracker.once_trained
         }
         return {
             "model": self._model.variables(),
@@ -137,89 +128,38 @@ class TrainStep(Tracked):
             **({"loss_scale": self.loss_scale.variables()} if self.loss_scale else {}),
         }
 
-    def keep_gradients(self, every: int | None) -> None:
-        """From now on, copy the gradients of every so many steps to `kept_gradients`."""
+    def state_arrays(self) -> dict[str, dict[str, Array]]:
+        groups = self.state().items()
+        return {kind: {n: x.numpy() for n, x in variables.items()} for kind, variables in groups}
+
+    def keep_gradients(self, every: int | None, sampled: bool = False) -> None:
+        """From now on, copy the gradients of every so many steps to `kept_gradients`.
+
+        With `sampled`, a large one is kept as `sampling.sample_of` gives it.
+        """
         self._keep_every = every
         if every:
-            self.kept_gradients = self._like_parameters(self.kept_gradients)
+            self.keeps_samples = sampled
+            self.kept_gradients = self._buffers(self.kept_gradients, sampled)
 
-    def follow_model(self) -> tuple[int, int]:
-        """Take over what was changed from outside. Return numbers that grow with each change."""
-        if not self._structure.holds():
-            self._adopt_changes()
-        latest_set = max(map(_set_at, self._variables), default=0)
-        if self._average is not None and latest_set > self._latest_set:
-            self._average.follow_loaded_weights()
-        self._latest_set = latest_set
-        return self._revision, latest_set
-
-    def note_end_of_fit(self) -> None:
-        self._set_at_end_of_fit = self.follow_model()[1]
-
-    def was_loaded_since_last_fit(self) -> bool:
-        return self.follow_model()[1] > self._set_at_end_of_fit
-
-    def restart_average(self) -> None:
-        self.follow_model()
-        if self._average is not None:
-            self._average.restart()
-
-    def _adopt_changes(self) -> None:
-        model = self._model.init(self._seed)
-        modules, parameters = model.named_modules(), model.parameters()
-        self._variables, self._latest_set = list(model.variables().values()), -1
-        self._is_prepared = False
-        self._structure = Snapshot(
-            [(m, "__dict__") for m in modules.values()]
-            + [(p, "trainable") for p in parameters.values()]
+    def _adopt(self, trainable: dict[str, Parameter]) -> None:
+        self._parameters, self._rollback = trainable, Rollback()
+        self._optimizer.allow_patterns_for(
+            n for n in self._model.parameters() if n not in trainable
         )
-        if self._average is not None:
-            self._average.follow_structure()
-        trainable = model.trainable_parameters()
-        # This tells a new layer or flag from a switch to evaluation and back.
-        layout = [
-            *((path, id(module), trains(module)) for path, module in modules.items()),
-            *((name, id(v), name in trainable) for name, v in model.variables().items()),
-        ]
-        if layout == self._layout:
-            return
-        self._layout = layout
-        self._revision += 1
-        self._parameters = trainable
-        self._optimizer.allow_patterns_for(name for name in parameters if name not in trainable)
-        self._rollback = Rollback()
         if self._config.accumulate > 1:
-            self._sums = self._like_parameters(self._sums)
+            self._sums = self._buffers(self._sums)
         if self.kept_gradients:
-            self.kept_gradients = self._like_parameters(self.kept_gradients)
+            self.kept_gradients = self._buffers(self.kept_gradients, self.keeps_samples)
 
-    def _prepare_model(self) -> None:
-        """Switch the model to training, but for the submodules that the user holds back."""
-        self.follow_model()
-        if self._is_prepared:
-            return
-        resume_training(self._model)
-        if is_all_in_evaluation(self._model):
-            self._model.train()
-            for module in self._in_evaluation:
-                module.training = False
-        self._in_evaluation = [m for m in self._model.named_modules().values() if not m.training]
-        self.follow_model()
-        self._require_trainable()
-        self.once_trained.update(self._parameters)
-        self._is_prepared = True
-
-    def _require_trainable(self) -> None:
-        if not self._parameters:
-            raise ConfigError("The model has no trainable parameter.", "Freeze fewer of them.")
-
-    def _like_parameters(self, earlier: Mapping[str, Buffer]) -> dict[str, Buffer]:
-        return {
-            name: earlier[name]
-            if name in earlier and earlier[name].shape == parameter.shape
-            else Buffer(np.zeros(parameter.shape))
-            for name, parameter in self._parameters.items()
-        }
+    def _buffers(self, earlier: Mapping[str, Buffer], sampled: bool = False) -> dict[str, Buffer]:
+        """Return one for each trainable parameter."""
+        buffers = {}
+        for name, parameter in self._parameters.items():
+            shape = (SAMPLE + 1,) if sampled and parameter.size > LARGE else parameter.shape
+            fits = name in earlier and earlier[name].shape == shape
+            buffers[name] = earlier[name] if fits else Buffer(np.zeros(shape))
+        return buffers
 
     def _loss(self, batch: Mapping[str, Tensor]) -> tuple[Tensor, Operand]:
         inputs = {name: batch[name] for name in self._task.inputs}
@@ -231,7 +171,7 @@ class TrainStep(Tracked):
         return self._task.loss(outputs, batch)
 
     def _sums_of(self, batch: Mapping[str, Tensor]) -> Tensor:
-        return ops.stack([ops.tensor(part, "float32") for part in self._loss(batch)])
+        return ops.stack([ops.tensor(x, "float32") for x in self._loss(batch)])
 
     def _scaled(self, loss: Tensor) -> Tensor:
         return loss * self.loss_scale.scale if self.loss_scale else loss
@@ -253,15 +193,15 @@ class TrainStep(Tracked):
             gradients = _times(gradients, 1 / self.loss_scale.scale)
         return Outcome(loss, self._update(gradients, old, *settings))
 
-    def _add_part(self, /, **batch: Tensor) -> None:
+    def _add_micro_batch(self, /, **batch: Tensor) -> None:
         def objective() -> tuple[Tensor, Tensor]:
-            # The count is known only after the last part. Rows keep the size of a mean till then.
+            # Divide by the micro-batch size, so that float16 does not overflow.
             sums = self._sums_of(batch) / len(next(iter(batch.values())))
             return self._scaled(sums[0]), sums
 
         with self._rollback.watching() as old:
             (_, sums), gradients = ops.value_and_grad(objective, self._parameters)
-        self._rollback.save_in_first_part(old)
+        self._rollback.save_once(old)
         for name, gradient in gradients.items():
             self._sums[name].assign(self._sums[name] + gradient)
         self._loss_and_count.assign(self._loss_and_count + sums)
@@ -301,7 +241,8 @@ class TrainStep(Tracked):
 
         def keep_gradients() -> None:
             for name, buffer in self.kept_gradients.items():
-                buffer.assign(gradients[name])
+                gradient = gradients[name]
+                buffer.assign(gradient if gradient.shape == buffer.shape else sample_of(gradient))
 
         if self.kept_gradients:
             ops.when(self._keep_switch, keep_gradients)

@@ -19,6 +19,7 @@ from unitrain.data.images.decode import UnreadableImageError
 from unitrain.data.images.drawing import draw_boxes, legible_name
 from unitrain.data.images.files import image_files
 from unitrain.engine.checkpoint import Checkpoints
+from unitrain.engine.config import CheckpointConfig
 from unitrain.errors import CheckpointError, require
 from unitrain.inference.config import RuntimeConfig
 from unitrain.inference.loading import load_artifact
@@ -27,7 +28,6 @@ from unitrain.ops.spec import Array
 from unitrain.tasks import Detection
 from unitrain.tasks.detection.suppression import MIN_SCORE, detections
 from unitrain.tasks.stored import stored_task
-from unitrain.train import CheckpointConfig
 
 TOP_K = 5
 

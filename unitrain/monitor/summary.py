@@ -33,7 +33,7 @@ class ModelSummary:
     parameters: int
     trainable: int
     flops: int | None
-    """For one sample: two for each multiply-add of the convolutions and matrix products.
+    """For one sample: two for each multiply-add of the convolutions and matmuls.
     None if the model cannot be traced, or holds a Cell or a Layer."""
 
     def rows(self) -> list[tuple[str, ...]]:

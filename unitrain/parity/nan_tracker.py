@@ -229,14 +229,14 @@ class AnomalyDetector:
     def __init__(
         self, step: TrainStep, backend: Backend, eager_twin: Callable[[Backend], TrainStep]
     ) -> None:
-        self._step = step
+        self._step, self.loss_scale = step, step.loss_scale
         self._backend = backend
         self._eager_twin = eager_twin
 
     def __call__(self, batch: Batch, number: int, lr: float) -> Outcome:
-        before = _snapshot(self._step)
+        before = self._step.state_arrays()
         outcome = self._step(batch, number, lr)
-        symptom = _symptom(outcome, before, _snapshot(self._step))
+        symptom = _symptom(outcome, before, self._step.state_arrays())
         if symptom is None:
             return outcome
         backend = copy.copy(self._backend)
@@ -248,13 +248,6 @@ class AnomalyDetector:
         _restore(self._step, before)
         anomaly = tracker.of_loss or tracker.of_gradients or tracker.of_variables
         raise _explained(f"Step {number + 1}: {symptom}.", anomaly, batch)
-
-
-def _snapshot(step: TrainStep) -> _State:
-    return {
-        group: {name: variable.numpy() for name, variable in variables.items()}
-        for group, variables in step.state().items()
-    }
 
 
 def _restore(step: TrainStep, state: _State) -> None:

@@ -20,28 +20,20 @@ _BUILT_IN_SETTINGS = (
     *("label_smoothing", "accumulate", "clip_norm", "ema", "deterministic", "amp", "dtype"),
     *("jit_level", "sync_bn", "profile", "sanity"),
 )
+_OPTIONAL: dict[str, tuple[Any, str]] = {
+    "task": (Task, "Supervised(loss)"),
+    "schedule": (Callable, "optim.Cosine()"),
+    "train": (TrainConfig, "TrainConfig(ema=0.999)"),
+    "checkpoint": (CheckpointConfig, "CheckpointConfig(keep=3)"),
+    "monitor": (MonitorConfig, "MonitorConfig(every=32)"),
+}
 
 
-def require_kinds(
-    optimizer: object,
-    task: object,
-    schedule: object,
-    train: object,
-    checkpoint: object,
-    monitor: object,
-    callbacks: Sequence[object],
-) -> None:
+def require_kinds(optimizer: object, callbacks: Sequence[object], **optional: object) -> None:
     _require_instance("optimizer", optimizer, Optimizer, "optim.AdamW()")
-    optional: list[tuple[str, object, Any, str]] = [
-        ("task", task, Task, "Supervised(loss)"),
-        ("schedule", schedule, Callable, "optim.Cosine()"),
-        ("train", train, TrainConfig, "TrainConfig(ema=0.999)"),
-        ("checkpoint", checkpoint, CheckpointConfig, "CheckpointConfig(keep=3)"),
-        ("monitor", monitor, MonitorConfig, "MonitorConfig(every=32)"),
-    ]
-    for name, value, kind, example in optional:
+    for name, value in optional.items():
         if value is not None:
-            _require_instance(name, value, kind, example)
+            _require_instance(name, value, *_OPTIONAL[name])
     _require_instance("callbacks", callbacks, Sequence, "[MyCallback()]")
     for callback in callbacks:
         _require_instance("A callback", callback, Callback, "MyCallback(), of a Callback subclass")

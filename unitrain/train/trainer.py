@@ -15,14 +15,13 @@ from unitrain.data import Batch, DataConfig, Dataset, Loader
 from unitrain.data.batching import Shard
 from unitrain.data.framework_datasets import indexable
 from unitrain.distributed.group import Group
-from unitrain.engine import snapshots
 from unitrain.engine.callbacks import Callback, RunState
-from unitrain.engine.changes import Changes, OnRankZero, optimizer_settings, repeat_changes
-from unitrain.engine.checkpoint import Checkpoint, Checkpoints
+from unitrain.engine.changes import Changes, OnRankZero, optimizer_settings
+from unitrain.engine.checkpoint import Checkpoint, Checkpoints, restore
 from unitrain.engine.config import CheckpointConfig, TrainConfig
 from unitrain.engine.display import Display
-from unitrain.engine.evaluation import Evaluator, Totals
-from unitrain.engine.loop import Loop, learning_rate, summary_of
+from unitrain.engine.evaluation import Evaluator
+from unitrain.engine.loop import Loop, Step
 from unitrain.engine.recipe import (
     FIRST_BATCH,
     batch_digest,
@@ -33,23 +32,25 @@ from unitrain.engine.recipe import (
     settings_of,
 )
 from unitrain.engine.run_folder import RunFolder, fresh_folder
-from unitrain.engine.step import Outcome, TrainStep
-from unitrain.engine.stopping import StopVote
+from unitrain.engine.step import TrainStep
+from unitrain.engine.stored_graph import StoredGraph
 from unitrain.errors import CheckpointError, ConfigError, require
+from unitrain.export import ExportConfig
+from unitrain.export.samples import ExportData
+from unitrain.export.verified import export_model
 from unitrain.graph.frozen import FrozenModel
 from unitrain.graph.function import Mode
 from unitrain.monitor.config import MonitorConfig
+from unitrain.monitor.standard import standard_callbacks
 from unitrain.nn import Module
 from unitrain.nn.modes import pause_training
 from unitrain.ops.ir import Graph
 from unitrain.ops.spec import Array
 from unitrain.optim import Constant, Optimizer, Schedule
+from unitrain.parity.nan_tracker import AnomalyDetector
 from unitrain.tasks import Classification, Task
 from unitrain.train.arguments import adopt, require_effect, require_inputs, require_kinds
 from unitrain.utils.signals import Interrupted, deferred_signals
-
-if TYPE_CHECKING:
-    from unitrain.export import ExportConfig
 
 log = logging.getLogger(__name__)
 
@@ -84,14 +85,12 @@ class Trainer:
         callbacks: Sequence[Callback] = (),
         quiet: bool = False,
     ) -> None:
-        # The monitor's callbacks build on this package.
-        from unitrain.monitor.standard import standard_callbacks
-
-        require_kinds(optimizer, task, schedule, train, checkpoint, monitor, callbacks)
-        model, backend, mode = adopt(model, backend, mode, train or TrainConfig())
+        configs = {"train": train, "checkpoint": checkpoint, "monitor": monitor}
+        require_kinds(optimizer, callbacks, task=task, schedule=schedule, **configs)
+        self.config = train or TrainConfig()
+        model, backend, mode = adopt(model, backend, mode, self.config)
         self.model = model.init(seed)
         self.optimizer = optimizer
-        self.config = train or TrainConfig()
         self.checkpointing = checkpoint or CheckpointConfig()
         smoothing = self.config.label_smoothing
         self.task = task or Classification(label_smoothing=smoothing)
@@ -160,8 +159,8 @@ class Trainer:
         self._evaluator.prepare(example)
         self._train_set, self._val_set = train_set, () if val_set is None else val_set
         inputs = {name: example[name] for name in self.task.inputs}
-        self._graph = snapshots.StoredGraph(self._evaluator.outputs, self._evaluated, inputs)
-        sizes = [len(part) for part in (train_set, val_set) if part is not None]
+        self._graph = StoredGraph(self._evaluator.outputs, self._evaluated, inputs)
+        sizes = [len(split) for split in (train_set, val_set) if split is not None]
         origin = {"data": {"sizes": sizes, FIRST_BATCH: batch_digest(first)}, **(origin or {})}
         settings = self._settings(train)
         recipe = flatten(origin) | self._recipe(train, batch_size)
@@ -176,15 +175,15 @@ class Trainer:
             if group.rank == 0:
                 stack.enter_context(folder.hold())
                 checkpoint = folder.resume_point(recipe)
-            changes = repeat_changes(checkpoint, self.model, self.optimizer, self._step, group)
-            progress = snapshots.restore(self._step.state(), checkpoint)
+            changes = self._step.tracker.repeat(checkpoint, self.optimizer, group)
+            progress = restore(self._step.state(), checkpoint, group)
             recipe = checkpoint.recipe if checkpoint else recipe
             if group.rank == 0:
                 folder.begin(progress, recipe, config or settings)
             del checkpoint
             self._is_fitting = True
             stack.callback(setattr, self, "_is_fitting", False)
-            stack.callback(self._step.note_end_of_fit)
+            stack.callback(self._step.tracker.note_end_of_fit)
             run = RunState(
                 self.out,
                 self.backend.name,
@@ -192,7 +191,7 @@ class Trainer:
                 batch_size,
                 probe.steps_per_epoch,
                 train.epochs,
-                snapshots.follow_rank_0(self._step.state(), progress, group),
+                progress,
                 trainer=self,
                 settings=config or settings,
                 train_set=train_set,
@@ -201,8 +200,8 @@ class Trainer:
                 world=group.world,
                 batch=example,
             )
-            save = functools.partial(self._save, run, folder, train, recipe, changes)
-            summary = self._train(stack, run, folder, train, save, workers)
+            snapshot = functools.partial(self._checkpoint, run, train, recipe, changes)
+            summary = self._train(stack, run, snapshot, workers)
         if self._evaluated is self.model and val_set is not None:
             pause_training(self.model)
         if run.signals:
@@ -234,35 +233,36 @@ class Trainer:
             self._evaluator.prepare(batch)
             break
         with self._loader(dataset, batch_size, workers) as loader:
-            return self._metrics(self._evaluator.tally(loader.eval_batches()))
+            totals = self._evaluator.tally(loader.eval_batches())
+        return totals.over_ranks(self._group).metrics(self.task)
 
     def predict(self, batch: Batch) -> dict[str, Array]:
         """Return the outputs for one batch, from the weights that `evaluate` uses."""
         require_inputs(batch, self.task.inputs)
         return self._evaluator.predict(batch)
 
-    def gradients(self) -> dict[str, Array]:
-        """Return the latest gradients that `RunState.gradients_every` kept, before clipping."""
-        return {name: buffer.numpy() for name, buffer in self._step.kept_gradients.items()}
+    def gradients(self, sampled: bool = False) -> dict[str, Array]:
+        """Return the latest gradients that `RunState.gradients_every` kept, before clipping.
+
+        With `sampled`, those that `RunState.sampled_gradients_every` kept will do too.
+        """
+        kept = self._step.kept_gradients if sampled or not self._step.keeps_samples else {}
+        return {name: buffer.numpy() for name, buffer in kept.items()}
 
     def graph(self) -> Graph | None:
         """Return the graph that `fit` stores with checkpoints, if the model can be traced."""
-        self._step.follow_model()
+        self._step.tracker.follow()
         return self._graph()
 
     def export(
         self,
         path: str | os.PathLike[str],
-        config: "ExportConfig | None" = None,
+        config: ExportConfig | None = None,
         *,
         train_set: Dataset | None = None,
         val_set: Dataset | None = None,
     ) -> Path:
         """Write the checkpoint that `checkpoint.load` names, and verify it on the data of `fit`."""
-        # Exporting builds on this package's checkpoints and evaluation.
-        from unitrain.export.samples import ExportData
-        from unitrain.export.verified import export_model
-
         if self._group.rank and self.out is not None:
             return Path(path)
         checkpoint, model = self._exported()
@@ -278,46 +278,28 @@ class Trainer:
         self,
         stack: contextlib.ExitStack,
         run: RunState,
-        folder: RunFolder,
-        train: TrainConfig,
-        save: Callable[[], Path],
+        checkpoint: Callable[[], Checkpoint],
         workers: int,
     ) -> dict[str, Any]:
-        size, parts, val_loader = run.batch_size, train.accumulate, None
-        train_loader = stack.enter_context(self._loader(run.train_set, size, workers, parts))
+        size, count, val = run.batch_size, self.config.accumulate, None
+        train = stack.enter_context(self._loader(run.train_set, size, workers, count))
         if run.val_set is not None:
-            val_loader = stack.enter_context(self._loader(run.val_set, size, workers))
-        signals = run.signals = stack.enter_context(deferred_signals())
-        # An accumulated batch reaches the card in parts, each when it is needed.
-        prefetches = train.prefetch and self.mode == "graph" and parts == 1
+            val = stack.enter_context(self._loader(run.val_set, size, workers))
+        run.signals = stack.enter_context(deferred_signals())
         callbacks = [self._guarded(callback) for callback in self.callbacks]
-        loop = Loop(
-            run,
-            folder,
-            train,
-            self.checkpointing,
-            callbacks,
-            StopVote(self._group, signals),
-            train_loader,
-            val_loader,
-            learning_rate=functools.partial(learning_rate, run),
-            step=self._watched_step() if train.detect_anomaly else self._step,
-            loss_scale=self._step.loss_scale,
-            prefetch=self.backend.graph.prefetch if prefetches else iter,
-            tally=self._evaluator.tally,
-            metrics=self._metrics,
-            score=self.task.score,
-            save=save,
-        )
+        step: Step = self._step
+        if self.config.detect_anomaly:
+            eager_twin = functools.partial(self._make_step, mode="eager")
+            step = AnomalyDetector(self._step, self.backend, eager_twin)
         for callback in callbacks:
             callback.on_start(run)
             stack.callback(callback.on_end, run)
         # Every rank must compile the same step.
-        self._step.keep_gradients(self._group.broadcast(run.gradients_every))
-        loop()
-        summary = summary_of(loop, self.task, self._group)
-        if run.rank == 0:
-            folder.write_summary(summary)
+        whole, sampled = self._group.broadcast([run.gradients_every, run.sampled_gradients_every])
+        self._step.keep_gradients(whole or sampled, sampled=not whole)
+        summary = Loop(run, step, self._evaluator, checkpoint, callbacks, self._group).fit(
+            train, val
+        )
         for callback in self.callbacks:
             callback.on_finish(run, summary)
         return summary
@@ -332,30 +314,21 @@ class Trainer:
         if self._group.world == 1 or callback.every_rank or callback not in self._users_callbacks:
             return callback
         return OnRankZero(
-            callback, lambda: (self._step.follow_model(), optimizer_settings(self.optimizer))
+            callback, lambda: (self._step.tracker.follow(), optimizer_settings(self.optimizer))
         )
 
-    def _watched_step(self) -> Callable[[Batch, int, float], Outcome]:
-        # Comparing builds on this package.
-        from unitrain.parity.nan_tracker import AnomalyDetector
-
-        eager_twin = functools.partial(self._make_step, mode="eager")
-        return AnomalyDetector(self._step, self.backend, eager_twin)
-
-    def _shard(self, batch_size: int, parts: int) -> Shard:
-        require(batch_size % parts == 0, "train.accumulate", parts, f"a divisor of {batch_size}")
-        shares = self._group.world * parts
+    def _shard(self, batch_size: int, count: int) -> Shard:
+        """`count` is the number of micro-batches."""
+        require(batch_size % count == 0, "train.accumulate", count, f"a divisor of {batch_size}")
+        shares = self._group.world * count
         require(batch_size % shares == 0, "data.batch_size", batch_size, f"a multiple of {shares}")
-        return Shard(self._group.rank, self._group.world, parts)
+        return Shard(self._group.rank, self._group.world, count)
 
-    def _loader(self, dataset: Dataset, batch_size: int, workers: int, parts: int = 1) -> Loader:
-        collate, shard = self.task.collate, self._shard(batch_size, parts)
+    def _loader(self, dataset: Dataset, batch_size: int, workers: int, count: int = 1) -> Loader:
+        collate, shard = self.task.collate, self._shard(batch_size, count)
         return Loader(
             dataset, batch_size, collate=collate, seed=self.seed, workers=workers, shard=shard
         )
-
-    def _metrics(self, totals: Totals) -> dict[str, Any]:
-        return totals.over_ranks(self._group).metrics(self.task)
 
     def _settings(self, train: TrainConfig) -> dict[str, Any]:
         return {
@@ -372,17 +345,11 @@ class Trainer:
     def _recipe(self, train: TrainConfig, batch_size: int) -> dict[str, Any]:
         return recipe_of(self._settings(train), self.model, self.task, batch_size)
 
-    def _save(
-        self,
-        run: RunState,
-        folder: RunFolder,
-        train: TrainConfig,
-        recipe: dict[str, Any],
-        changes: Changes,
-    ) -> Path:
+    def _checkpoint(
+        self, run: RunState, train: TrainConfig, recipe: dict[str, Any], changes: Changes
+    ) -> Checkpoint:
         now = self._recipe(train, run.batch_size)
         keys = [*now, *(key for key in recipe if key.startswith("optimizer."))]
         differing = {key: now.get(key) for key in keys if recipe.get(key) != now.get(key)}
-        content = Checkpoint(run.progress, recipe, self.task.describe(), {}, self.graph())
-        content = dataclasses.replace(content, changes=changes.record(), current_recipe=differing)
-        return snapshots.save(self._step.state(), folder, content, self.checkpointing.keep)
+        task, graph, state = self.task.describe(), self.graph(), self._step.state_arrays()
+        return Checkpoint(run.progress, recipe, task, state, graph, changes.record(), differing)

@@ -1,14 +1,13 @@
 """Histograms whose cost hardly grows with the tensor."""
 
-import functools
 from dataclasses import dataclass
 
 import numpy as np
 
+from unitrain.engine.sampling import SAMPLE, positions
 from unitrain.ops.spec import Array
 
 BUCKETS = 30
-SAMPLE = 8192
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,7 @@ def histogram_of(array: Array) -> Histogram:
             return Histogram(0.0, 0.0, 0.0, 0.0, [0], dropped)
     low, high, counts = float(values.min()), float(values.max()), [values.size]
     if high > low:
-        sample = values if values.size <= SAMPLE else values[_places(values.size)]
+        sample = values if values.size <= SAMPLE else values[positions(values.size)]
         buckets = ((sample.astype(np.float64) - low) * (BUCKETS / (high - low))).astype(np.intp)
         found = np.bincount(np.minimum(buckets, BUCKETS - 1), minlength=BUCKETS)
         # Rounding the running total keeps the sum exact.
@@ -48,7 +47,11 @@ def histogram_of(array: Array) -> Histogram:
     return Histogram(low, high, float(np.einsum("i->", values)), squares, counts, dropped)
 
 
-@functools.lru_cache(maxsize=256)
-def _places(size: int) -> Array:
-    """Random, because a stride would keep meeting the same position of a kernel."""
-    return np.sort(np.random.default_rng(0).integers(size, size=SAMPLE))
+def histogram_of_sample(array: Array, size: int) -> Histogram:
+    """`array` is all `size` elements, or `sample_of` them. Then only `squares` is exact."""
+    if array.size == size:
+        return histogram_of(array)
+    found = histogram_of(array[:-1])
+    counts = np.diff(np.cumsum(found.counts) * size // SAMPLE, prepend=0).tolist()
+    total = found.total * size / SAMPLE
+    return Histogram(found.low, found.high, total, float(array[-1]), counts, size - sum(counts))

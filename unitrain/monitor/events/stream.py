@@ -8,13 +8,15 @@ from typing import Any
 from unitrain.data.images.thumbnails import holds_images, picture_of
 from unitrain.engine.callbacks import Callback, RunState
 from unitrain.engine.recipe import flatten
+from unitrain.engine.sampling import Sampler
 from unitrain.monitor.config import MonitorConfig
-from unitrain.monitor.events.histogram import histogram_of
+from unitrain.monitor.events.histogram import Histogram, histogram_of_sample
 from unitrain.monitor.events.mindinsight import MindInsightSink
 from unitrain.monitor.events.outline import outline
 from unitrain.monitor.events.sink import Measure, RunInfo, Sink
 from unitrain.monitor.events.tensorboard import TensorBoardSink
 from unitrain.monitor.faults import warn_on_error
+from unitrain.ops.spec import Array
 
 SINKS: dict[str, type[Sink]] = {"tensorboard": TensorBoardSink, "mindinsight": MindInsightSink}
 
@@ -23,15 +25,8 @@ MOST_BULKY_EVENTS = 200
 
 _IMAGES = 8
 _HYPERPARAMETERS = (
-    "backend",
-    "device",
-    "mode",
-    "seed",
-    "model",
-    "data",
-    "optimizer",
-    "schedule",
-    "train",
+    *("backend", "device", "mode", "seed"),
+    *("model", "data", "optimizer", "schedule", "train"),
 )
 
 Probe = Callable[[RunState], Mapping[str, Measure]]
@@ -52,13 +47,14 @@ class EventStream(Callback):
             bulky if every is None else every
             for every in (config.histograms_every, config.images_every)
         )
+        sampler = Sampler(run.trainer.backend, run.trainer.mode)
         self._probes: dict[str, tuple[int, Probe]] = {
             "step timing": (config.every, self._timing),
-            "histograms": (histograms, _histograms),
+            "histograms": (histograms, functools.partial(_histograms, sampler)),
             "images": (images, _images),
         }
         if 0 < histograms <= run.total_steps:
-            run.gradients_every = histograms
+            run.sampled_gradients_every = histograms
 
     def on_step(self, run: RunState) -> None:
         for name, (every, probe) in list(self._probes.items()):
@@ -115,15 +111,22 @@ def numbers_of(metrics: Mapping[str, Any], prefix: str = "") -> dict[str, float]
     }
 
 
-def _histograms(run: RunState) -> dict[str, Measure]:
+def _histograms(sampler: Sampler, run: RunState) -> dict[str, Measure]:
     parameters = run.trainer.model.parameters()
-    weights = {f"weights/{name}": histogram_of(p.numpy()) for name, p in parameters.items()}
+
+    def of(kind: str, arrays: Mapping[str, Array]) -> dict[str, Histogram]:
+        return {
+            f"{kind}/{n}": histogram_of_sample(x, parameters[n].size) for n, x in arrays.items()
+        }
+
+    weights = of("weights", sampler(parameters))
     # Another callback may have asked for the gradients of other steps.
-    if not run.gradients_every or run.progress.step % run.gradients_every:
+    if run.gradients_every and run.progress.step % run.gradients_every:
         return {**weights}
-    gradients = {f"gradients/{n}": histogram_of(g) for n, g in run.trainer.gradients().items()}
+    gradients = of("gradients", run.trainer.gradients(sampled=True))
     squares = sum(math.inf if each.not_finite else each.squares for each in gradients.values())
-    return {**weights, **gradients, "train/gradient_norm": math.sqrt(squares)}
+    norm = math.inf if math.isnan(squares) else math.sqrt(squares)
+    return {**weights, **gradients, "train/gradient_norm": norm}
 
 
 def _images(run: RunState) -> dict[str, Measure]:
