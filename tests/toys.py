@@ -72,3 +72,7 @@ def assert_same_run(first, second):
         one, other = (Checkpoints(run).load(which) for run in (first, second))
         assert one.progress.step == other.progress.step
         np.testing.assert_equal(one.state, other.state)
+
+
+# These are in a graph only while its sizes are free. tests/core/test_free_sizes.py runs them.
+FREE_SIZE_OPS = {"size", "arange", "free_reshape", "axis_size", "range", "reshape_to"}

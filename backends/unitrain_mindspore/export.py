@@ -8,9 +8,11 @@ import mindspore as ms
 from mindspore.train.mind_ir_pb2 import ModelProto
 
 from unitrain.backend import Lowerings
+from unitrain.graph.replay import decomposed
 from unitrain.inference.metadata import METADATA_KEY
+from unitrain.ops.free_sizes import is_symbolic
 from unitrain.ops.ir import Graph
-from unitrain.ops.spec import Array, is_symbolic
+from unitrain.ops.spec import Array
 from unitrain_mindspore.builder import DTYPES
 from unitrain_mindspore.graph import build_cell
 from unitrain_mindspore.state import ParameterSlot
@@ -19,6 +21,7 @@ from unitrain_mindspore.state import ParameterSlot
 def write_mindir(
     graph: Graph, weights: Mapping[str, Array], lowerings: Lowerings, path: Path, card: str
 ) -> None:
+    graph = decomposed(graph)
     state = {name: ParameterSlot(weights[name], name) for name in graph.state}
     examples = [
         ms.Tensor(shape=[None if is_symbolic(s) else s for s in shape], dtype=DTYPES[dtype])

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 from mindspore import get_current_device, ops
 from mindspore.communication import GlobalComm
+from mindspore.ops.operations._sequence_ops import TensorToScalar
 
 from unitrain.backend import Lowerings
+from unitrain.ops.free_sizes import is_symbolic
 from unitrain.ops.interpreter import Handle
 from unitrain.ops.spatial import Interpolation, Pair
 from unitrain.ops.spec import DType, Shape
@@ -119,6 +121,23 @@ def log_softmax(b: Builder, x: Handle, *, axis: int) -> Handle:
 @lowering
 def reshape(b: Builder, x: Handle, *, shape: Shape) -> Handle:
     return b(cached(ops.Reshape), x, shape)
+
+
+@lowering
+def reshape_to(b: Builder, x: Handle, *free: Handle, shape: Shape) -> Handle:
+    values = (b(cached(TensorToScalar), size) for size in free)
+    sizes = tuple(next(values) if is_symbolic(size) else size for size in shape)
+    return b(cached(ops.Reshape), x, sizes)
+
+
+@lowering
+def axis_size(b: Builder, x: Handle, *, axis: int) -> Handle:
+    return b(cached(ops.ScalarToTensor), b(cached(ops.Shape), x, pick=axis), DTYPES["int64"])
+
+
+@lowering
+def range_(b: Builder, count: Handle, *, size: int) -> Handle:
+    return b(cached(ops.Range), 0, b(cached(TensorToScalar), count), 1)
 
 
 @lowering

@@ -12,11 +12,13 @@ import paddle
 import paddle.nn.functional as F  # noqa: N812
 
 from unitrain.backend import Lowerings
+from unitrain.graph.replay import decomposed
 from unitrain.interop.stored import native_backend
+from unitrain.ops.free_sizes import is_symbolic
 from unitrain.ops.interpreter import Call, Handle
 from unitrain.ops.ir import Graph, Value
 from unitrain.ops.spatial import Interpolation, Pair, bilinear_matrix, nearest_sources
-from unitrain.ops.spec import Array, is_symbolic
+from unitrain.ops.spec import Array
 from unitrain_paddle import lowering as plain
 from unitrain_paddle.builder import Builder
 
@@ -117,6 +119,7 @@ def resize(call: Call, x: Handle, *, size: Pair, mode: Interpolation) -> Handle:
 
 def write_inference_model(graph: Graph, weights: Mapping[str, Array], folder: Path) -> list[Path]:
     """Return the files that were written. A model without weights has only the program."""
+    graph = decomposed(graph)
     if native_backend(graph):
         from unitrain_paddle.to_native import save_with_jit
 

@@ -9,6 +9,7 @@ import paddle
 import paddle.nn.functional as F  # noqa: N812
 
 from unitrain.backend import Lowerings
+from unitrain.ops.free_sizes import is_symbolic
 from unitrain.ops.interpreter import Call, Handle
 from unitrain.ops.spatial import Interpolation, Pair
 from unitrain.ops.spec import DType, Shape
@@ -127,6 +128,22 @@ def log_softmax(call: Call, x: Handle, *, axis: int) -> Handle:
     # Paddle's own log_softmax kernel clips at -64.
     shifted = x - detach(call, paddle.max(x, axis, keepdim=True))
     return shifted - paddle.log(paddle.sum(paddle.exp(shifted), axis, keepdim=True))
+
+
+@lowering
+def reshape_to(call: Call, x: Handle, *free: Handle, shape: Shape) -> Handle:
+    values = iter(free)
+    return paddle.reshape(x, [next(values) if is_symbolic(size) else size for size in shape])
+
+
+@lowering
+def axis_size(call: Call, x: Handle, *, axis: int) -> Handle:
+    return paddle.shape(x)[axis].astype("int64")
+
+
+@lowering
+def range_(call: Call, count: Handle, *, size: int) -> Handle:
+    return paddle.arange(0, count, 1, "int64")
 
 
 @lowering

@@ -9,9 +9,10 @@ import paddle
 
 from unitrain.backend import Lowerings
 from unitrain.interop.stored import native_models
+from unitrain.ops.free_sizes import BATCH, evaluate, is_symbolic
 from unitrain.ops.interpreter import Call, Handle
 from unitrain.ops.ir import Graph
-from unitrain.ops.spec import Array, BatchSize, Spec, is_symbolic
+from unitrain.ops.spec import Array, Spec
 from unitrain.ops.variables import Parameter, Variable
 from unitrain_paddle import cpu, export
 from unitrain_paddle.lowering import lowering
@@ -81,8 +82,7 @@ def _for_batch(call: Call, batch: int) -> Call:
     """Batch norm's lowering counts the rows. In a program for any batch, Paddle says -1."""
 
     def sized(spec: Spec) -> Spec:
-        sizes = (s.factor * batch if isinstance(s, BatchSize) else s for s in spec.shape)  # type: ignore[unreachable,unused-ignore]
-        return spec._replace(shape=tuple(sizes))
+        return spec._replace(shape=evaluate(spec.shape, {BATCH: batch}))
 
     if batch < 0:
         return call

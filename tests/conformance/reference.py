@@ -199,12 +199,16 @@ def rms_norm(x, weight, eps=2**-23):
     return x * weight / np.sqrt(np.mean(x**2, axes, keepdims=True) + eps)
 
 
-def attention(query, key, value, attn_mask=0.0, is_causal=False, scale=None):
+def attention(
+    query, key, value, attn_mask=0.0, is_causal=False, scale=None, enable_gqa=False, causal_offset=0
+):
+    if enable_gqa:
+        key, value = (np.repeat(x, query.shape[-3] // x.shape[-3], -3) for x in (key, value))
     scores = np.einsum("...qd,...kd->...qk", query, key) * (scale or query.shape[-1] ** -0.5)
     is_boolean = np.asarray(attn_mask).dtype == bool
     scores = scores + (np.where(attn_mask, 0, -np.inf) if is_boolean else attn_mask)
     if is_causal:
-        scores = scores + np.triu(np.full(scores.shape[-2:], -np.inf), 1)
+        scores = scores + np.triu(np.full(scores.shape[-2:], -np.inf), 1 + causal_offset)
     weights = np.exp(scores)
     return (weights / np.maximum(weights.sum(-1, keepdims=True), 1e-300)) @ value
 

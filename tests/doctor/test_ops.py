@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.toys import FREE_SIZE_OPS
 from unitrain import Device
 from unitrain.config.loading import load_config
 from unitrain.doctor import isolation
@@ -12,7 +13,8 @@ from unitrain.doctor.operators import judge, run_probes
 from unitrain.doctor.probes import PROBES, inputs_of
 from unitrain.doctor.reference import answer_to
 from unitrain.doctor.training import check_training
-from unitrain.graph.tracer import Tracer
+from unitrain.graph.tracer import Tracer, keep_composites
+from unitrain.ops.ir import walk
 from unitrain.ops.primitive import PRIMITIVES
 from unitrain.ops.spec import Spec
 
@@ -23,12 +25,12 @@ def ops_in(name):
         return {}
 
     specs = {str(place): Spec.of(x) for place, x in enumerate(inputs_of(name))}
-    return {node.op for node in Tracer().trace(record, specs).nodes}
+    return {node.op for node in walk(Tracer(fuses=keep_composites).trace(record, specs).nodes)}
 
 
 def test_every_primitive_has_a_probe_that_runs_it():
     probed = {name.split()[0] for name in PROBES if name.split()[0] in ops_in(name)}
-    assert probed == set(PRIMITIVES)
+    assert probed == set(PRIMITIVES) - FREE_SIZE_OPS
 
 
 def test_the_reference_gradients_are_the_analytic_ones():

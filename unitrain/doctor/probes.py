@@ -184,6 +184,12 @@ PROBES: dict[str, Probe] = {
     "resize nearest": _probe(lambda x: ops.resize(x, (4, 6)), _CHANNELS),
     "resize bilinear": _probe(lambda x: ops.resize(x, (5, 4), "bilinear"), _CHANNELS),
     "layer_norm": _probe(ops.layer_norm, _X, _ROW, _ROW),
+    "rms_norm": _probe(ops.rms_norm, _X, _ROW),
+    "cross_entropy": _probe(ops.cross_entropy, _X, _integers(3)),
+    "attention": _probe(
+        partial(ops.scaled_dot_product_attention, is_causal=True, enable_gqa=True, causal_offset=1),
+        *(_floats(1, 2, 2, 3), _floats(1, 1, 3, 3), _floats(1, 1, 3, 3)),
+    ),
     "batch_norm": _probe(
         lambda x, weight, bias: ops.batch_norm(x, Buffer(_POINT), Buffer(_POINT**2), weight, bias),
         *(_CHANNELS, _EACH, _EACH),

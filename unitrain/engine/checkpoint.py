@@ -54,6 +54,8 @@ class Progress:
     skipped_in_a_row: int = 0
     log_lines: int = 0
     images_per_second: float | None = None
+    host_masks: bool = False
+    """A run that began in format 1 keeps its dropout masks, which all come from the host."""
 
 
 @dataclass(frozen=True)
@@ -130,7 +132,7 @@ class Checkpoint:
             groups.setdefault(group, {})[name] = array
         constants = groups.pop("constants", {})
         graph = manifest["graph"] and Graph.from_json(manifest["graph"], constants)
-        progress = Progress(**manifest["progress"])
+        progress = Progress(**{"host_masks": True, **manifest["progress"]})
         if manifest["format"] == 1:
             groups["optimizer"] = _with_adam_counters(groups["optimizer"])
         changes = (manifest.get(key, {}) for key in ("changes", "current_recipe"))

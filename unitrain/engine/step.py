@@ -1,7 +1,6 @@
 """The standard training step, composed once from neutral ops."""
 
 import contextlib
-import dataclasses
 import functools
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -22,6 +21,7 @@ from unitrain.engine.rollback import Rollback
 from unitrain.engine.sampling import LARGE, SAMPLE, sample_of
 from unitrain.errors import require
 from unitrain.graph.function import Function, Mode, compile
+from unitrain.graph.rng import RngKey
 from unitrain.nn import Buffer, Module, Parameter
 from unitrain.ops.precision import mixed_precision
 from unitrain.ops.spec import Array
@@ -80,6 +80,8 @@ class TrainStep(Tracked):
         self._sums: dict[str, Buffer] = {}
         self._loss_and_count = Buffer(np.zeros(2))
         self._next_number = 0
+        self.host_masks = False
+        """See `RngKey.host_only`."""
         self._parameters: dict[str, Parameter] = {}
         self.tracker = ModelTracker(model, seed, self._average, self._adopt)
         compiled = functools.partial(
@@ -107,10 +109,10 @@ class TrainStep(Tracked):
         require(size % count == 0, "train.accumulate", count, f"a divisor of {size}")
         rows, rank, world = size // count, self._group.rank, self._group.world
         if count == 1:
-            return Outcome(*_keyed(self._whole, number, rank * rows)(*settings, **batch))
+            return Outcome(*self._keyed(self._whole, number, rank * rows)(*settings, **batch))
         for index in range(count):
             arrays = {name: x[index * rows : (index + 1) * rows] for name, x in batch.items()}
-            _keyed(self._micro, number, (index * world + rank) * rows)(**arrays)
+            self._keyed(self._micro, number, (index * world + rank) * rows)(**arrays)
         return Outcome(*self._finish(*settings))
 
     def state(self) -> dict[str, Mapping[str, Variable]]:
@@ -160,6 +162,11 @@ class TrainStep(Tracked):
             fits = name in earlier and earlier[name].shape == shape
             buffers[name] = earlier[name] if fits else Buffer(np.zeros(shape))
         return buffers
+
+    def _keyed(self, function: Function, step: int, first_row: int) -> Function:
+        if function.draws is not None:
+            function.draws = RngKey(function.draws.seed, step, first_row, self.host_masks)
+        return function
 
     def _loss(self, batch: Mapping[str, Tensor]) -> tuple[Tensor, Operand]:
         inputs = {name: batch[name] for name in self._task.inputs}
@@ -268,9 +275,3 @@ def _times(tensors: Mapping[str, Tensor], factor: Tensor) -> dict[str, Tensor]:
 def _or_one(count: Tensor) -> Tensor:
     """A batch with nothing to count, such as one that is all padding, has a loss of 0."""
     return ops.where(count == 0, 1.0, count)
-
-
-def _keyed(function: Function, step: int, first_row: int) -> Function:
-    if function.draws is not None:
-        function.draws = dataclasses.replace(function.draws, step=step, first_row=first_row)
-    return function

@@ -1,6 +1,8 @@
 """Comparing an exported model's outputs with the checkpoint's."""
 
 import itertools
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,6 +10,7 @@ from unitrain.data import Batch
 from unitrain.errors import ExportError
 from unitrain.export.deployable import Deployable
 from unitrain.inference import LoadedModel
+from unitrain.ops.free_sizes import Length
 from unitrain.ops.spec import Array
 
 # The largest difference allowed, as a share of the output's largest magnitude.
@@ -19,13 +22,64 @@ def batch_sizes(source: Deployable) -> tuple[int, int]:
     return (fixed, fixed) if fixed else (1, 3)
 
 
-def largest_difference(exported: LoadedModel, source: Deployable, samples: Batch) -> float:
-    """Run a batch of each size, cut from `samples`, and refuse a difference above the tolerance."""
+class CheckBatch(NamedTuple):
+    inputs: Batch
+    """As the exported graph takes them."""
+    expected: dict[str, Array]
+    lengths: dict[str, int]
+
+
+def check_batches(source: Deployable, samples: Batch) -> list[CheckBatch]:
+    """Cut a batch of each size from `samples`, and add batches of lengths that are new."""
+    bounds = itertools.pairwise(itertools.accumulate(batch_sizes(source), initial=0))
+    batches = [{name: x[start:stop] for name, x in samples.items()} for start, stop in bounds]
+    own = {name: _own_length(length, samples) for name, length in source.lengths.items()}
+    found = [_at_lengths(source, batch, source.fixed_lengths or own) for batch in batches]
+    free = source.graph.lengths
+    for candidates in (_shorter, _longer) if free else ():
+        for sizes in zip(*map(candidates, free.values()), strict=False):
+            batch = _at_lengths(source, batches[-1], dict(zip(free, sizes, strict=True)))
+            # Past the end of a table of positions, the model itself has no result.
+            if not any(np.isnan(x).any() for x in batch.expected.values()):
+                found.append(batch)
+                break
+    return found
+
+
+def _own_length(length: Length, samples: Batch) -> int:
+    name, axis = length.axes[0]
+    size: int = samples[name].shape[axis]
+    return size if length.allows(size) else length.seen[0]
+
+
+def _shorter(length: Length) -> list[int]:
+    """Return up to three unseen lengths below the longest. Broadcasting hides faults at 1."""
+    sizes = (*range(2, max(length.seen)), 1)
+    return [size for size in sizes if length.allows(size) and size not in length.seen][:3] or (
+        _longer(length)
+    )
+
+
+def _longer(length: Length) -> list[int]:
+    longest = max(length.seen)
+    return [size for size in (longest + 3, longest + 1) if length.allows(size)]
+
+
+def _at_lengths(source: Deployable, batch: Batch, sizes: dict[str, int]) -> CheckBatch:
+    """Cut the samples short, or repeat them."""
+    batch = dict(batch)
+    for name, size in sizes.items():
+        for key, axis in source.lengths[name].axes:
+            batch[key] = batch[key].take(range(size), axis, mode="wrap")
+    return CheckBatch(source.inputs_for(batch), source.expected_outputs(batch), sizes)
+
+
+def largest_difference(exported: LoadedModel, batches: Iterable[CheckBatch]) -> float:
+    """Run each batch, and refuse a difference above the tolerance."""
     largest = 0.0
-    for start, stop in itertools.pairwise(itertools.accumulate(batch_sizes(source), initial=0)):
-        batch = {name: array[start:stop] for name, array in samples.items()}
-        outputs = exported(**source.inputs_for(batch))
-        for name, expected in source.expected_outputs(batch).items():
+    for batch in batches:
+        outputs = exported(**batch.inputs)
+        for name, expected in batch.expected.items():
             difference = _relative_difference(outputs[name], expected)
             if not difference <= TOLERANCE:
                 raise ExportError(

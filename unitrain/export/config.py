@@ -34,6 +34,9 @@ class ExportConfig:
     """The ONNX opset, from 11 to 21; paddle2onnx also writes 10. Unset: 17, or 13 for lite."""
     batch_size: int | None = None
     """Fix the batch size, for devices that need static shapes. Unset: any size."""
+    length: int | None = None
+    """Fix the length, for a model that was trained on several. Unset: any length; for a format
+    that cannot do that, the longest of the training."""
     normalise: bool = False
     """Put the normalisation inside the graph, which then takes pixel values from 0 to 255."""
     softmax: bool = False
@@ -52,6 +55,7 @@ class ExportConfig:
         within = opset is None or oldest <= opset <= _NEWEST_OPSET
         require(within, "export.opset", opset, f"from {oldest} to {_NEWEST_OPSET}{reason}")
         require(size is None or size >= 1, "export.batch_size", size, "1 or more")
+        require(self.length is None or self.length >= 1, "export.length", self.length, "1 or more")
         require(count >= 1, "export.calibration_images", count, "1 or more")
         require(0 <= self.max_drop <= 1, "export.max_drop", self.max_drop, "a fraction from 0 to 1")
 

@@ -8,19 +8,20 @@ import numpy as np
 
 from unitrain import ops
 from unitrain.data import Batch, Preprocessing
-from unitrain.errors import ConfigError
+from unitrain.errors import ConfigError, require
 from unitrain.export.config import ExportConfig
 from unitrain.graph.executor import on_host
-from unitrain.graph.frozen import FrozenModel
+from unitrain.graph.frozen import FrozenModel, with_sizes
 from unitrain.graph.tracer import Tracer
 from unitrain.inference import ExportMetadata
 from unitrain.inference.metadata import PROBABILITIES
-from unitrain.ops.spec import ANY_BATCH, Array, Spec
+from unitrain.ops.free_sizes import ANY_BATCH, Length
+from unitrain.ops.spec import Array
 from unitrain.ops.tensors import Tensor
 
 
 class Deployable:
-    """`settings` go into the card. Batches given to its methods are those that `model` takes."""
+    """`settings` go into the metadata. Its methods take the batches that `model` takes."""
 
     def __init__(
         self,
@@ -28,6 +29,7 @@ class Deployable:
         task: Mapping[str, Any],
         config: ExportConfig,
         settings: Mapping[str, Any],
+        fixes_lengths: bool = False,
     ) -> None:
         if config.softmax and "logits" not in model.graph.outputs:
             raise ConfigError("export.softmax needs a model that returns logits.", "Leave it out.")
@@ -39,12 +41,17 @@ class Deployable:
             statistics = 255 * np.array([preprocessing.mean, preprocessing.std])
             self._statistics = statistics.reshape(2, 1, -1, 1, 1).astype(np.float32)
             task = {**task, "preprocessing": _to_pixels(preprocessing).to_json()}
-        size = _batch_size(model, config.batch_size)
-        specs = {
-            name: Spec((size, *value.spec.shape[1:]), value.spec.dtype)
-            for name, value in model.graph.inputs.items()
-        }
-        self.graph = Tracer(model.variables).trace(self._wrapped, specs)
+        self.lengths = lengths = model.graph.lengths
+        """Those of the checkpoint. The export's own are in its graph, unless they are fixed."""
+        self.fixed_lengths = _fixed_lengths(lengths, config.length, fixes_lengths)
+        specs = with_sizes(
+            {name: value.spec for name, value in model.graph.inputs.items()},
+            lengths if self.fixed_lengths else {},
+            self.fixed_lengths,
+            _batch_size(model, config.batch_size),
+        )
+        tracer = Tracer(model.variables, lengths=None if self.fixed_lengths else lengths)
+        self.graph = tracer.trace(self._wrapped, specs)
         self.weights = model.weights()
         self.card = dataclasses.replace(ExportMetadata.of(self.graph, task), settings=settings)
 
@@ -86,6 +93,18 @@ def _batch_size(model: FrozenModel, asked: int | None) -> int:
             "Leave export.batch_size out.",
         )
     return fixed or asked or ANY_BATCH
+
+
+def _fixed_lengths(lengths: Mapping[str, Length], asked: int | None, must: bool) -> dict[str, int]:
+    if asked is None:
+        return {n: max(filter(each.allows, each.seen)) for n, each in lengths.items() if must}
+    if not lengths:
+        raise ConfigError(
+            "export.length is set, but the model has no free length.", "Leave it out."
+        )
+    for length in lengths.values():
+        require(length.allows(asked), "export.length", asked, length.in_words())
+    return dict.fromkeys(lengths, asked)
 
 
 def _preprocessing_of(task: Mapping[str, Any]) -> Preprocessing:

@@ -28,6 +28,9 @@ _ACTION = "converter_lite"
 
 
 class LiteWriter(Writer):
+    # Only its batch axis is resized when it runs.
+    has_free_lengths = False
+
     def __init__(self, config: ExportConfig, runtime: RuntimeConfig) -> None:
         self._converter = _find_converter(config.lite.converter)
         # A file that cannot be run cannot be checked.

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from unitrain.backend import Lowerings
 from unitrain.export.onnx_builder import Builder, element_type
+from unitrain.ops.free_sizes import is_symbolic
 from unitrain.ops.spatial import Interpolation, Pair
 from unitrain.ops.spec import DType, Shape
 
@@ -147,6 +148,23 @@ def gelu(w: Builder, x: str) -> str:
 @lowering
 def reshape(w: Builder, x: str, *, shape: Shape) -> str:
     return w("Reshape", x, w.integers(*shape))
+
+
+@lowering
+def reshape_to(w: Builder, x: str, *free: str, shape: Shape) -> str:
+    values = (w("Reshape", size, w.integers(1)) for size in free)
+    sizes = (next(values) if is_symbolic(size) else w.integers(size) for size in shape)
+    return w("Reshape", x, w("Concat", *sizes, axis=0))
+
+
+@lowering
+def axis_size(w: Builder, x: str, *, axis: int) -> str:
+    return w("Gather", w("Shape", x), w.constant(axis, "int64"))
+
+
+@lowering
+def range_(w: Builder, count: str, *, size: int) -> str:
+    return w("Range", w.like_input(0), count, w.like_input(1))
 
 
 @lowering

@@ -12,8 +12,9 @@ from unitrain.errors import ExportError
 from unitrain.export.config import DEFAULT_OPSET
 from unitrain.export.onnx_builder import Builder, element_type
 from unitrain.export.onnx_lowering import lowering
+from unitrain.graph.replay import decomposed
+from unitrain.ops.free_sizes import is_symbolic
 from unitrain.ops.ir import Graph, Value
-from unitrain.ops.spec import is_symbolic
 
 
 def to_onnx(
@@ -22,7 +23,7 @@ def to_onnx(
     metadata: Mapping[str, str] | None = None,
     opset: int = DEFAULT_OPSET,
 ) -> onnx.ModelProto:
-    w = Builder(opset)
+    graph, w = decomposed(graph), Builder(opset)
     names = {value: name for name, value in graph.inputs.items()}
     names |= {value: w.constant(weights[name], name=name) for name, value in graph.state.items()}
     names |= {value: w.constant(array) for value, array in graph.constants.items()}

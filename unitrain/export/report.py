@@ -1,7 +1,10 @@
 """What an export found out about its file."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+
+from unitrain.ops.free_sizes import Length
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,9 @@ class ExportReport:
     checked_on: str
     batch_sizes: tuple[int, ...]
     tradeoff: Tradeoff | None = None
+    free_lengths: Mapping[str, Length] = field(default_factory=dict)
+    checked_lengths: Sequence[Mapping[str, int]] = ()
+    """The value of each length in each batch of the check."""
 
     def render(self) -> str:
         sizes = " and ".join(map(str, dict.fromkeys(self.batch_sizes)))
@@ -62,4 +68,14 @@ class ExportReport:
             f"Loaded in a fresh process and run on {self.checked_on} in batches of {sizes}, "
             f"{subject} is within {self.difference:.1e} of the checkpoint's output."
         )
-        return f"{check}\n{self.tradeoff.render()}" if self.tradeoff else check
+        lengths = (self._about(name, length) for name, length in self.free_lengths.items())
+        return "\n".join([check, *lengths, *([self.tradeoff.render()] if self.tradeoff else [])])
+
+    def _about(self, name: str, length: Length) -> str:
+        checked = sorted({batch[name] for batch in self.checked_lengths})
+        new = ", ".join(str(size) for size in checked if size not in length.seen)
+        return (
+            f"It takes {length.in_words()} on {length.places()}. "
+            f"It was checked at {', '.join(map(str, checked))}; "
+            + (f"training never saw {new}." if new else "no other length has a result to compare.")
+        )

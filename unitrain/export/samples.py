@@ -9,6 +9,7 @@ import numpy as np
 
 from unitrain.data import Batch, DataConfig, Dataset, Loader, Preprocessing, Sample, load_data
 from unitrain.errors import DataError
+from unitrain.ops.free_sizes import evaluate
 from unitrain.ops.ir import Graph
 from unitrain.tasks import Task
 from unitrain.utils.seeding import generator
@@ -64,11 +65,11 @@ def check_batch(
         return next(loader.eval_batches())[0], f"{split} images"
     if task.get("preprocessing"):
         batch = _shipped_images(Preprocessing.from_json(task["preprocessing"]), size)
-        stand_in = "the Fashion-MNIST images that ship with unitrain"
+        substitute = "the Fashion-MNIST images that ship with unitrain"
     else:
-        batch, stand_in = _noise(graph, size), "random noise"
-    log.warning("The model's own data is not at hand, so the check runs on %s.", stand_in)
-    return batch, stand_in
+        batch, substitute = _noise(graph, size), "random noise"
+    log.warning("The model's own data is not at hand, so the check runs on %s.", substitute)
+    return batch, substitute
 
 
 def _shipped_images(preprocessing: Preprocessing, size: int) -> Batch:
@@ -79,9 +80,9 @@ def _shipped_images(preprocessing: Preprocessing, size: int) -> Batch:
 def _noise(graph: Graph, size: int) -> Batch:
     """Make inputs that are spread as normalised data is. 0 and 1 suit any integer input."""
     rng = generator(0, "export")
-    batch = {}
+    batch, lengths = {}, {name: length.seen[0] for name, length in graph.lengths.items()}
     for name, value in graph.inputs.items():
-        shape, dtype = (size, *value.spec.shape[1:]), value.spec.dtype
+        shape, dtype = (size, *evaluate(value.spec.shape[1:], lengths)), value.spec.dtype
         values = rng.standard_normal(shape) if dtype == "float32" else rng.integers(2, size=shape)
         batch[name] = values.astype(dtype)
     return batch

@@ -1,11 +1,11 @@
 """Exporting a model: the file is written aside, run, compared, and only then put in place."""
 
+import functools
 import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from unitrain.data import Batch
 from unitrain.errors import DataError, ExportError
 from unitrain.export import check
 from unitrain.export.artifact_runner import ArtifactRunner
@@ -36,7 +36,7 @@ def export_model(
 
     Args:
         task: The task's description, which the export carries.
-        data: Without it the check runs on stand-ins, with a warning, and quantising is refused.
+        data: Without it the check runs on substitutes, with a warning, and quantising is refused.
         runtime: How the file is run for its check.
         settings: What tells `eval` the export's data.
     """
@@ -47,32 +47,53 @@ def export_model(
             "Quantising needs images to calibrate on and to validate with, and none are at hand.",
             "Name them with data= and data.root=.",
         )
-    source = Deployable(model, task, config, settings or {})
-    sizes = check.batch_sizes(source)
-    samples, checked_on = check_batch(data, model.graph, task, sum(sizes))
-    tradeoff = None
-    with drafting(path) as (draft, scratch), ArtifactRunner(runtime) as runner:
-        float32 = scratch / f"float32{path.suffix}" if config.quantised else draft
-        writer.write(source, float32)
-        difference = check.largest_difference(runner.load(float32), source, samples)
-        if config.quantised:
-            assert data is not None
-            assert isinstance(writer, Quantiser)
-            calibration = data.calibration_samples(config.calibration_images)
-            writer.quantise(source, float32, draft, map(source.inputs_for, calibration))
-            tradeoff = measure_tradeoff(runner, float32, draft, source, data, samples)
-            require_small_drop(tradeoff, config.max_drop)
-        _warn_if_defaults_differ(runner, draft, source, samples)
-    return ExportReport(path, difference, checked_on, sizes, tradeoff)
+    deployable = functools.partial(Deployable, model, task, config, settings or {})
+    source = deployable()
+    samples, checked_on = check_batch(data, model.graph, task, sum(check.batch_sizes(source)))
+
+    def write(source: Deployable) -> ExportReport:
+        batches, tradeoff = check.check_batches(source, samples), None
+        with drafting(path) as (draft, scratch), ArtifactRunner(runtime) as runner:
+            float32 = scratch / f"float32{path.suffix}" if config.quantised else draft
+            writer.write(source, float32)
+            difference = check.largest_difference(runner.load(float32), batches)
+            if config.quantised:
+                assert data is not None
+                assert isinstance(writer, Quantiser)
+                calibration = data.calibration_samples(config.calibration_images)
+                writer.quantise(source, float32, draft, map(source.inputs_for, calibration))
+                tradeoff = measure_tradeoff(runner, float32, draft, source, data, samples)
+                require_small_drop(tradeoff, config.max_drop)
+            _warn_if_defaults_differ(runner, draft, batches)
+        sizes, lengths = check.batch_sizes(source), tuple(batch.lengths for batch in batches)
+        return ExportReport(
+            path, difference, checked_on, sizes, tradeoff, source.graph.lengths, lengths
+        )
+
+    if not source.graph.lengths:
+        return write(source)
+    cause = "This format has no free lengths."
+    if writer.has_free_lengths:
+        try:
+            return write(source)
+        except ExportError as error:
+            if config.quantised:
+                raise
+            cause = f"The export with a free length failed. {error.cause}"
+    source = deployable(fixes_lengths=True)
+    report = write(source)
+    fixed = " and ".join(map(str, source.fixed_lengths.values()))
+    log.warning("%s\nSo it takes only a length of %s. export.length sets another.", cause, fixed)
+    return report
 
 
 def _warn_if_defaults_differ(
-    runner: ArtifactRunner, path: Path, source: Deployable, samples: Batch
+    runner: ArtifactRunner, path: Path, batches: list[check.CheckBatch]
 ) -> None:
     """This comes last, since the runtime may crash."""
     try:
         if exported := runner.load_with_defaults(path):
-            check.largest_difference(exported, source, samples)
+            check.largest_difference(exported, batches)
     except ExportError:
         log.warning(
             "With its default settings, the vendor's runtime computes this model wrongly. "

@@ -19,6 +19,8 @@ from unitrain.ops.spec import Array
 
 
 class Writer(ABC):
+    has_free_lengths = True
+
     @abstractmethod
     def write(self, source: Deployable, path: Path) -> None:
         """Write the model in float32."""

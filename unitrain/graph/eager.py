@@ -32,6 +32,9 @@ class Eager(Interpreter):
                 "background may be reporting an earlier one.",
             ) from error
 
+    def fuses(self, call: Call) -> bool:
+        return self._runtime.fuses(call)
+
     def constant(self, array: Array) -> Handle:
         return self._runtime.constant(array)
 

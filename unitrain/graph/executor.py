@@ -13,14 +13,14 @@ from unitrain.backend import EagerRuntime, Lowerings, Slot
 from unitrain.graph.function import Function
 from unitrain.ops.interpreter import Call, Handle, model_error
 from unitrain.ops.spatial import Interpolation, Pair, bilinear_matrix, nearest_sources
-from unitrain.ops.spec import Array, Shape
+from unitrain.ops.spec import Array, Shape, dtype_name
 
 lowering = Lowerings("NumPy")
 
 
 class _HostSlot(Slot):
     def __init__(self, array: Array) -> None:
-        self.handle = array.copy()
+        self.handle = array
 
     def read(self) -> Array:
         return np.array(self.handle)
@@ -30,20 +30,23 @@ class _HostSlot(Slot):
 
 
 class _NumpyRuntime(EagerRuntime):
+    def __init__(self, float32_as: str) -> None:
+        self._dtypes = {"float32": float32_as}
+
     def allocate(self, array: Array) -> Slot:
-        return _HostSlot(array)
+        return _HostSlot(self.upload(array))
 
     def upload(self, array: Array) -> Handle:
-        return array.copy()
+        return array.astype(self._dtypes.get(dtype_name(array.dtype), array.dtype), order="C")
 
     def read(self, handle: Handle) -> Array:
         return np.array(handle)
 
     def apply(self, call: Call, inputs: Sequence[Handle]) -> Sequence[Handle]:
+        dtypes = (self._dtypes.get(spec.dtype, spec.dtype) for spec in call.outputs)
         # Devices overflow without a word, and so does this.
         with np.errstate(all="ignore"):
-            results = lowering.lower(call, call, inputs)
-            return [np.asarray(r, s.dtype) for r, s in zip(results, call.outputs, strict=True)]
+            return list(map(np.asarray, lowering.lower(call, call, inputs), dtypes))
 
     def differentiate(
         self, loss_of: Callable[[Sequence[Handle]], Handle], inputs: Sequence[Handle]
@@ -51,7 +54,9 @@ class _NumpyRuntime(EagerRuntime):
         raise model_error("NumPy cannot differentiate.", "Compile the function for a backend.")
 
 
-_RUNTIME = _NumpyRuntime()
+_RUNTIME = _NumpyRuntime("float32")
+FLOAT64 = _NumpyRuntime("float64")
+"""Computes float32 tensors in float64, as a reference."""
 
 
 def on_host(function: Callable[..., Any]) -> Function:

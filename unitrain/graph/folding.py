@@ -48,7 +48,7 @@ def _pays(convolution: Node) -> bool:
 def _append_merged(graph: Graph, convolution: Node, norm: Node, ids: Iterator[int]) -> None:
     def add(op: str, *operands: Value, **attrs: Any) -> Value:
         spec = PRIMITIVES[op].rule(*(operand.spec for operand in operands), **attrs)
-        assert spec is not None
+        assert isinstance(spec, Spec)
         result = Value(next(ids), spec)
         graph.nodes.append(Node(op, operands, (result,), attrs, norm.module, norm.source))
         return result

@@ -115,7 +115,7 @@ class Function:
             layout = _map(name_output, call(**tensors))
             return outputs
 
-        tracer = Tracer(rng=self.draws)
+        tracer = Tracer(rng=self.draws, fuses=runtime.fuses)
         with reading() as reads:
             graph = tracer.trace(flat, specs)
         graph = with_folded_norms(graph) if runtime.folds_norms else graph

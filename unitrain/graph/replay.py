@@ -3,6 +3,9 @@
 from collections.abc import Mapping, Sequence
 
 from unitrain import ops
+from unitrain.graph.tracer import Tracer
+from unitrain.nn import Buffer, init
+from unitrain.ops.free_sizes import BATCH, bind, evaluate
 from unitrain.ops.ir import WHEN, Body, Graph, Node, Value
 from unitrain.ops.primitive import PRIMITIVES
 from unitrain.ops.tensors import Tensor
@@ -16,6 +19,10 @@ class Replay:
         self, graph: Graph, variables: Mapping[str, Variable], inputs: Mapping[str, Tensor]
     ) -> None:
         self._graph = graph
+        shapes = {name: inputs[name].shape for name in graph.inputs}
+        self._sizes = bind(graph.lengths, shapes)
+        if first := next(iter(shapes.values()), ()):
+            self._sizes[BATCH] = first[0]
         self._tensors: dict[Value, Tensor] = {v: ops.tensor(x) for v, x in graph.constants.items()}
         self._tensors |= {value: inputs[name] for name, value in graph.inputs.items()}
         self._tensors |= {value: variables[name] for name, value in graph.state.items()}
@@ -40,8 +47,22 @@ class Replay:
 
     def _results(self, node: Node, operands: Sequence[Tensor]) -> list[Tensor]:
         if (body := node.body) is None:
-            return PRIMITIVES[node.op].run(*operands, **node.attrs)
+            attrs = {key: evaluate(value, self._sizes) for key, value in node.attrs.items()}
+            return PRIMITIVES[node.op].run(*operands, **attrs)
         if node.op == WHEN:
             ops.when(operands[0], lambda: self._run(body.nodes))
             return []
         return self.gradients(body, operands)
+
+
+def decomposed(graph: Graph) -> Graph:
+    """Return the graph with each composite op replaced by its decomposition, as exports need it."""
+    if not any(node.op in PRIMITIVES and PRIMITIVES[node.op].decomposition for node in graph.nodes):
+        return graph
+    # Tracing needs no values.
+    state = {
+        name: Buffer(v.spec.shape, init.zeros, v.spec.dtype) for name, v in graph.state.items()
+    }
+    specs = {name: value.spec for name, value in graph.inputs.items()}
+    tracer = Tracer(state, lengths=graph.lengths)
+    return tracer.trace(lambda **inputs: Replay(graph, state, inputs).outputs(), specs)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -11,6 +12,7 @@ from unitrain import ops
 from unitrain.graph.rng import RngKey
 from unitrain.ops import ir
 from unitrain.ops.creation import random_uniform
+from unitrain.ops.free_sizes import BATCH, Length
 from unitrain.ops.interpreter import Call, Handle, Interpreter, model_error
 from unitrain.ops.ir import Body, Graph, Node, Value
 from unitrain.ops.spec import Array, Shape, Spec
@@ -23,9 +25,19 @@ class Tracer(Interpreter):
 
     has_values = False
 
-    def __init__(self, names: Mapping[str, Variable] | None = None, rng: RngKey | None = None):
+    def __init__(
+        self,
+        names: Mapping[str, Variable] | None = None,
+        rng: RngKey | None = None,
+        *,
+        fuses: Callable[[Call], bool] = lambda call: False,
+        lengths: Mapping[str, Length] | None = None,
+    ) -> None:
+        """`fuses` says which calls of composite ops are recorded whole."""
         super().__init__()
-        self.graph = Graph()
+        self.lengths = copy.deepcopy(dict(lengths or {}))
+        self.graph = Graph(lengths=self.lengths)
+        self._fuses = fuses
         self.variables: dict[str, Variable] = {}
         # The inputs that carry random numbers from the host, and the key of each.
         self.draw_keys: dict[str, tuple[str, int]] = {}
@@ -96,10 +108,14 @@ class Tracer(Interpreter):
             "To branch on values or to print them, use mode=eager; or choose with ops.where.",
         )
 
-    def batch_of_ones(self) -> Tensor:
-        value = next(iter(self.graph.inputs.values()))
-        first_column = Tensor(value.spec, value, self)[(slice(None), *[0] * (value.spec.ndim - 1))]
-        return ops.ones_like(first_column.astype("float32"))
+    def fuses(self, call: Call) -> bool:
+        return self._fuses(call)
+
+    def input_with(self, name: str) -> tuple[Tensor, int]:
+        first = next(iter(self.graph.inputs))
+        key, axis = (first, 0) if name == BATCH else self.lengths[name].axes[0]
+        value = self.graph.inputs[key]
+        return Tensor(value.spec, value, self), axis
 
     @contextlib.contextmanager
     def _region(self) -> Iterator[list[Node]]:
@@ -137,3 +153,8 @@ class Tracer(Interpreter):
         node = Node(op, operands, values, attrs or {}, self.module_path(), self.source(), body)
         self._nodes.append(node)
         return values
+
+
+def keep_composites(call: Call) -> bool:
+    """A stored graph keeps them, since the target that will run it may have fused kernels."""
+    return True

@@ -12,12 +12,13 @@ import numpy as np
 
 from unitrain.errors import CheckpointError
 from unitrain.inference.errors import damaged, foreign
+from unitrain.ops.free_sizes import Length, is_symbolic
 from unitrain.ops.ir import Graph
-from unitrain.ops.spec import Array, Spec, is_symbolic
+from unitrain.ops.spec import Array, Spec
 
 FORMAT = 1
 METADATA_KEY = "unitrain"
-"""The card's name in the metadata of an ONNX or a MindIR file."""
+"""Its key in the metadata of an ONNX or a MindIR file."""
 
 PROBABILITIES = "probabilities"
 """The output that takes the place of `logits` when softmax is inside the graph."""
@@ -30,7 +31,7 @@ class Port:
     name: str
     dtype: str
     shape: list[int | None]
-    """None stands for a batch of any size."""
+    """None stands for a free size: the batch, or one of the `lengths`."""
     layout: str | None = None
     """NCHW or NHWC, for a batch of images."""
 
@@ -59,6 +60,7 @@ class ExportMetadata:
     outputs: tuple[Port, ...]
     settings: Mapping[str, Any] = field(default_factory=dict)
     """The `data` and `seed` of the run, with which `eval` finds its validation images."""
+    lengths: Mapping[str, Length] = field(default_factory=dict)
 
     @classmethod
     def of(cls, graph: Graph, task: Mapping[str, Any]) -> ExportMetadata:
@@ -66,7 +68,7 @@ class ExportMetadata:
             tuple(Port.of(name, value.spec) for name, value in side.items())
             for side in (graph.inputs, graph.outputs)
         )
-        return cls(task, inputs, outputs)
+        return cls(task, inputs, outputs, lengths=graph.lengths)
 
     @property
     def fixed_batch(self) -> int | None:
@@ -74,6 +76,8 @@ class ExportMetadata:
 
     def to_json(self) -> str:
         parts = asdict(self)
+        if not self.lengths:
+            del parts["lengths"]
         return json.dumps({"format": FORMAT, **parts.pop("task"), **parts}, default=str)
 
     @classmethod
@@ -91,6 +95,7 @@ class ExportMetadata:
                 tuple(Port(**port) for port in task.pop(side)) for side in ("inputs", "outputs")
             )
             settings = task.pop("settings")
+            lengths = {name: Length(**each) for name, each in task.pop("lengths", {}).items()}
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise damaged(source, f"its metadata cannot be read: {error!r}") from error
-        return cls(task, inputs, outputs, settings)
+        return cls(task, inputs, outputs, settings, lengths)

@@ -14,6 +14,7 @@ from unitrain.graph.executor import on_host
 from unitrain.graph.frozen import FrozenModel
 from unitrain.graph.function import Mode, compile
 from unitrain.inference.metadata import PROBABILITIES, ExportMetadata
+from unitrain.ops.free_sizes import bind
 from unitrain.ops.spec import Array
 from unitrain.ops.tensors import Tensor
 
@@ -22,7 +23,7 @@ from unitrain.ops.tensors import Tensor
 class LoadedModel:
     card: ExportMetadata
     run: Callable[[Mapping[str, Array]], Sequence[Array]]
-    """The runtime's own call, with inputs and outputs as the card lists them."""
+    """The runtime's own call, with inputs and outputs as its metadata lists them."""
 
     @classmethod
     def compiled(
@@ -58,12 +59,14 @@ class LoadedModel:
         feed = {}
         for port in self.card.inputs:
             rows = feed[port.name] = port.arranged(_first_rows(inputs[port.name][start:], count))
-            if list(rows.shape[1:]) != port.shape[1:]:
+            sizes = zip(port.shape[1:], rows.shape[1:], strict=False)
+            if rows.ndim != len(port.shape) or any(own not in (None, size) for own, size in sizes):
                 raise ShapeError(
                     f"The model takes each {port.name} in shape {tuple(port.shape[1:])}, "
                     f"not {rows.shape[1:]}.",
                     "Prepare it as in training.",
                 )
+        bind(self.card.lengths, {name: rows.shape for name, rows in feed.items()})
         return self.run(feed)
 
 

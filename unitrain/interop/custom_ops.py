@@ -13,9 +13,10 @@ from unitrain.backend import providers
 from unitrain.backend.lowering import EXTERNAL
 from unitrain.errors import BackendError, ConfigError
 from unitrain.interop.bridge import bridge_of
-from unitrain.ops.interpreter import Call, Handle, current, model_error, shape_error
+from unitrain.ops.free_sizes import is_symbolic
+from unitrain.ops.interpreter import Call, Handle, model_error, shape_error
 from unitrain.ops.primitive import Primitive
-from unitrain.ops.spec import DTYPES, Spec, is_symbolic
+from unitrain.ops.spec import DTYPES, Spec
 from unitrain.ops.tensors import Tensor
 
 Lowering = TypeVar("Lowering", bound=Callable[..., Any])
@@ -33,7 +34,7 @@ class CustomOp:
         self._lowerings: dict[str, Callable[..., Any]] = {}
         self._travelling_name = _TravellingName(name)
         # As a view, because a lowering may return its operand.
-        self._primitive = _Entry(name, self._apply, view=True)  # type: ignore[arg-type]
+        self._primitive = _Entry(name, self._result_specs, view=True)
         EXTERNAL[name] = self
 
     def lowering(self, target: str) -> Callable[[Lowering], Lowering]:
@@ -51,7 +52,12 @@ class CustomOp:
         return enter
 
     def __call__(self, *operands: Tensor, **attrs: Any) -> Any:
-        results = self._apply(*operands, **attrs)
+        if not all(isinstance(operand, Tensor) for operand in operands):
+            raise model_error(
+                f"{self.name} got something other than a tensor as an operand.",
+                "Convert it with ops.tensor(...), or pass it by keyword as an attribute.",
+            )
+        results = self._primitive.run(*operands, **attrs)
         return results[0] if len(results) == 1 else tuple(results)
 
     def lower(
@@ -79,19 +85,10 @@ class CustomOp:
             return bridge_of(target).lower_custom(function, context, operands)
         return function(*operands) if target == "numpy" else function(context, *operands)
 
-    def _apply(self, *operands: Tensor, **attrs: Any) -> list[Tensor]:
-        interpreter = current()
-        if not all(isinstance(operand, Tensor) for operand in operands):
-            raise model_error(
-                f"{self.name} got something other than a tensor as an operand.",
-                "Convert it with ops.tensor(...), or pass it by keyword as an attribute.",
-            )
+    def _resolve(self, operands: Sequence[Tensor], attrs: Mapping[str, Any]) -> Call:
         attrs = {key: self._storable(key, value) for key, value in attrs.items()}
         specs = tuple(operand.spec for operand in operands)
-        call = Call(self._travelling_name, attrs, specs, self._result_specs(specs, attrs))
-        handles = [self._primitive._handle(interpreter, *entry) for entry in enumerate(operands)]
-        results = interpreter.apply(call, handles)
-        return [Tensor(*result, interpreter) for result in zip(call.outputs, results, strict=True)]
+        return Call(self._travelling_name, attrs, specs, self._result_specs(specs, attrs))
 
     def _result_specs(self, operands: Sequence[Spec], attrs: Mapping[str, Any]) -> tuple[Spec, ...]:
         result = self._rule(*operands, **attrs)
@@ -108,7 +105,7 @@ class CustomOp:
         several = isinstance(value, tuple | list)
         for item in value if several else [value]:
             if is_symbolic(item):
-                int(item)  # Raises the error that makes the export's batch size a fixed one.
+                int(item)  # Raises the error that makes this size a fixed one in exports.
             if not isinstance(item, bool | int | float | str | None):
                 raise model_error(
                     f"the attribute {key} of {self.name} holds a {type(item).__name__}, "
@@ -137,10 +134,11 @@ def custom_op(name: str) -> Callable[[Rule], CustomOp]:
 
 
 class _Entry(Primitive):
-    """What a stored graph finds under the op's name."""
+    """What a graph finds under the op's name. A user's rule is not cached, since it may change."""
 
-    def run(self, *operands: Tensor, **attrs: Any) -> list[Tensor]:
-        return self.rule(*operands, **attrs)  # type: ignore[return-value]
+    def resolve(self, operands: Sequence[Tensor], attrs: Mapping[str, Any]) -> Call:
+        call: Call = EXTERNAL[self.name]._resolve(operands, attrs)
+        return call
 
 
 class _TravellingName(str):

@@ -16,9 +16,10 @@ from unitrain.interop.bridge import bridge_of
 from unitrain.interop.wrap_native import natives_in, no_graph
 from unitrain.nn import Module
 from unitrain.nn.modes import keeping_modes
+from unitrain.ops.free_sizes import ANY_BATCH, FixedSizeError, is_symbolic
 from unitrain.ops.interpreter import Call, model_error
 from unitrain.ops.ir import Graph
-from unitrain.ops.spec import ANY_BATCH, FixedBatchError, Shape, Spec, as_array, is_symbolic
+from unitrain.ops.spec import Shape, Spec, as_array
 from unitrain.ops.tensors import Tensor
 
 log = logging.getLogger(__name__)
@@ -62,7 +63,7 @@ def _trace(model: Module, specs: list[Spec]) -> Graph:
 
     try:
         graph = trace(ANY_BATCH)
-    except (FixedBatchError, ShapeError) as error:
+    except (FixedSizeError, ShapeError) as error:
         # A true mistake is raised again here, with the sizes that the user knows.
         graph = trace(None)
         use = "training" if model.training else "evaluation"

@@ -18,8 +18,9 @@ from unitrain.graph.frozen import NATIVE
 from unitrain.graph.tracer import Tracer
 from unitrain.interop.bridge import Native, backend_of, bridge_of
 from unitrain.nn import Module
+from unitrain.ops.free_sizes import ANY_BATCH, BATCH, evaluate, is_symbolic
 from unitrain.ops.interpreter import Call, Handle, Interpreter, current, model_error
-from unitrain.ops.spec import DTYPES, BatchSize, Spec, is_symbolic
+from unitrain.ops.spec import DTYPES, Spec
 from unitrain.ops.tensors import Tensor
 from unitrain.ops.variables import Buffer, Parameter, Variable
 
@@ -99,10 +100,7 @@ class NativeModule(Module):
         """Evaluate zeros, and return the result and its specs. Two sizes show the batch axes."""
 
         def run(batch: int) -> tuple[Any, list[Spec]]:
-            arrays = [
-                np.zeros([s.factor * batch if isinstance(s, BatchSize) else s for s in shape], kind)
-                for shape, kind in inputs
-            ]
+            arrays = [np.zeros(evaluate(shape, {BATCH: batch}), kind) for shape, kind in inputs]
             result = self._native.evaluate(arrays)
             return result, [self._spec(x) for x in tensors_of(self._native, result)]
 
@@ -112,7 +110,7 @@ class NativeModule(Module):
         specs = []
         for (shape, dtype), large in zip(small, run(3)[1], strict=True):
             sizes: Any = zip(shape, large.shape, strict=True)
-            specs.append(Spec(tuple(a if a == b else BatchSize(b - a) for a, b in sizes), dtype))  # type: ignore[misc]
+            specs.append(Spec(tuple(a if a == b else ANY_BATCH * (b - a) for a, b in sizes), dtype))
         return result, specs
 
     def _require_unchanged(self) -> None:

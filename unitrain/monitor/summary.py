@@ -2,16 +2,17 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from unitrain.graph.tracer import Tracer
 from unitrain.nn import Module
 from unitrain.nn.modes import keeping_modes
+from unitrain.ops.free_sizes import BATCH, evaluate
 from unitrain.ops.ir import Graph, Node
 from unitrain.ops.primitive import PRIMITIVES
-from unitrain.ops.spec import Array, BatchSize, Shape, Spec, as_array
+from unitrain.ops.spec import Array, Shape, Spec, as_array
 from unitrain.ops.tensors import Tensor
 
 HEADER = ("Layer", "Type", "Output", "Parameters", "FLOPs")
@@ -86,11 +87,13 @@ def summary_of(model: Module, graph: Graph | None) -> ModelSummary:
     outputs: dict[str, Shape | None] = {}
     flops = Counter[str]()
     batch = (graph and graph.fixed_batch) or 1
+    lengths = graph.lengths if graph else {}
+    free = {BATCH: 1, **{name: length.seen[0] for name, length in lengths.items()}}
     for node in graph.nodes if graph else ():
         # A module that runs ops around its submodules stands where it ends.
         outputs.pop(node.module, None)
         outputs[node.module] = node.outputs[0].spec.shape if node.outputs else None
-        flops[node.module] += 2 * _multiply_adds(node) // batch
+        flops[node.module] += 2 * _multiply_adds(node, free) // batch
     kinds = {path: type(module).__name__ for path, module in modules.items()}
     layers = tuple(
         Layer(path, kinds.get(path, ""), outputs.get(path), parameters[path], flops[path])
@@ -106,14 +109,10 @@ def is_neutral(graph: Graph | None) -> bool:
     return graph is not None and all(node.op in PRIMITIVES for node in graph.nodes)
 
 
-def _multiply_adds(node: Node) -> int:
-    shapes = [value.spec.shape for value in node.inputs]
-    if node.op == "conv2d":
-        return _count(node.outputs[0].spec.shape) * _count(shapes[1][1:])
-    if node.op in ("linear", "matmul"):
-        return _count(node.outputs[0].spec.shape) * _count(shapes[0][-1:])
-    return 0
-
-
-def _count(shape: Sequence[int | BatchSize]) -> int:
-    return math.prod(size.factor if isinstance(size, BatchSize) else size for size in shape)
+def _multiply_adds(node: Node, sizes: Mapping[str, int]) -> int:
+    if node.op not in ("conv2d", "linear", "matmul", "attention"):
+        return 0
+    first, second, *_, result = (evaluate(v.spec.shape, sizes) for v in node.inputs + node.outputs)
+    if node.op == "attention":
+        return int(math.prod(result[:-1]) * second[-2] * (first[-1] + result[-1]))
+    return int(math.prod(result) * math.prod(second[1:] if node.op == "conv2d" else first[-1:]))

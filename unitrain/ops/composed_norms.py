@@ -5,6 +5,7 @@ import numpy as np
 from unitrain.ops.elementwise import sqrt, where
 from unitrain.ops.interpreter import shape_error
 from unitrain.ops.norms import layer_norm
+from unitrain.ops.primitive import composite
 from unitrain.ops.shapes import ones, zeros
 from unitrain.ops.tensors import Tensor
 
@@ -32,6 +33,11 @@ def group_norm(
     return y if bias is None else y + bias.reshape(per_channel)
 
 
+@composite("rms_norm", lambda x, weight, *, eps: x)
+def _rms_norm(x: Tensor, weight: Tensor, *, eps: float) -> Tensor:
+    return x / sqrt((x**2).mean(range(-weight.ndim, 0), keepdims=True) + eps) * weight
+
+
 def rms_norm(x: Tensor, weight: Tensor, eps: float = FLOAT32_EPS) -> Tensor:
     """Divide by the root mean square over the last axes of `x`, as many as `weight` has."""
     if not weight.ndim or x.shape[-weight.ndim :] != weight.shape:
@@ -39,7 +45,7 @@ def rms_norm(x: Tensor, weight: Tensor, eps: float = FLOAT32_EPS) -> Tensor:
             f"rms_norm got an input of shape {x.shape} and a weight of shape {weight.shape}.",
             "The input's last sizes must be normalized_shape.",
         )
-    return x / sqrt((x**2).mean(range(-weight.ndim, 0), keepdims=True) + eps) * weight
+    return _rms_norm(x.astype("float32"), weight, eps=float(eps))
 
 
 def normalize(x: Tensor, axis: int = 1, eps: float = 1e-12) -> Tensor:

@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Callable
 
 from unitrain.ops.creation import cast, ones_like, tensor
+from unitrain.ops.free_sizes import is_symbolic
 from unitrain.ops.interpreter import shape_error
 from unitrain.ops.primitive import Primitive, primitive, require_float
 from unitrain.ops.spec import DTYPES, DType, Shape, Spec, as_array
@@ -34,7 +35,7 @@ def promote(*operands: Operand, at_least: DType = "bool") -> list[Tensor]:
 
 
 def _weak_dtype(value: Operand) -> DType:
-    if type(value) is int and builtins.abs(value) < 2**31:
+    if is_symbolic(value) or (type(value) is int and builtins.abs(value) < 2**31):
         return "int32"
     return Spec.of(as_array(value)).dtype
 

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from unitrain.ops.creation import cast, tensor
-from unitrain.ops.elementwise import clip, where
+from unitrain.ops.creation import arange, cast, size_tensor, tensor
+from unitrain.ops.elementwise import clip, maximum, minimum, where
+from unitrain.ops.free_sizes import is_symbolic
 from unitrain.ops.interpreter import shape_error
 from unitrain.ops.primitive import normalize_axis, primitive
 from unitrain.ops.shapes import flatten, permute, squeeze, strided_slice, unsqueeze
@@ -38,7 +39,6 @@ class _Positions(NamedTuple):
 
 
 def _positions(positions: Any, size: int) -> _Positions:
-    size = int(size)
     known = None if isinstance(positions, Tensor) else np.asarray(positions)
     if known is not None and not known.size:
         raise shape_error("there are no positions.", "Tensors cannot be empty: pick at least one.")
@@ -51,10 +51,13 @@ def _positions(positions: Any, size: int) -> _Positions:
     if known is not None:
         for position in (known.min(), known.max()):
             _check_position(int(position), size)
+        if is_symbolic(size):
+            return _Positions(tensor(known, "int64") + tensor(known < 0, "int64") * size, None)
         return _Positions(tensor(known.astype(np.int64) % size), None)
+    end: Any = size_tensor(size=size) if is_symbolic(size) else size
     # A device cannot raise an error, and some kernels would read whatever lies there.
-    counted = cast(where(positions < 0, positions + size, positions), "int64")
-    safe = clip(counted, 0, size - 1)
+    counted = cast(where(positions < 0, positions + end, positions), "int64")
+    safe = clip(counted, 0, end - 1)
     return _Positions(safe, safe == counted)
 
 
@@ -100,6 +103,13 @@ def take_along_axis(x: Tensor, positions: Any, axis: int) -> Tensor:
     return _spoil_outside(cast(picked, x.dtype), inside)
 
 
+def take_class(scores: Tensor, labels: Tensor) -> Tensor:
+    """Pick from (batch, classes, ...) by label. A label that names no class picks NaN."""
+    inside = minimum(maximum(labels, 0), scores.shape[1] - 1)
+    picked = _take_along_axis(scores, unsqueeze(cast(inside, "int64"), 1), axis=1)
+    return where(inside == labels, squeeze(picked, 1), np.nan)
+
+
 def one_hot(labels: Tensor, classes: int) -> Tensor:
     return cast(unsqueeze(labels, -1) == np.arange(classes, dtype=np.int32), "float32")
 
@@ -119,7 +129,7 @@ def index(x: Tensor, key: Any) -> Tensor:
         elif has_arrays:
             picks[axis] = item
         else:
-            _check_position(int(item), int(x.shape[axis]))
+            _check_position(int(item), x.shape[axis])
             x = squeeze(_slice(x, axis, slice(item, item + 1 or None)), axis)
             continue
         axis += 1
@@ -153,10 +163,27 @@ def _expand_ellipsis(items: list[Any], x: Tensor) -> list[Any]:
 def _slice(x: Tensor, axis: int, item: slice) -> Tensor:
     if item.start is None and item.stop is None and item.step is None:
         return x
+    if item.step in (None, 1) and any(map(is_symbolic, (item.start, item.stop, x.shape[axis]))):
+        return _free_slice(x, axis, item)
     start, stop, step = item.indices(operator.index(x.shape[axis]))
     if step < 0 and start > stop:
         return take(x, np.arange(start, stop, step), axis)
     return strided_slice(x, axis=axis, start=start, stop=stop, step=step)
+
+
+def _free_slice(x: Tensor, axis: int, item: slice) -> Tensor:
+    size = x.shape[axis]
+
+    def inside(bound: Any, default: int) -> Any:
+        if bound is None:
+            return default
+        bound = bound if is_symbolic(bound) else operator.index(bound)
+        return max(bound + size, 0) if bound < 0 else min(bound, size)
+
+    start, stop = inside(item.start, 0), inside(item.stop, size)
+    if not is_symbolic(start) and not is_symbolic(stop):
+        return strided_slice(x, axis=axis, start=start, stop=stop, step=1)
+    return x if (start, stop) == (0, size) else _take(x, arange(start, stop), axis=axis)
 
 
 def _pick(x: Tensor, picks: dict[int, Any], adjacent: bool) -> Tensor:

@@ -17,6 +17,7 @@ from unitrain.errors import ModelError, ShapeError
 from unitrain.ops.spec import Array, Shape, Spec
 
 if TYPE_CHECKING:
+    from unitrain.ops.free_sizes import Length
     from unitrain.ops.primitive import Primitive
     from unitrain.ops.tensors import Tensor
     from unitrain.ops.variables import Variable
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 # A framework's own tensor in eager mode, and a `Value` of the graph while tracing.
 Handle = Any
 T = TypeVar("T")
-# Stands in for a primitive op. The ops that it calls go to the passes that were entered before it.
+# Replaces a primitive op. The ops that it calls go to the passes that were entered before it.
 Pass = Callable[["Primitive", Sequence["Tensor"], Mapping[str, Any]], "list[Tensor]"]
 
 _LIBRARY_PREFIX = f"{Path(__file__).parent.parent}{os.sep}"
@@ -45,6 +46,10 @@ class Origin(ABC):
     """Where a tensor comes from, and so who can tell its value."""
 
     has_values = True
+
+    def fuses(self, call: Call) -> bool:
+        """Whether it takes this call of a composite op whole, in place of its decomposition."""
+        return False
 
     @abstractmethod
     def read(self, handle: Handle) -> Array:
@@ -86,6 +91,9 @@ class Interpreter(Origin):
         self.watched: dict[int, Handle] = {}
         self.before_write: Callable[[Variable, str], None] | None = None
         self.passes: list[Pass] = []
+        self.lengths: dict[str, Length] = {}
+        # The tensors that hold the values of free sizes, so that each is computed once.
+        self.size_tensors: dict[int, Tensor] = {}
         self._paths: dict[Caller, dict[Caller, str]] = {}
         self._draws: Counter[str] = Counter()
 
@@ -105,7 +113,7 @@ class Interpreter(Origin):
     def differentiate(
         self, loss_of: Callable[[Sequence[Handle]], Handle], inputs: Sequence[Handle]
     ) -> Sequence[Handle]:
-        """Call `loss_of` once on stand-ins for `inputs`, and return the loss's gradients."""
+        """Call `loss_of` once on placeholders for `inputs`, and return the loss's gradients."""
 
     @abstractmethod
     def when(self, condition: Tensor, action: Callable[[], object]) -> None: ...
@@ -115,9 +123,9 @@ class Interpreter(Origin):
         if self.before_write is not None:
             self.before_write(variable, op)
 
-    def batch_of_ones(self) -> Tensor:
-        """Return a vector of ones as long as the symbolic batch."""
-        raise NotImplementedError("Only a traced function has a symbolic batch.")
+    def input_with(self, name: str) -> tuple[Tensor, int]:
+        """Return an input that has the free size `name`, and the axis."""
+        raise NotImplementedError("Only a traced function has free sizes.")
 
     def run(self, function: Callable[[], T]) -> T:
         token = _active.set(self)
@@ -170,12 +178,16 @@ def current() -> Interpreter:
     return interpreter
 
 
+def is_model_code(file: str) -> bool:
+    """Shipped models count as such."""
+    return not file.startswith(_LIBRARY_PREFIX) or file.startswith(_MODELS_PREFIX)
+
+
 def user_line() -> str:
-    """Return the innermost line of model code on the stack. Shipped models count as such."""
+    """Return the innermost line of model code on the stack."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and frame.f_code is not Interpreter.run.__code__:
-        file = frame.f_code.co_filename
-        if not file.startswith(_LIBRARY_PREFIX) or file.startswith(_MODELS_PREFIX):
+        if is_model_code(file := frame.f_code.co_filename):
             return f"{file}, line {frame.f_lineno}"
         frame = frame.f_back
     return ""

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
+from unitrain.ops.free_sizes import Length, is_symbolic, parse_size
 from unitrain.ops.interpreter import Call
-from unitrain.ops.spec import Array, BatchSize, Spec
+from unitrain.ops.spec import Array, Spec
 
 # Regions are nodes with a body. They are not primitives: each backend gives them their meaning.
 GRADIENT = "gradient"
@@ -66,12 +67,13 @@ class Graph:
     constants: dict[Value, Array] = field(default_factory=dict)
     nodes: list[Node] = field(default_factory=list)
     outputs: dict[str, Value] = field(default_factory=dict)
+    lengths: dict[str, Length] = field(default_factory=dict)
 
     @property
     def fixed_batch(self) -> int | None:
         """The only batch size that the graph takes, or None if it takes any."""
         size = next(iter(self.inputs.values())).spec.shape[0]
-        return None if isinstance(size, BatchSize) else size
+        return None if is_symbolic(size) else size
 
     def to_json(self) -> tuple[dict[str, Any], dict[str, Array]]:
         """Return the structure as plain data, and the constants to be stored beside it."""
@@ -80,10 +82,15 @@ class Graph:
             values.update(node.outputs, node.body.arguments if node.body else ())
         document = {
             "values": [
-                [value.id, value.spec.dtype, [_write_size(size) for size in value.spec.shape]]
+                [
+                    value.id,
+                    value.spec.dtype,
+                    [repr(s) if is_symbolic(s) else s for s in value.spec.shape],
+                ]
                 for value in sorted(values, key=lambda value: value.id)
             ],
             "nodes": list(map(_write_node, self.nodes)),
+            "lengths": {name: asdict(length) for name, length in self.lengths.items()},
             **{
                 side: {name: value.id for name, value in getattr(self, side).items()}
                 for side in ("inputs", "state", "outputs")
@@ -103,7 +110,8 @@ class Graph:
         )
         nodes = [_read_node(node, values) for node in _with_bodies(iter(document["nodes"]))]
         arrays = {values[int(number)]: array for number, array in constants.items()}
-        return cls(inputs, state, arrays, nodes, outputs)
+        lengths = {name: Length(**each) for name, each in document.get("lengths", {}).items()}
+        return cls(inputs, state, arrays, nodes, outputs, lengths)
 
 
 def _write_node(node: Node) -> dict[str, Any]:
@@ -111,6 +119,7 @@ def _write_node(node: Node) -> dict[str, Any]:
         return [value.id for value in values]
 
     document = {**vars(node), "inputs": ids(node.inputs), "outputs": ids(node.outputs)}
+    document["attrs"] = {key: _write_attribute(value) for key, value in node.attrs.items()}
     # A stored graph travels, and the folders of its author should not.
     document["source"] = PurePath(node.source).name
     if body := document.pop("body"):
@@ -126,7 +135,7 @@ def _read_node(document: dict[str, Any], values: dict[int, Value]) -> Node:
     if "body" in document:
         nodes, arguments, results = document["body"]
         body = Body([_read_node(node, values) for node in nodes], found(arguments), found(results))
-    attrs = {k: tuple(v) if isinstance(v, list) else v for k, v in document["attrs"].items()}
+    attrs = {key: _read_attribute(value) for key, value in document["attrs"].items()}
     ends = found(document["inputs"]), found(document["outputs"])
     return Node(document["op"], *ends, attrs, document["module"], document["source"], body)
 
@@ -146,9 +155,17 @@ def _with_bodies(nodes: Iterator[dict[str, Any]]) -> list[dict[str, Any]]:
     return nested
 
 
-def _write_size(size: int | BatchSize) -> int | str:
-    return repr(size) if isinstance(size, BatchSize) else size
+def _write_attribute(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(_write_attribute, value))
+    return {"size": repr(value)} if is_symbolic(value) else value
 
 
-def _read_size(size: int | str) -> Any:
-    return BatchSize(int(size.removesuffix("N") or 1)) if isinstance(size, str) else size
+def _read_attribute(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return tuple(map(_read_attribute, value))
+    return parse_size(value["size"]) if isinstance(value, dict) else value
+
+
+def _read_size(size: int | str) -> int:
+    return parse_size(size) if isinstance(size, str) else size

@@ -2,14 +2,16 @@
 
 from typing import Literal
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from unitrain.errors import ConfigError, require
 from unitrain.ops.activations import log_softmax, softplus
 from unitrain.ops.creation import tensor
 from unitrain.ops.elementwise import exp, log, where
+from unitrain.ops.indexing import take, take_class
 from unitrain.ops.interpreter import shape_error
+from unitrain.ops.primitive import composite
+from unitrain.ops.spec import Spec
 from unitrain.ops.tensors import Tensor
 
 Reduction = Literal["mean", "sum", "none"]
@@ -21,6 +23,11 @@ class WeightedMean(Tensor):
     def __init__(self, total: Tensor, weight: Tensor) -> None:
         vars(self).update(vars(total / weight))
         self.total, self.weight = total, weight
+
+
+@composite("cross_entropy", lambda logits, labels: Spec(labels.shape, "float32"))
+def _cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    return -take_class(log_softmax(logits, axis=1), labels)
 
 
 def cross_entropy(
@@ -43,8 +50,18 @@ def cross_entropy(
         raise ConfigError(f"label_smoothing is {label_smoothing}.", "Use a share from 0 to 1.")
     soft = target.dtype == "float32" and ignore_index is None
     _require_classes("cross_entropy", logits, target, soft)
-    log_probabilities = log_softmax(logits, axis=1)
-    return _likelihood(log_probabilities, target, label_smoothing, reduction, weight, ignore_index)
+    factors = _class_factors(weight, logits)
+    if not soft and not label_smoothing:
+        losses = _cross_entropy(tensor(logits, "float32"), _counted_labels(target, ignore_index))
+        return _over_labels(losses, None, target, reduction, factors, ignore_index)
+    scores = log_softmax(logits, axis=1)
+    weighted = scores if factors is None else scores * factors.reshape(-1, *[1] * (scores.ndim - 2))
+    spread = -label_smoothing * weighted.mean(1) if label_smoothing else None
+    if soft:
+        losses = (label_smoothing - 1) * (target * weighted).sum(1)
+        return _reduced(losses if spread is None else losses + spread, reduction)
+    losses = (label_smoothing - 1) * take_class(scores, _counted_labels(target, ignore_index))
+    return _over_labels(losses, spread, target, reduction, factors, ignore_index)
 
 
 def nll_loss(
@@ -57,7 +74,9 @@ def nll_loss(
 ) -> Tensor:
     """Like `cross_entropy` with labels, for a model that ends in `log_softmax`."""
     _require_classes("nll_loss", log_probabilities, target, soft=False)
-    return _likelihood(log_probabilities, target, 0.0, reduction, weight, ignore_index)
+    factors = _class_factors(weight, log_probabilities)
+    losses = -take_class(log_probabilities, _counted_labels(target, ignore_index))
+    return _over_labels(losses, None, target, reduction, factors, ignore_index)
 
 
 def mse_loss(x: Tensor, target: Tensor, reduction: Reduction = "mean") -> Tensor:
@@ -121,35 +140,33 @@ def kl_div(
     return _reduced(losses, reduction)
 
 
-def _likelihood(
-    log_probabilities: Tensor,
+def _class_factors(weight: Tensor | ArrayLike | None, scores: Tensor) -> Tensor | None:
+    factors = None if weight is None else tensor(weight, "float32")
+    if factors is not None and factors.shape != scores.shape[1:2]:
+        raise shape_error(
+            f"the loss got a weight of shape {factors.shape} for {scores.shape[1]} classes.",
+            "Give one factor for each class.",
+        )
+    return factors
+
+
+def _counted_labels(target: Tensor, ignore_index: int | None) -> Tensor:
+    labels = tensor(target, "int32") if target.dtype == "bool" else target
+    return labels if ignore_index is None else where(labels == ignore_index, 0, labels)
+
+
+def _over_labels(
+    losses: Tensor,
+    spread: Tensor | None,
     target: Tensor,
-    smoothing: float,
     reduction: Reduction,
-    weight: Tensor | ArrayLike | None,
+    factors: Tensor | None,
     ignore_index: int | None,
 ) -> Tensor:
-    count, per_class = log_probabilities.shape[1], (-1, *[1] * (log_probabilities.ndim - 2))
-    factors = None if weight is None else tensor(weight, "float32")
-    if factors is not None:
-        if factors.shape != (count,):
-            raise shape_error(
-                f"the loss got a weight of shape {factors.shape} for {count} classes.",
-                "Give one factor for each class.",
-            )
-        factors = factors.reshape(per_class)
-        log_probabilities = log_probabilities * factors
-    shares = None
-    if target.dtype == "float32":
-        losses = -(target * log_probabilities).sum(1)
-    else:
-        labels = target if ignore_index is None else where(target == ignore_index, 0, target)
-        chosen = labels.unsqueeze(1) == np.arange(count, dtype=np.int32).reshape(per_class)
-        matches = chosen.astype("float32").sum(1)
-        losses = -where(chosen, log_probabilities, 0.0).sum(1) / matches
-        shares = None if factors is None else (chosen.astype("float32") * factors).sum(1)
-    if smoothing:
-        losses = (1 - smoothing) * losses - smoothing * log_probabilities.mean(1)
+    """Weigh each label's loss, add the part that smoothing has `spread`, and reduce."""
+    shares = None if factors is None else take(factors, _counted_labels(target, ignore_index))
+    losses = losses if shares is None else losses * shares
+    losses = losses if spread is None else losses + spread
     if ignore_index is not None:
         counted = target != ignore_index
         losses = where(counted, losses, 0.0)

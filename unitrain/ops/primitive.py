@@ -1,4 +1,8 @@
-"""Primitive ops: the few that every target lowers. All other ops are written in terms of them."""
+"""The ops that a graph holds. All other ops are written in terms of them.
+
+Every target lowers each primitive op. A composite op has a decomposition into other ops, which
+runs unless the target has a fused kernel for it.
+"""
 
 from __future__ import annotations
 
@@ -12,8 +16,8 @@ from unitrain.ops.spec import Spec
 from unitrain.ops.tensors import Tensor
 from unitrain.ops.variables import Buffer, Variable
 
-# Checks the operands' specs and the attributes, and returns the result's spec if there is one.
-Rule = Callable[..., Spec | None]
+# Checks the operands' specs and the attributes, and returns the spec of each result.
+Rule = Callable[..., Spec | tuple[Spec, ...] | None]
 
 PRIMITIVES: dict[str, Primitive] = {}
 
@@ -26,6 +30,7 @@ class Primitive:
     """The positions of the operands that are variables and are changed in place."""
     view: bool = False
     """Whether a framework may return its operand's own memory."""
+    decomposition: Callable[..., Tensor | Sequence[Tensor]] | None = None
 
     def __post_init__(self) -> None:
         PRIMITIVES[self.name] = self
@@ -42,6 +47,9 @@ class Primitive:
                     f"{self.name} got a {type(operand).__name__} where it takes a tensor.",
                     "Convert it with ops.tensor(...).",
                 )
+        if self.decomposition and not interpreter.fuses(self.resolve(operands, attrs)):
+            result = self.decomposition(*operands, **attrs)
+            return [result] if isinstance(result, Tensor) else list(result)
         if interpreter.passes:
             rewrite = interpreter.passes.pop()
             try:
@@ -54,8 +62,10 @@ class Primitive:
         return [Tensor(*result, interpreter) for result in zip(call.outputs, results, strict=True)]
 
     def resolve(self, operands: Sequence[Tensor], attrs: Mapping[str, Any]) -> Call:
-        """Check the operands, and work out the result's spec."""
-        return _resolve(self, tuple(operand.spec for operand in operands), tuple(attrs.items()))
+        """Check the operands, and work out the results' specs."""
+        # A rule that compares lengths narrows their range, so it has to run each time.
+        resolve = _resolve.__wrapped__ if current().lengths else _resolve
+        return resolve(self, tuple(operand.spec for operand in operands), tuple(attrs.items()))
 
     def _handle(self, interpreter: Interpreter, position: int, operand: Tensor) -> Handle:
         if position in self.writes:
@@ -78,7 +88,9 @@ class Primitive:
 @functools.lru_cache(maxsize=4096)
 def _resolve(op: Primitive, specs: tuple[Spec, ...], attrs: tuple[tuple[str, Any], ...]) -> Call:
     result = op.rule(*specs, **dict(attrs))
-    return Call(op.name, dict(attrs), specs, () if result is None else (result,))
+    return Call(
+        op.name, dict(attrs), specs, (result,) if isinstance(result, Spec) else result or ()
+    )
 
 
 def primitive(
@@ -86,6 +98,11 @@ def primitive(
 ) -> Callable[[Rule], Primitive]:
     """Define a primitive op by its shape rule."""
     return lambda rule: Primitive(name, rule, writes, view)
+
+
+def composite(name: str, rule: Rule) -> Callable[[Callable[..., Any]], Primitive]:
+    """Define a composite op by its shape rule and its decomposition."""
+    return lambda decomposition: Primitive(name, rule, decomposition=decomposition)
 
 
 def require_float(op: str, *specs: Spec) -> None:

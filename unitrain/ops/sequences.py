@@ -1,13 +1,16 @@
 """Embeddings and attention."""
 
+from typing import Any
+
 import numpy as np
 
 from unitrain.ops.activations import dropout, softmax
-from unitrain.ops.creation import tensor
-from unitrain.ops.elementwise import where
+from unitrain.ops.creation import arange, tensor
+from unitrain.ops.elementwise import broadcast_shapes, where
 from unitrain.ops.indexing import take
 from unitrain.ops.interpreter import shape_error
-from unitrain.ops.spec import Array
+from unitrain.ops.primitive import composite, require_float
+from unitrain.ops.spec import Array, Shape, Spec
 from unitrain.ops.tensors import Tensor
 
 # Finite, so that a search for the first infinity of a failing run does not stop at a mask.
@@ -38,12 +41,19 @@ def scaled_dot_product_attention(
     dropout_p: float = 0.0,
     is_causal: bool = False,
     scale: float | None = None,
+    enable_gqa: bool = False,
+    *,
+    causal_offset: int | Tensor = 0,
 ) -> Tensor:
     """Attend from (..., queries, width) to (..., keys, width), and mix (..., keys, any).
 
     `attn_mask` broadcasts to (..., queries, keys). Booleans are true where a query may look, and
-    floats are added to the scores. With `is_causal`, query i also sees no key after i.
-    A query that may look nowhere gives zeros.
+    floats are added to the scores. With `is_causal`, query i also sees no key after
+    `i + causal_offset`. Set the offset to the number of keys in a cache; as a scalar tensor, it
+    can change without a new compilation. A query that may look nowhere gives zeros.
+
+    With `enable_gqa`, keys and values have fewer heads on axis -3 than queries do, and each of
+    their heads serves a group of consecutive query heads.
     """
     shapes = query.shape, key.shape, value.shape
     if (
@@ -55,11 +65,41 @@ def scaled_dot_product_attention(
             f"attention got a query, a key and a value of shapes {shapes}.",
             "Queries and keys must be equally wide, and there must be a value for each key.",
         )
-    scores = (query * (query.shape[-1] ** -0.5 if scale is None else scale)) @ key.transpose(-2, -1)
-    allowed = tensor(np.tri(scores.shape[-2], scores.shape[-1], 0, bool)) if is_causal else None
+    groups = _groups(*shapes) if enable_gqa else 1
+    scores = (*_leading(query.shape, key.shape, groups), query.shape[-2], key.shape[-2])
+    mask = None if attn_mask is None else _checked(tensor(attn_mask), scores)
+    is_fixed = isinstance(causal_offset, int) and causal_offset >= 0
+    if not is_causal and not (is_fixed and causal_offset == 0):
+        raise shape_error("attention got a causal_offset without is_causal.", "Set is_causal=True.")
+    if not is_fixed:
+        seen = _causal_mask(query.shape[-2], key.shape[-2], causal_offset)
+        mask = seen if mask is None else where(seen, mask, mask.dtype != "bool" and -np.inf)
+    operands = query, key, value, *([] if mask is None else [mask])
+    attrs: dict[str, Any] = {
+        "scale": float(query.shape[-1] ** -0.5 if scale is None else scale),
+        "offset": causal_offset if is_causal and is_fixed else None,
+        "groups": groups,
+    }
+    # A fused kernel would draw its own dropout masks, which differ between backends.
+    return _attend(*operands, **attrs, p=dropout_p) if dropout_p else _attention(*operands, **attrs)
+
+
+def _attend(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None = None,
+    *,
+    scale: float,
+    offset: int | None,
+    groups: int,
+    p: float = 0.0,
+) -> Tensor:
+    """An `offset` of None stands for no causal mask."""
+    scores = _grouped_matmul(query * scale, key.transpose(-2, -1), groups)
+    allowed = None if offset is None else _causal_mask(query.shape[-2], key.shape[-2], offset)
     seeing = None
-    if attn_mask is not None:
-        mask = _checked(tensor(attn_mask), scores)
+    if mask is not None:
         unblocked = mask if mask.dtype == "bool" else mask > -np.inf
         if mask.dtype != "bool":
             scores = scores + where(unblocked, mask, 0.0)
@@ -68,16 +108,57 @@ def scaled_dot_product_attention(
         # In half precision `_BLOCKED` is infinite, and a row of nothing else would give NaN.
         allowed = allowed | ~seeing
     weights = softmax(scores if allowed is None else where(allowed, scores, _BLOCKED))
-    mixed = dropout(weights, dropout_p) @ value
+    mixed = _grouped_matmul(dropout(weights, p), value, groups)
     return mixed if seeing is None else where(seeing, mixed, 0.0)
 
 
-def _checked(mask: Tensor, scores: Tensor) -> Tensor:
-    sizes = zip(mask.shape[::-1], scores.shape[::-1], strict=False)
-    fits = 0 < mask.ndim <= scores.ndim and all(size in (1, full) for size, full in sizes)
+def _attended(query: Spec, key: Spec, value: Spec, *mask: Spec, groups: int, **_: Any) -> Spec:
+    require_float("attention", query, key, value)
+    leading = (_leading(query.shape, other.shape, groups) for other in (key, value))
+    batch = broadcast_shapes("attention", *leading)
+    return Spec((*batch, query.shape[-2], value.shape[-1]), "float32")
+
+
+_attention = composite("attention", _attended)(_attend)
+
+
+def _grouped_matmul(a: Tensor, b: Tensor, groups: int) -> Tensor:
+    """The heads of a group become more rows of one head, so that `b` is not repeated."""
+    if groups == 1:
+        return a @ b
+    *batch, heads, rows, width = a.shape
+    product = a.reshape(*batch, heads // groups, groups * rows, width) @ b
+    return product.reshape(*product.shape[:-3], heads, rows, product.shape[-1])
+
+
+def _causal_mask(queries: int, keys: int, offset: int | Tensor) -> Tensor:
+    if isinstance(queries, int) and isinstance(keys, int) and isinstance(offset, int):
+        return tensor(np.tri(queries, keys, offset, bool))
+    if isinstance(offset, Tensor) and offset.spec not in (((), "int32"), ((), "int64")):
+        raise shape_error(f"attention got a causal_offset of {offset.spec}.", "Give one integer.")
+    return arange(keys) <= arange(queries).unsqueeze(1) + offset
+
+
+def _groups(query: Shape, key: Shape, value: Shape) -> int:
+    if min(map(len, (query, key, value))) < 3 or key[-3] != value[-3] or query[-3] % key[-3]:
+        raise shape_error(
+            f"grouped attention got a query, a key and a value of shapes {query, key, value}.",
+            "On axis -3, keys and values need equally many heads, and queries a multiple of that.",
+        )
+    return query[-3] // key[-3]
+
+
+def _leading(query: Shape, other: Shape, groups: int) -> Shape:
+    heads = other[:-2] if groups == 1 else (*other[:-3], other[-3] * groups)
+    return broadcast_shapes("attention", query[:-2], heads)
+
+
+def _checked(mask: Tensor, scores: Shape) -> Tensor:
+    sizes = zip(mask.shape[::-1], scores[::-1], strict=False)
+    fits = 0 < mask.ndim <= len(scores) and all(size in (1, full) for size, full in sizes)
     if not fits or mask.dtype not in ("bool", "float32"):
         raise shape_error(
-            f"attention got a mask of {mask.spec} for scores of shape {scores.shape}.",
+            f"attention got a mask of {mask.spec} for scores of shape {scores}.",
             "Give booleans or floats that broadcast to it. For padding, that is often "
             "(ids != 0)[:, None, None].",
         )

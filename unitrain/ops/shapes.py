@@ -1,18 +1,15 @@
-"""Ops that move elements without changing them.
-
-No attribute here holds the symbolic batch size, so a traced graph runs at any batch as it is.
-"""
+"""Ops that move elements without changing them."""
 
 import itertools
 import math
 from collections.abc import Sequence
-from typing import cast as cast_type
 
-from unitrain.ops.creation import cast, tensor
+from unitrain.ops.creation import arange, cast, ones_like, size_tensor, tensor
 from unitrain.ops.elementwise import broadcast_shapes, promote
+from unitrain.ops.free_sizes import BATCH, batch_multiple, is_symbolic
 from unitrain.ops.interpreter import current, shape_error
-from unitrain.ops.primitive import normalize_axis, primitive
-from unitrain.ops.spec import BatchSize, DType, Shape, Spec, is_symbolic
+from unitrain.ops.primitive import Primitive, composite, normalize_axis, primitive
+from unitrain.ops.spec import DType, Shape, Spec
 from unitrain.ops.tensors import Tensor
 
 
@@ -20,8 +17,7 @@ def _as_shape(sizes: Sequence[int]) -> Shape:
     return tuple(size if is_symbolic(size) else int(size) for size in sizes)
 
 
-@primitive("reshape", view=True)
-def _reshape(x: Spec, *, shape: Shape) -> Spec:
+def _reshaped(x: Spec, *, shape: Shape) -> Spec:
     total, known = math.prod(x.shape), math.prod(size for size in shape if size != -1)
     valid = shape.count(-1) <= 1 and all(is_symbolic(s) or s == -1 or s > 0 for s in shape)
     result = tuple(total // known if valid and size == -1 else size for size in shape)
@@ -31,6 +27,24 @@ def _reshape(x: Spec, *, shape: Shape) -> Spec:
             f"The new sizes must multiply to {total}; one of them may be -1.",
         )
     return Spec(result, x.dtype)
+
+
+# A free size is -1 in its shape.
+_RESHAPE = Primitive("reshape", _reshaped, view=True)
+
+
+@primitive("reshape_to", view=True)
+def _reshape_to(x: Spec, *free: Spec, shape: Shape) -> Spec:
+    """There is a scalar operand for each free size in `shape`."""
+    return Spec(shape, x.dtype)
+
+
+@composite("free_reshape", _reshaped)
+def _free_reshape(x: Tensor, *, shape: Shape) -> Tensor:
+    free = [size for size in shape if is_symbolic(size)]
+    if len(free) < 2:
+        return reshape(x, shape)
+    return _reshape_to(x, *(size_tensor(size=size) for size in free), shape=shape)
 
 
 @primitive("permute", view=True)
@@ -77,11 +91,12 @@ def strided_slice(x: Spec, *, axis: int, start: int, stop: int, step: int) -> Sp
 
 def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
     """Give `x` another shape. One size may be -1, for whatever is left."""
-    result = _reshape.rule(x.spec, shape=_as_shape(shape))
-    assert result is not None
-    if result.shape == x.shape:
+    shape = _reshaped(x.spec, shape=_as_shape(shape)).shape
+    if shape == x.shape:
         return x
-    return _reshape(x, shape=tuple(-1 if is_symbolic(size) else size for size in result.shape))
+    if sum(map(is_symbolic, shape)) > 1:
+        return _free_reshape(x, shape=shape)
+    return _RESHAPE(x, shape=tuple(-1 if is_symbolic(size) else size for size in shape))
 
 
 def flatten(x: Tensor, start: int = 0, end: int = -1) -> Tensor:
@@ -126,12 +141,19 @@ def broadcast_to(x: Tensor, shape: Sequence[int]) -> Tensor:
     x = reshape(x, (1,) * (len(shape) - x.ndim) + x.shape)
     for axis, size in enumerate(shape):
         if is_symbolic(size) and x.shape[axis] == 1:
-            ones = concat([current().batch_of_ones()] * cast_type(BatchSize, size).factor)
-            ones = reshape(ones, [size if a == axis else 1 for a in range(x.ndim)])
+            ones = reshape(_ones_of(size), [size if a == axis else 1 for a in range(x.ndim)])
             x = cast(x * cast(ones, "float32" if x.dtype == "float32" else "int32"), x.dtype)
     if x.shape == shape:
         return x
     return _broadcast_to(x, shape=tuple(-1 if is_symbolic(size) else size for size in shape))
+
+
+def _ones_of(size: int) -> Tensor:
+    if (count := batch_multiple(size)) is None:
+        return ones_like(arange(size, dtype="float32"))
+    # This needs no op on shapes, which some runtimes lack.
+    x, _ = current().input_with(BATCH)
+    return concat([ones_like(cast(x[(slice(None), *[0] * (x.ndim - 1))], "float32"))] * count)
 
 
 def full(shape: Sequence[int], value: float, dtype: DType = "float32") -> Tensor:

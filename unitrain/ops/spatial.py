@@ -161,7 +161,7 @@ def resize(x: Tensor, size: Size, mode: Interpolation = "nearest") -> Tensor:
     if mode not in ("nearest", "bilinear"):
         raise shape_error(f"resize has no mode {mode!r}.", "Use nearest or bilinear.")
     size = pair(size, "size")
-    axes = list(zip(x.shape[2:], size, strict=True))
+    axes = list(zip(map(int, x.shape[2:]), size, strict=True))
     if mode == "nearest" and not all(math.log2(new / old).is_integer() for old, new in axes):
         # Kernels round such a ratio to float32, and then pick the pixel before the right one.
         rows, columns = (nearest_sources(old, new) for old, new in axes)

@@ -243,6 +243,7 @@ class AnomalyDetector:
         backend.eager = tracker = NanTracker(self._backend.eager)
         twin = self._eager_twin(backend)
         _restore(twin, before)
+        twin.host_masks = self._step.host_masks
         twin(batch, number, lr)
         # The caller gets the model back as it was before the step, to look into.
         _restore(self._step, before)

@@ -99,7 +99,7 @@ _TIE_BREAK = 1e-3
 # These add up many terms, and have no kinks.
 _SUMMING = (
     *("conv2d", "conv_transpose2d", "linear", "matmul", "sum", "mean", "avg_pool2d"),
-    *("batch_norm_train", "layer_norm"),
+    *("batch_norm_train", "layer_norm", "rms_norm", "attention"),
 )
 
 

@@ -24,7 +24,7 @@ from unitrain.engine.evaluation import Predict, predict_batch
 from unitrain.errors import BackendError, CheckpointError, ConfigError, ModelError
 from unitrain.graph.executor import on_host
 from unitrain.graph.rng import RngKey
-from unitrain.graph.tracer import Tracer
+from unitrain.graph.tracer import Tracer, keep_composites
 from unitrain.interop.wrap_native import natives_in
 from unitrain.nn import Module, Parameter
 from unitrain.nn.modes import keeping_modes
@@ -215,7 +215,7 @@ def write_plan(
     tracers: list[Tracer] = []
 
     def trace(function: Callable[..., Mapping[str, Tensor]], batch: Batch) -> int:
-        tracers.append(tracer := _PlanTracer(variables, RngKey(seed)))
+        tracers.append(tracer := _PlanTracer(variables, RngKey(seed), fuses=keep_composites))
         tracer.trace(function, {name: Spec.of(array) for name, array in batch.items()})
         # A task may bring variables too, such as a teacher's.
         variables.update(tracer.variables)

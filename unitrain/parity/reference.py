@@ -1,14 +1,18 @@
 """Which side is right: the first differing node again, by its definition, in float64."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from unitrain.errors import BackendError
-from unitrain.graph.executor import lowering
+from unitrain.graph.executor import FLOAT64
+from unitrain.graph.function import Function
 from unitrain.ops.interpreter import Call
+from unitrain.ops.primitive import PRIMITIVES
 from unitrain.ops.spec import Array
+from unitrain.ops.tensors import Tensor
 from unitrain.parity.judge import Finding
 from unitrain.parity.layout import Layout, Part
 from unitrain.parity.nodes import cotangents_of, given_values, operands_of, without_ties
@@ -67,7 +71,11 @@ _WRITING: dict[str, Callable[..., Definition]] = {
 def _define(call: Call, operands: Sequence[Array]) -> Definition:
     if call.op in _WRITING:
         return _WRITING[call.op](*operands, **call.attrs)
-    return {~n: np.asarray(y) for n, y in enumerate(lowering.lower(call, call, operands))}
+    function = Function(functools.partial(PRIMITIVES[call.op].run, **call.attrs), FLOAT64)
+    results = function(
+        *(Tensor(*each, FLOAT64) for each in zip(call.inputs, operands, strict=True))
+    )
+    return {~position: y.numpy() for position, y in enumerate(results)}
 
 
 def arbitrate(

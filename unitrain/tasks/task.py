@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 from unitrain.data import Batch, Sample
@@ -19,6 +20,9 @@ class Task(Tracked, ABC):
 
     inputs: tuple[str, ...]
     """The arrays of a batch that `predict` reads, which are the inputs of an export."""
+    free_input_axes: Mapping[str, Mapping[int, str]] = MappingProxyType({})
+    """Names the axes of inputs that exports leave free, as `{"ids": {1: "L"}}`. Axes whose sizes
+    vary in training are free without this."""
 
     @abstractmethod
     def collate(self, samples: Sequence[Sample]) -> Batch:

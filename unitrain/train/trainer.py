@@ -120,7 +120,7 @@ class Trainer:
         )
         self._train_set: Dataset = ()
         self._val_set: Dataset = ()
-        self._graph: Callable[[], Graph | None] = lambda: None
+        self._graph: StoredGraph | None = None
         self._is_fitting = False
 
     if not TYPE_CHECKING:
@@ -159,7 +159,8 @@ class Trainer:
         self._evaluator.prepare(example)
         self._train_set, self._val_set = train_set, () if val_set is None else val_set
         inputs = {name: example[name] for name in self.task.inputs}
-        self._graph = StoredGraph(self._evaluator.outputs, self._evaluated, inputs)
+        free_axes = self.task.free_input_axes
+        self._graph = StoredGraph(self._evaluator.outputs, self._evaluated, inputs, free_axes)
         sizes = [len(split) for split in (train_set, val_set) if split is not None]
         origin = {"data": {"sizes": sizes, FIRST_BATCH: batch_digest(first)}, **(origin or {})}
         settings = self._settings(train)
@@ -177,6 +178,8 @@ class Trainer:
                 checkpoint = folder.resume_point(recipe)
             changes = self._step.tracker.repeat(checkpoint, self.optimizer, group)
             progress = restore(self._step.state(), checkpoint, group)
+            self._step.host_masks = progress.host_masks
+            self._graph.resume(checkpoint.graph if checkpoint else None)
             recipe = checkpoint.recipe if checkpoint else recipe
             if group.rank == 0:
                 folder.begin(progress, recipe, config or settings)
@@ -252,7 +255,7 @@ class Trainer:
     def graph(self) -> Graph | None:
         """Return the graph that `fit` stores with checkpoints, if the model can be traced."""
         self._step.tracker.follow()
-        return self._graph()
+        return self._graph() if self._graph else None
 
     def export(
         self,
@@ -286,7 +289,8 @@ class Trainer:
         if run.val_set is not None:
             val = stack.enter_context(self._loader(run.val_set, size, workers))
         run.signals = stack.enter_context(deferred_signals())
-        callbacks = [self._guarded(callback) for callback in self.callbacks]
+        assert self._graph is not None
+        callbacks = [self._graph, *map(self._guarded, self.callbacks)]
         step: Step = self._step
         if self.config.detect_anomaly:
             eager_twin = functools.partial(self._make_step, mode="eager")

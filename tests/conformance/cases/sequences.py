@@ -72,6 +72,24 @@ CASES = [
     _attention("causal_and_padded", ~PADDING[:, None, None, ::-1], is_causal=True),
     _attention("learnt_bias", normal(HEADS, 4, 5)),
     _attention("infinite_bias", attn_mask=_blocked(AHEAD)),
+    _attention("after_a_cache", is_causal=True, causal_offset=1),
+    _attention("before_the_keys", normal(HEADS, 4, 5), is_causal=True, causal_offset=-1),
+    Case(
+        "attention-offset_in_a_tensor",
+        lambda q, k, v, mask: ops.scaled_dot_product_attention(
+            q, k, v, mask, is_causal=True, causal_offset=ops.tensor(1)
+        ),
+        lambda q, k, v, mask: ref.attention(q, k, v, mask, is_causal=True, causal_offset=1),
+        *(QUERY, KEY, VALUE, ~PADDING[:, None, None]),
+    ),
+    with_settings(
+        "attention-grouped",
+        ops.scaled_dot_product_attention,
+        ref.attention,
+        *(normal(N, 2 * HEADS, 4, 3), KEY, VALUE, normal(2 * HEADS, 4, 5)),
+        is_causal=True,
+        enable_gqa=True,
+    ),
     Case(
         "nn.MultiheadAttention-self",
         Attending(lambda attention, x: attention(x, is_causal=True)),

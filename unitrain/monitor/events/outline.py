@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from unitrain.ops.free_sizes import is_symbolic
 from unitrain.ops.ir import Graph, Node, Value
-from unitrain.ops.spec import Spec, is_symbolic
+from unitrain.ops.spec import Spec
 
 
 class Box(NamedTuple):
