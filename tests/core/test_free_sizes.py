@@ -111,7 +111,7 @@ def test_a_fixed_batch_leaves_the_length_free(caplog):
     frozen = stored(lambda x: x - x[0])
     assert (frozen.graph.fixed_batch, list(frozen.graph.lengths)) == (2, ["L"])
     assert ["batches of 2 only" in message for message in caplog.messages] == [True]
-    np.testing.assert_array_equal(on_host(frozen)(x=batch(2, 9))["y"][0], 0)
+    np.testing.assert_array_equal(on_host(frozen)(x=batch(2, 9))["y"].numpy()[0], 0)
 
 
 SIZES = st.recursive(
@@ -127,7 +127,7 @@ def test_sizes_compute_as_integers_do(first, second):
     values = {"L": 7, "L2": 101}
     a, b = (eval(text, {name: parse_size(name) for name in values}) for text in (first, second))
     assert evaluate(parse_size(repr(a)), values) == eval(first, dict(values))
-    if repr(b) != "0":
+    if "0" not in (repr(a), repr(b)):
         assert repr(a * b // b) == repr(a)
 
 

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from typing import Any, NoReturn, cast
 
 from unitrain.errors import ModelError, ShapeError
-from unitrain.ops.interpreter import active, is_model_code, model_error
+from unitrain.ops.interpreter import active, current, is_model_code, model_error
 from unitrain.ops.spec import Shape
 
 BATCH = "N"
@@ -222,6 +222,13 @@ def evaluate(size: Any, values: Mapping[str, Any]) -> Any:
         size.refuse()
     first, *rest = (math.prod((values[n] for n in names), start=k) for names, k in size.terms)
     return sum(rest, first)
+
+
+def smaller(a: int, b: int) -> int:
+    """Like `min`, but the range of a length keeps the value at which the two are equal."""
+    traced = {name: length.seen[0] for name, length in current().lengths.items()}
+    low, high = (a, b) if evaluate(a - b, traced) <= 0 else (b, a)
+    return low if low <= high else high
 
 
 def bind(lengths: Mapping[str, Length], shapes: Mapping[str, Shape]) -> dict[str, int]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from unitrain.ops.creation import arange, cast, size_tensor, tensor
 from unitrain.ops.elementwise import clip, maximum, minimum, where
-from unitrain.ops.free_sizes import is_symbolic
+from unitrain.ops.free_sizes import is_symbolic, smaller
 from unitrain.ops.interpreter import shape_error
 from unitrain.ops.primitive import normalize_axis, primitive
 from unitrain.ops.shapes import flatten, permute, squeeze, strided_slice, unsqueeze
@@ -178,7 +178,7 @@ def _free_slice(x: Tensor, axis: int, item: slice) -> Tensor:
         if bound is None:
             return default
         bound = bound if is_symbolic(bound) else operator.index(bound)
-        return max(bound + size, 0) if bound < 0 else min(bound, size)
+        return max(bound + size, 0) if bound < 0 else smaller(bound, size)
 
     start, stop = inside(item.start, 0), inside(item.stop, size)
     if not is_symbolic(start) and not is_symbolic(stop):
