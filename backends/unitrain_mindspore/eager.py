@@ -53,15 +53,15 @@ class Eager(MindSporeRuntime, EagerRuntime):
             )
         failures: list[BaseException] = []
 
-        def guarded(*stand_ins: Handle) -> Handle:
+        def guarded(*placeholders: Handle) -> Handle:
             # An exception that passed through ms.grad would leave it recording all later calls.
             try:
-                return loss_of(stand_ins)
+                return loss_of(placeholders)
             except BaseException as failure:
                 failures.append(failure)
-                return stand_ins[0].sum()
+                return placeholders[0].sum()
 
-        # A user's own Cell reads its parameters itself, so they are their own stand-ins.
+        # A user's own Cell reads its parameters itself, so they are their own placeholders.
         roots = [
             x if isinstance(x, ms.Parameter) and x.requires_grad else ops.stop_gradient(x)
             for x in inputs

@@ -19,7 +19,7 @@ from unitrain_mindspore.state import ParameterSlot
 
 
 def write_mindir(
-    graph: Graph, weights: Mapping[str, Array], lowerings: Lowerings, path: Path, card: str
+    graph: Graph, weights: Mapping[str, Array], lowerings: Lowerings, path: Path, metadata: str
 ) -> None:
     graph = decomposed(graph)
     state = {name: ParameterSlot(weights[name], name) for name in graph.state}
@@ -35,5 +35,5 @@ def write_mindir(
         bare = Path(folder, "model.mindir")
         ms.export(cell, *examples, file_name=str(bare), file_format="MINDIR")
         model = ModelProto.FromString(bare.read_bytes())
-    model.user_info[METADATA_KEY] = card
+    model.user_info[METADATA_KEY] = metadata
     path.write_bytes(model.SerializeToString())

@@ -19,7 +19,7 @@ _OPS_THAT_RUN_CODE = ("PyExecute", "PyInterpret", "PyFunc", "Custom")
 
 
 def load_mindir(path: Path) -> Exported:
-    card = _vetted_card(path)
+    metadata = _vetted_metadata(path)
     try:
         cell = ms.nn.GraphCell(ms.load(str(path)))
     except (RuntimeError, ValueError) as error:
@@ -29,10 +29,10 @@ def load_mindir(path: Path) -> Exported:
         results = cell(*map(upload, inputs.values()))
         return [download(r) for r in (results if isinstance(results, tuple) else [results])]
 
-    return Exported(card, run)
+    return Exported(metadata, run)
 
 
-def _vetted_card(path: Path) -> str:
+def _vetted_metadata(path: Path) -> str:
     """Read the file as plain data, before MindSpore's loader sees it."""
     try:
         model = ModelProto.FromString(path.read_bytes())

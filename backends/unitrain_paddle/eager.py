@@ -30,15 +30,15 @@ class Eager(EagerRuntime):
     def differentiate(
         self, loss_of: Callable[[Sequence[Handle]], Handle], inputs: Sequence[Handle]
     ) -> Sequence[Handle]:
-        stand_ins = [x.detach() for x in inputs]
-        for x in stand_ins:
+        placeholders = [x.detach() for x in inputs]
+        for x in placeholders:
             x.stop_gradient = False
         # Inside the caller's paddle.no_grad(), every gradient would silently be zero.
         with paddle.enable_grad():
-            loss = loss_of(stand_ins)
+            loss = loss_of(placeholders)
         found = [None] * len(inputs)
         if not loss.stop_gradient:
-            found = paddle.grad(loss, stand_ins, allow_unused=True)
+            found = paddle.grad(loss, placeholders, allow_unused=True)
         return [
             paddle.zeros_like(x) if g is None else g for x, g in zip(inputs, found, strict=True)
         ]

@@ -80,7 +80,7 @@ def concat(call: Call, *xs: Handle, axis: int) -> Handle:
 
 @lowering
 def matmul(call: Call, a: Handle, b: Handle) -> Handle:
-    # oneDNN's product misreads the layout that its convolutions leave. `assign` makes it plain.
+    # oneDNN's matmul misreads the layout that its convolutions leave. `assign` makes it plain.
     return paddle.matmul(paddle.assign(a), paddle.assign(b))
 
 

@@ -25,7 +25,7 @@ _ACTIVATION_PASS = "conv_activation_onednn_fuse_pass"
 
 
 def load_inference_model(folder: Path, device: Device, with_defaults: bool = False) -> Exported:
-    card = read_sidecar(folder)
+    metadata = read_sidecar(folder)
     parameters = folder / PARAMETERS
     try:
         config = inference.Config(str(folder / PROGRAM), str(parameters) * parameters.exists())
@@ -45,7 +45,7 @@ def load_inference_model(folder: Path, device: Device, with_defaults: bool = Fal
         handles = map(predictor.get_output_handle, predictor.get_output_names())
         return [handle.copy_to_cpu() for handle in handles]
 
-    return Exported(card, run)
+    return Exported(metadata, run)
 
 
 def _configure(config: Any, device: Device, with_defaults: bool) -> None:

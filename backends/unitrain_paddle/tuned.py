@@ -1,7 +1,7 @@
 """Faster lowerings for the CPU. In static programs, a few ops run on oneDNN.
 
 An op is moved there only for the operands on which the random programs show it right, and on which
-it is faster. Most of Paddle's other oneDNN kernels are wrong for some shapes: its product returns
+it is faster. Most of Paddle's other oneDNN kernels are wrong for some shapes: its matmul returns
 uncleared memory, and its subtraction gives the gradient of `b` the wrong sign.
 """
 

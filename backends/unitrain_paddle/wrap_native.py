@@ -40,10 +40,10 @@ class _Whole(paddle.nn.Layer):  # type: ignore[misc]
 
 
 class _Joined(paddle.autograd.PyLayer):  # type: ignore[misc]
-    """Gives `outputs`, which were computed from `leaves`, the gradients' way to `stand_ins`."""
+    """Gives `outputs`, which were computed from `leaves`, the gradients' way to `placeholders`."""
 
     @staticmethod
-    def forward(context: Any, ends: Callable[[], Any], *stand_ins: Handle) -> Any:
+    def forward(context: Any, ends: Callable[[], Any], *placeholders: Handle) -> Any:
         context.layer, context.outputs, context.leaves = ends()
         return tuple(x.detach() for x in context.outputs)
 
@@ -93,9 +93,13 @@ class NativeLayer(Native):
             *zip(inputs, leaves, strict=True),
             *((x, self._state[n]) for n, x in watched.items()),
         ]
-        stand_ins, roots = zip(*(pair for pair in pairs if not pair[0].stop_gradient), strict=True)
+        placeholders, roots = zip(
+            *(pair for pair in pairs if not pair[0].stop_gradient), strict=True
+        )
         live = [x for x in outputs if not x.stop_gradient]
-        joined = iter(_Joined.apply(lambda: (self.model, live, roots), *stand_ins) if live else ())
+        joined = iter(
+            _Joined.apply(lambda: (self.model, live, roots), *placeholders) if live else ()
+        )
         outputs = [x if x.stop_gradient else next(joined) for x in outputs]
         if isinstance(result, Mapping):
             return dict(zip(result, outputs, strict=True))

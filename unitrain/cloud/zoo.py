@@ -109,7 +109,7 @@ def translate(
     used = {"enable_modelarts", "use_label_smooth", "config_path"}
     for layer in layers:
         for name, key in _SETTINGS.items():
-            # As in a recipe, the file's rate must not reach an optimizer that was chosen instead.
+            # As in a recipe, the file's learning rate must not reach an optimizer that was chosen instead.
             group = key.partition(".")[0]
             if layer is layers[0] and group in VARIANTS and group in typed:
                 continue
@@ -158,7 +158,7 @@ def _weights_in(text: str) -> str:
 
 
 def _milestones(epochs: str) -> str:
-    """The zoo's `steps` drops the rate after 30%, 60% and 80% of the run."""
+    """The zoo's `steps` drops the learning rate after 30%, 60% and 80% of the run."""
     if not epochs.isdecimal():
         raise ConfigError(
             "lr_decay_mode is steps, which needs the number of epochs.", "Give --epoch_size too."

@@ -93,7 +93,7 @@ def judge(outcomes: dict[Check, Outcome], device: Device) -> Iterator[Finding]:
             passed.setdefault(check.half, []).append(outcome)
         elif may_round and outcome <= HALF_TOLERANCES["float16"]:
             yield warning(
-                f"{check} is off by {outcome:.1e}, as a product in reduced precision is.",
+                f"{check} is off by {outcome:.1e}, as a matmul in reduced precision is.",
                 "Training bears that. For closer results, see the vendor's precision settings.",
             )
         else:

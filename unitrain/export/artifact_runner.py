@@ -21,8 +21,8 @@ class ArtifactRunner(ExportProcess):
         self._runtime = runtime
 
     def load(self, path: Path) -> LoadedModel:
-        card = self.call(_card, path, self._runtime)
-        return LoadedModel(card, lambda inputs: self.call(_run, path, self._runtime, inputs))
+        metadata = self.call(_metadata, path, self._runtime)
+        return LoadedModel(metadata, lambda inputs: self.call(_run, path, self._runtime, inputs))
 
     def load_with_defaults(self, path: Path) -> LoadedModel | None:
         """Return it as the vendor's runtime runs it by default, if we run it otherwise."""
@@ -40,7 +40,7 @@ def _loaded(path: Path, runtime: RuntimeConfig) -> LoadedModel:
     return load_artifact(path, runtime=runtime)
 
 
-def _card(path: Path, runtime: RuntimeConfig) -> ExportMetadata:
+def _metadata(path: Path, runtime: RuntimeConfig) -> ExportMetadata:
     return _loaded(path, runtime).card
 
 

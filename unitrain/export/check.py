@@ -18,7 +18,7 @@ TOLERANCE = 1e-4
 
 
 def batch_sizes(source: Deployable) -> tuple[int, int]:
-    fixed = source.card.fixed_batch
+    fixed = source.metadata.fixed_batch
     return (fixed, fixed) if fixed else (1, 3)
 
 

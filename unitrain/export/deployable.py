@@ -53,7 +53,7 @@ class Deployable:
         tracer = Tracer(model.variables, lengths=None if self.fixed_lengths else lengths)
         self.graph = tracer.trace(self._wrapped, specs)
         self.weights = model.weights()
-        self.card = dataclasses.replace(ExportMetadata.of(self.graph, task), settings=settings)
+        self.metadata = dataclasses.replace(ExportMetadata.of(self.graph, task), settings=settings)
 
     def inputs_for(self, batch: Batch) -> Batch:
         """Return what the exported graph takes in place of `batch`."""

@@ -24,7 +24,7 @@ class _Reader:
 
 
 def quantise_onnx(
-    float32: Path, path: Path, samples: Sequence[Batch], card: ExportMetadata
+    float32: Path, path: Path, samples: Sequence[Batch], metadata: ExportMetadata
 ) -> None:
     # This folds BatchNorm into the convolutions, and turns Constant nodes into weights.
     folded = float32.with_suffix(".folded.onnx")
@@ -32,7 +32,7 @@ def quantise_onnx(
     quantization.quantize_static(
         folded,
         path,
-        _Reader(samples, card.fixed_batch or 1),
+        _Reader(samples, metadata.fixed_batch or 1),
         quant_format=quantization.QuantFormat.QDQ,
         nodes_to_exclude=_tail(folded),
         per_channel=True,
@@ -40,12 +40,12 @@ def quantise_onnx(
         weight_type=quantization.QuantType.QInt8,
     )
     model = onnx.load(path)
-    onnx.helper.set_model_props(model, {METADATA_KEY: card.to_json()})
+    onnx.helper.set_model_props(model, {METADATA_KEY: metadata.to_json()})
     onnx.save(model, path)
 
 
 def _tail(path: Path) -> list[str]:
-    """Name the nodes after the last product. They cost little, and boxes need more than 8 bits."""
+    """Name the nodes after the last matmul. They cost little, and boxes need more than 8 bits."""
     model, needed, tail = onnx.load(path), set[str](), []
     for number, node in reversed(list(enumerate(model.graph.node))):
         node.name = f"{node.op_type}_{number}"

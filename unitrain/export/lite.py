@@ -50,7 +50,9 @@ class LiteWriter(Writer):
             kind = "WEIGHT_QUANT" if self._weights_only else "FULL_QUANT"
             settings["common_quant_param"] = {"quant_type": kind, "bit_num": "8"}
             if not self._weights_only:
-                settings["data_preprocess_param"] = _write_samples(calibration, source.card, folder)
+                settings["data_preprocess_param"] = _write_samples(
+                    calibration, source.metadata, folder
+                )
                 settings["full_quant_param"] = {
                     "activation_quant_method": "MAX_MIN",
                     "bias_correction": "true",
@@ -86,8 +88,8 @@ class LiteWriter(Writer):
         (folder / "model.ms").replace(path)
         # The converter leaves the file readable by its owner alone.
         path.chmod(0o644)
-        inputs = tuple(port.channels_last() for port in source.card.inputs)
-        write_sidecar(path, dataclasses.replace(source.card, inputs=inputs).to_json(), [path])
+        inputs = tuple(port.channels_last() for port in source.metadata.inputs)
+        write_sidecar(path, dataclasses.replace(source.metadata, inputs=inputs).to_json(), [path])
 
 
 def _find_converter(given: Path | None) -> Path:
@@ -101,16 +103,18 @@ def _find_converter(given: Path | None) -> Path:
     return Path(found).resolve()
 
 
-def _write_samples(samples: Iterable[Batch], card: ExportMetadata, folder: Path) -> dict[str, str]:
+def _write_samples(
+    samples: Iterable[Batch], metadata: ExportMetadata, folder: Path
+) -> dict[str, str]:
     """Write raw tensors and not images, so that Lite's own preprocessing has no say."""
     count = 0
     for count, sample in enumerate(samples, start=1):
-        for port in card.inputs:
-            tensor = np.repeat(sample[port.name], card.fixed_batch or 1, axis=0)
+        for port in metadata.inputs:
+            tensor = np.repeat(sample[port.name], metadata.fixed_batch or 1, axis=0)
             (folder / port.name).mkdir(exist_ok=True)
             port.channels_last().arranged(tensor).tofile(folder / port.name / f"{count}.bin")
     return {
-        "calibrate_path": ",".join(f"{port.name}:{port.name}" for port in card.inputs),
+        "calibrate_path": ",".join(f"{port.name}:{port.name}" for port in metadata.inputs),
         "calibrate_size": str(count),
         "input_type": "BIN",
     }

@@ -34,7 +34,7 @@ def measure_tradeoff(
         latency = runner.latency(path, one_image)
         return Measures(path.stat().st_size, data.task.score(val), latency), val["count"]
 
-    size = source.card.fixed_batch or data.batch_size
+    size = source.metadata.fixed_batch or data.batch_size
     with Loader(data.val, size, collate=data.task.collate, workers=data.workers) as loader:
         (before, count), (after, _) = measure(float32), measure(int8)
     return Tradeoff(before, after, count)

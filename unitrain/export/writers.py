@@ -42,12 +42,12 @@ class NativeWriter(Writer):
         self._backend = choose_backend(format_.backend, Device())
 
     def write(self, source: Deployable, path: Path) -> None:
-        card = source.card.to_json()
+        metadata = source.metadata.to_json()
         if converts_here(source.graph, self._backend):
-            export_native(self._backend, source.graph, source.weights, path, card)
+            export_native(self._backend, source.graph, source.weights, path, metadata)
             return
         with ExportProcess(f"Converting to {self._format}") as process:
-            process.call(_export, self._backend, source.graph, source.weights, path, card)
+            process.call(_export, self._backend, source.graph, source.weights, path, metadata)
 
 
 class OnnxWriter(Writer):
@@ -64,7 +64,7 @@ class OnnxWriter(Writer):
     def write(self, source: Deployable, path: Path) -> None:
         from unitrain.export.onnx_writer import adopt_onnx, to_onnx
 
-        metadata = {METADATA_KEY: source.card.to_json()}
+        metadata = {METADATA_KEY: source.metadata.to_json()}
         if self._backend:
             with ExportProcess(f"Converting with {self._via}") as process:
                 parts = source.graph, source.weights, path, self._opset
@@ -80,13 +80,13 @@ class OnnxWriter(Writer):
         from unitrain.export.int8 import quantise_onnx
 
         with ExportProcess("Quantising") as process:
-            process.call(quantise_onnx, float32, path, list(calibration), source.card)
+            process.call(quantise_onnx, float32, path, list(calibration), source.metadata)
 
 
 def _export(
-    backend: str, graph: Graph, weights: Mapping[str, Array], path: Path, card: str
+    backend: str, graph: Graph, weights: Mapping[str, Array], path: Path, metadata: str
 ) -> None:
-    load_backend(backend).export(graph, weights, path, card)
+    load_backend(backend).export(graph, weights, path, metadata)
 
 
 def _export_onnx(

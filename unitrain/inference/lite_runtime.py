@@ -30,9 +30,9 @@ _PICKLE_PROTOCOL = 4
 def load_lite(path: Path, device: Device, python: Path | None) -> Exported:
     if device.kind != "cpu":
         raise BackendError("unitrain runs .ms files on the CPU only.", "Use device=cpu.")
-    card = read_sidecar(path)
+    metadata = read_sidecar(path)
     require_lite_runtime(python)
-    return Exported(card, _Worker(path, python))
+    return Exported(metadata, _Worker(path, python))
 
 
 def require_lite_runtime(python: Path | None) -> None:

@@ -36,8 +36,8 @@ def load_onnx(path: Path, device: Device, providers: Sequence[str]) -> Exported:
         raise _explained(path, names, error) from error
     if inactive := [name for name in names if name not in session.get_providers()]:
         raise _not_started(inactive, "its libraries did not load")
-    card = session.get_modelmeta().custom_metadata_map.get(METADATA_KEY, "")
-    return Exported(card, lambda inputs: session.run(None, dict(inputs)))
+    metadata = session.get_modelmeta().custom_metadata_map.get(METADATA_KEY, "")
+    return Exported(metadata, lambda inputs: session.run(None, dict(inputs)))
 
 
 def _provider_for(device: Device) -> str:

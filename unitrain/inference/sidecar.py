@@ -1,4 +1,4 @@
-"""The card as a file of its own, for formats that have no room for it.
+"""The metadata as a file of its own, for formats that have no room for it.
 
 It holds the checksums of the model's files. So it cannot be paired with another model, and a
 damaged file never reaches a runtime that would crash on it.
@@ -15,19 +15,19 @@ from unitrain.utils.files import write_json
 _CHECKSUMS = "sha256"
 
 
-def write_sidecar(artifact: Path, card: str, files: Iterable[Path]) -> None:
+def write_sidecar(artifact: Path, metadata: str, files: Iterable[Path]) -> None:
     checksums = {_key(artifact, file): _checksum(file) for file in files}
-    write_json(_location(artifact), {**json.loads(card), _CHECKSUMS: checksums})
+    write_json(_location(artifact), {**json.loads(metadata), _CHECKSUMS: checksums})
 
 
 def read_sidecar(artifact: Path) -> str:
-    """Return the card, having checked the files that it belongs to."""
+    """Return the metadata, having checked the files that it belongs to."""
     sidecar = _location(artifact)
     if not sidecar.is_file():
         raise foreign(artifact, f"there is no {sidecar}")
     try:
-        card = json.loads(sidecar.read_bytes())
-        checksums = {artifact / key: checksum for key, checksum in card.pop(_CHECKSUMS).items()}
+        metadata = json.loads(sidecar.read_bytes())
+        checksums = {artifact / key: checksum for key, checksum in metadata.pop(_CHECKSUMS).items()}
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise damaged(sidecar, repr(error)) from error
     for file, checksum in checksums.items():
@@ -35,7 +35,7 @@ def read_sidecar(artifact: Path) -> str:
             raise foreign(artifact, f"there is no {file}")
         if _checksum(file) != checksum:
             raise damaged(file, f"its checksum is not the one in {sidecar.name}")
-    return json.dumps(card)
+    return json.dumps(metadata)
 
 
 def _location(artifact: Path) -> Path:

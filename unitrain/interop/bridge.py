@@ -42,7 +42,7 @@ class Native(ABC):
     def run(
         self, inputs: Sequence[Handle], watched: Mapping[str, Handle], training: bool, jit: bool
     ) -> Any:
-        """Call the model. The gradients of its parameters go to their stand-ins in `watched`."""
+        """Call the model. The gradients of its parameters go to their placeholders in `watched`."""
 
     @abstractmethod
     def reseed(self, seed: int) -> None:

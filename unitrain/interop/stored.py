@@ -73,13 +73,13 @@ def converts_here(graph: Graph, backend: str) -> bool:
 
 
 def export_native(
-    backend: str, graph: Graph, weights: Mapping[str, Array], path: Path, card: str
+    backend: str, graph: Graph, weights: Mapping[str, Array], path: Path, metadata: str
 ) -> None:
     """Write the backend's own format in this process."""
     if (own := native_backend(graph)) and own != backend:
         raise foreign_target(own)
     try:
-        bridge_of(backend).export(graph, weights, path, card)
+        bridge_of(backend).export(graph, weights, path, metadata)
     except (UnitrainError, OSError):
         raise
     except Exception as error:

@@ -1,4 +1,4 @@
-"""Convolutions. Names, shapes and first values are PyTorch's, so its weights load."""
+"""Convolutions. Names, shapes and initial values are PyTorch's, so its weights load."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""Initialisers: functions from a shape and a random generator to a first value."""
+"""Initialisers: functions from a shape and a random generator to an initial value."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""Layers with weights. Names, shapes and first values are PyTorch's, so its weights load."""
+"""Layers with weights. Names, shapes and initial values are PyTorch's, so its weights load."""
 
 from collections.abc import Sequence
 from numbers import Real

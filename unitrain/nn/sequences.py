@@ -1,4 +1,4 @@
-"""Embeddings and attention. Names, shapes and first values are PyTorch's, so its weights load."""
+"""Embeddings and attention. Names, shapes and initial values are PyTorch's, so its weights load."""
 
 import numpy as np
 

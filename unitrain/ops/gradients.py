@@ -36,8 +36,8 @@ def value_and_grad(
     distinct = {id(x): x for x in inputs.values()}
     results: list[Result] = []
 
-    def loss_of(stand_ins: Sequence[Handle]) -> Handle:
-        interpreter.watched = dict(zip(distinct, stand_ins, strict=True))
+    def loss_of(placeholders: Sequence[Handle]) -> Handle:
+        interpreter.watched = dict(zip(distinct, placeholders, strict=True))
         results.append(function())
         loss = results[0][0] if isinstance(results[0], tuple) else results[0]
         if not isinstance(loss, Tensor) or loss.spec != ((), "float32"):

@@ -13,7 +13,7 @@ from unitrain.ops.tensors import Tensor
 Level = Literal["O0", "O1", "O2"]
 Half = Literal["float16", "bfloat16"]
 
-_PRODUCTS = {"conv2d", "linear", "matmul"}
+_MATMULS = {"conv2d", "linear", "matmul"}
 # Under O2 these stay in half precision if all their operands are in it. None of them sums much.
 _FOLLOWERS = {
     *("relu", "silu", "sigmoid", "add", "multiply", "max_pool2d"),
@@ -64,7 +64,7 @@ def _rewrite(
 ) -> list[Tensor]:
     interpreter = current()
     are_half = [level == "O2" and isinstance(x, _HalfTensor) for x in operands]
-    if op.name in _PRODUCTS or (op.name in _FOLLOWERS and all(are_half)):
+    if op.name in _MATMULS or (op.name in _FOLLOWERS and all(are_half)):
         call = op.resolve(operands, attrs)
         (spec,) = call.outputs
         inputs = tuple(_with_dtype(x.spec, dtype) for x in operands)

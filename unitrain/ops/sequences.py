@@ -74,7 +74,7 @@ def scaled_dot_product_attention(
     if not is_fixed:
         seen = _causal_mask(query.shape[-2], key.shape[-2], causal_offset)
         mask = seen if mask is None else where(seen, mask, mask.dtype != "bool" and -np.inf)
-    operands = query, key, value, *([] if mask is None else [mask])
+    operands = query.astype("float32"), key, value, *([] if mask is None else [mask])
     attrs: dict[str, Any] = {
         "scale": float(query.shape[-1] ** -0.5 if scale is None else scale),
         "offset": causal_offset if is_causal and is_fixed else None,

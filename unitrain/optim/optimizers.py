@@ -33,14 +33,14 @@ class Optimizer(Tracked, ABC):
     decay_vectors: bool = field(default=True, kw_only=True)
     """Whether biases and norm weights, the parameters with one axis, decay too."""
     lr_scales: dict[str, float] = field(default_factory=dict, kw_only=True)
-    """Factors on the rate by name pattern, as {fc.*: 10}. The first match counts."""
+    """Factors on the learning rate by name pattern, as {fc.*: 10}. The first match counts."""
 
     slots: ClassVar[tuple[str, ...]] = ()
 
     def __post_init__(self) -> None:
         if isinstance(self.lr, Iterable):
             raise ConfigError(
-                f"An optimizer's first argument is its rate, not a {type(self.lr).__name__}.",
+                f"An optimizer's first argument is its learning rate, not a {type(self.lr).__name__}.",
                 "Write it as AdamW(lr=1e-3): the Trainer brings the parameters.",
             )
         require(self.lr >= 0, "optimizer.lr", self.lr, "0 or more")

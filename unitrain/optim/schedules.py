@@ -14,7 +14,7 @@ Schedule = Callable[[int, int, int], float]
 @dataclass(frozen=True, kw_only=True)
 class _WithWarmUp(ABC):
     warmup_epochs: float = 0.0
-    """The rate first rises in a line to its full value over this many epochs."""
+    """The learning rate first rises in a line to its full value over this many epochs."""
 
     def __post_init__(self) -> None:
         require(self.warmup_epochs >= 0, "schedule.warmup_epochs", self.warmup_epochs, "0 or more")
@@ -39,9 +39,9 @@ class Constant(_WithWarmUp):
 @dataclass(frozen=True, kw_only=True)
 class Step(_WithWarmUp):
     milestones: tuple[int, ...] = (30, 60, 90)
-    """The rate drops each time that this many epochs are done."""
+    """The learning rate drops each time that this many epochs are done."""
     gamma: float = 0.1
-    """What each drop multiplies the rate by."""
+    """What each drop multiplies the learning rate by."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -56,7 +56,7 @@ class Step(_WithWarmUp):
 @dataclass(frozen=True, kw_only=True)
 class _Falling(_WithWarmUp):
     final: float = 0.0
-    """The share of the rate that half a cosine wave, or a line, leads down to."""
+    """The share of the learning rate that half a cosine wave, or a line, leads down to."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -80,11 +80,11 @@ class OneCycle:
     """Up and down again along two half cosine waves (Smith and Topin 2019). Momentum stays."""
 
     peak: float = 0.3
-    """The share of the run after which the rate is at its full value."""
+    """The share of the run after which the learning rate is at its full value."""
     initial: float = 0.04
-    """The share of the rate to start with."""
+    """The share of the learning rate to start with."""
     final: float = 4e-6
-    """The share of the rate to end with."""
+    """The share of the learning rate to end with."""
 
     def __post_init__(self) -> None:
         require(0 < self.peak < 1, "schedule.peak", self.peak, "between 0 and 1")

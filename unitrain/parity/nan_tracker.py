@@ -98,22 +98,22 @@ class NanTracker(EagerRuntime):
     ) -> Sequence[Handle]:
         ends: list[Handle] = []
 
-        def noted(stand_ins: Sequence[Handle]) -> Handle:
-            ends.extend([*stand_ins, loss_of(stand_ins)])
+        def noted(placeholders: Sequence[Handle]) -> Handle:
+            ends.extend([*placeholders, loss_of(placeholders)])
             return ends[-1]
 
         self._phase, self._tape = "forward", []
         gradients = self._runtime.differentiate(noted, inputs)
         self._phase = "update"
-        *stand_ins, loss = ends
+        *placeholders, loss = ends
         self.of_loss = self.of_loss or self._origin(loss)
         if not (self.of_loss or self.of_gradients or self._all_finite(gradients)):
-            self.of_gradients = self._walk_back(loss, stand_ins)
+            self.of_gradients = self._walk_back(loss, placeholders)
         return gradients
 
-    def _walk_back(self, loss: Handle, stand_ins: Sequence[Handle]) -> Anomaly | None:
+    def _walk_back(self, loss: Handle, placeholders: Sequence[Handle]) -> Anomaly | None:
         """Take the backward pass again, one node at a time."""
-        active = set(map(id, stand_ins))
+        active = set(map(id, placeholders))
         for entry in self._tape:
             if entry.call.op != "detach" and active & set(map(id, entry.inputs)):
                 pairs = zip(entry.outputs, entry.call.outputs, strict=True)
@@ -132,7 +132,7 @@ class NanTracker(EagerRuntime):
                     total = np.asarray(earlier + gradient)
                 anomaly = self._blame(total, _earliest([inherited, blamed]), entry, "gradient")
                 flows[id(entry.inputs[n])] = total, anomaly
-        return _earliest([flows[id(x)][1] for x in stand_ins if id(x) in flows])
+        return _earliest([flows[id(x)][1] for x in placeholders if id(x) in flows])
 
     def _pull(self, entry: _Entry, watched: list[int], cotangents: dict[int, Array]) -> list[Array]:
         call, run = entry.call, self._run
@@ -140,8 +140,8 @@ class NanTracker(EagerRuntime):
             # The other ranks may not be waiting here.
             return list(cotangents.values())
 
-        def weighted(stand_ins: Sequence[Handle]) -> Handle:
-            replaced = dict(zip(watched, stand_ins, strict=True))
+        def weighted(placeholders: Sequence[Handle]) -> Handle:
+            replaced = dict(zip(watched, placeholders, strict=True))
             operands = [replaced.get(n, handle) for n, handle in enumerate(entry.inputs)]
             outputs, total = self._runtime.apply(call, operands), None
             for n, cotangent in cotangents.items():

@@ -116,9 +116,9 @@ def observe_outputs(side: Live | Export, path: Path) -> Observation:
     return Observation(str(side), ROUNDING["float32"], _with_ours({}), with_noise(run, SHAKE))
 
 
-def _require_same_ports(side: Export, card: ExportMetadata, plan: Plan) -> None:
+def _require_same_ports(side: Export, metadata: ExportMetadata, plan: Plan) -> None:
     graph = plan.graphs[0]
-    theirs = {port.name for port in (*card.inputs, *card.outputs)}
+    theirs = {port.name for port in (*metadata.inputs, *metadata.outputs)}
     if theirs != (ours := {*graph.inputs, *graph.outputs}):
         raise ConfigError(
             f"{side} has {', '.join(sorted(theirs))}; the model has {', '.join(sorted(ours))}.",
@@ -128,9 +128,11 @@ def _require_same_ports(side: Export, card: ExportMetadata, plan: Plan) -> None:
         )
 
 
-def _as_exported(inputs: dict[str, Array], plan: Plan, card: ExportMetadata) -> dict[str, Array]:
+def _as_exported(
+    inputs: dict[str, Array], plan: Plan, metadata: ExportMetadata
+) -> dict[str, Array]:
     """An export may normalise its images by itself, and then takes them as they were before."""
-    ours, theirs = plan.task.get("preprocessing"), card.task.get("preprocessing")
+    ours, theirs = plan.task.get("preprocessing"), metadata.task.get("preprocessing")
     if not ours or not theirs or "image" not in inputs:
         return inputs
     mean, std, their_mean, their_std = (

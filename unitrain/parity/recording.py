@@ -113,7 +113,7 @@ class Recording:
             return Observation(**{**document, "readings": readings})
 
 
-RATE = "rate:0"
+LR_INPUT = "rate:0"
 """The input that carries the learning rate."""
 
 
@@ -140,7 +140,7 @@ class Plan:
         def value(name: str, spec: Spec) -> Array:
             if key := self.draws[graph].get(name):
                 return RngKey(self.seed, step).uniform(spec.shape, key)
-            return as_array(lr) if name == RATE else recording[f"batch {step}/{name}"]
+            return as_array(lr) if name == LR_INPUT else recording[f"batch {step}/{name}"]
 
         return {name: value(name, x.spec) for name, x in self.graphs[graph].inputs.items()}
 
@@ -230,7 +230,7 @@ def write_plan(
             count = ops.tensor(count, "float32")
             return total / ops.where(count == 0, 1.0, count)
 
-        rate = batch.pop(RATE)
+        rate = batch.pop(LR_INPUT)
         loss, gradients = ops.value_and_grad(mean_loss, trained)
         finite = ops.all_finite(*gradients.values())
         ops.when(finite, lambda: optimizer.step(trained, gradients, rate))
@@ -248,7 +248,7 @@ def write_plan(
         shapes = tuple((name, Spec.of(array)) for name, array in batch.items())
         if shapes not in graph_of_shapes:
             with _set_to(model, training=True):
-                graph_of_shapes[shapes] = trace(step, {**batch, RATE: as_array(0.0)})
+                graph_of_shapes[shapes] = trace(step, {**batch, LR_INPUT: as_array(0.0)})
         steps.append(graph_of_shapes[shapes])
         for name, array in batch.items():
             recording[f"batch {number}/{name}"] = array

@@ -20,14 +20,14 @@ from unitrain.ops.tensors import Tensor
 from unitrain.ops.variables import Buffer, Parameter, Variable
 from unitrain.parity.layout import Layout
 from unitrain.parity.readings import Phase, Place, Reading, Sketch, Stage, noise_of, perturbed
-from unitrain.parity.recording import RATE, Plan, Recording
+from unitrain.parity.recording import LR_INPUT, Plan, Recording
 from unitrain.parity.sides import ROUNDING, Live
 
 # A value within rounding of a ReLU's kink may fall on either side of it, which changes gradients
 # by percents. So the weights are moved by more than the sides' long sums differ, once each way:
 # one of those two runs then crosses any kink that lies between the sides.
 SHAKE = 2.0**-16
-# A first step at the full rate on a tiny batch can wreck a deep network, and leave only noise.
+# A first step at the full learning rate on a tiny batch can wreck a deep network, and leave only noise.
 LARGEST_MOVE = 0.01
 
 PROBED_STEP = 1
@@ -106,7 +106,7 @@ class WholeStepCheck:
         ]
 
     def lead(self, plan: Plan, recording: Recording) -> None:
-        """Record the rate of the curve, and the state and the gradients that the nodes get."""
+        """Record the learning rate of the curve, and the state and the gradients that the nodes get."""
         self._restart(recording, 0.0)
         self._functions[plan.steps[0]](**plan.inputs(recording, plan.steps[0], 0, plan.lr))
         sizes, moves = [1.0], []
@@ -152,7 +152,7 @@ class WholeStepCheck:
         inputs: Batch = plan.inputs(
             recording, graph, step, recording.document("rate") if graph else 0
         )
-        for name in plan.graphs[0].inputs.keys() & inputs.keys() - {RATE, *plan.draws[graph]}:
+        for name in plan.graphs[0].inputs.keys() & inputs.keys() - {LR_INPUT, *plan.draws[graph]}:
             inputs[name] = perturbed(inputs[name], share, str(self._side), name, step)
         outputs: Mapping[str, Tensor] = self._functions[graph](**inputs)
         return outputs
