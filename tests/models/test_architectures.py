@@ -17,7 +17,9 @@ from unitrain.models.vision.mobilenet import MobileNetV2, MobileNetV3, Stage
 from unitrain.models.vision.resnet import Bottleneck, SamePool
 from unitrain.ops.spec import Spec
 
-CLASSIFIERS = [name for name, architecture in MODELS.items() if not architecture.detects]
+CLASSIFIERS = [
+    name for name, architecture in MODELS.items() if architecture.task == "classification"
+]
 PUBLISHED_COUNTS = {
     "resnet18": 11_689_512,
     "resnet34": 21_797_672,

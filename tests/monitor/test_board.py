@@ -16,7 +16,6 @@ import pytest
 from PIL import Image
 
 from tests.toys import tiny_cnn
-from unitrain import Classification
 from unitrain.cli import main
 from unitrain.data.images.thumbnails import picture_of
 from unitrain.graph.frozen import FrozenModel
@@ -48,7 +47,7 @@ def runs(tmp_path_factory):
     graph = FrozenModel.trace(lambda image: {"y": model(image)}, inputs, model.variables()).graph
     histogram = histogram_of(np.arange(60, dtype=np.float32))
     measures = {f"{kind}/{n}": histogram for kind in ("weights", "gradients") for n in range(200)}
-    measures["batch/image"] = picture_of(np.ones((1, 3, 4, 6)), Classification())
+    measures["batch/image"] = picture_of(np.ones((1, 3, 4, 6)), None)
     for kind in SINKS.values():
         for steps, factor in ((range(1, 6), 1), (range(3, 5), 10)):
             sink = kind(RunInfo(run, steps[0] - 1, SETTINGS, outline(graph)))

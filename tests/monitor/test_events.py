@@ -13,7 +13,7 @@ from tensorboard.backend.event_processing.event_file_loader import RawEventFileL
 from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
 from tests.toys import AfterStep, assert_same_run, blobs, linear_model, records, trainer_for
-from unitrain import Callback, Classification, TrainConfig, nn, optim
+from unitrain import Callback, TrainConfig, nn, optim
 from unitrain.data import Preprocessing
 from unitrain.data.images.thumbnails import picture_of
 from unitrain.engine.checkpoint import Checkpoints
@@ -248,5 +248,5 @@ def test_a_picture_undoes_the_normalisation():
     preprocessing = Preprocessing((4, 6), 3, (0.4, 0.5, 0.6), (0.1, 0.2, 0.3))
     pixels = np.random.default_rng(0).integers(60, 200, (4, 6, 3), np.uint8)
     images = preprocessing(Image.fromarray(pixels))[None]
-    picture = picture_of(images, Classification(preprocessing=preprocessing))
+    picture = picture_of(images, preprocessing)
     np.testing.assert_array_equal(Image.open(io.BytesIO(picture.png)), pixels)

@@ -103,7 +103,10 @@ FAULTS = {
     "exploding": ({"middle": lambda x: x * 1e6}, "gradients: .* explode"),
     "low rate": ({"lr": 1e-5}, "learning rate: .* too low"),
     "high rate": ({"lr": 1e3}, "learning rate: .* too high"),
-    "no fit": ({"data": [(TRAIN[0][0], row % 3) for row in range(32)]}, "one batch: .* No rate"),
+    "no fit": (
+        {"data": [(TRAIN[0][0], row % 3) for row in range(32)]},
+        "one batch: .* No learning rate",
+    ),
 }
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from unitrain.cli.own_model import own_model
 from unitrain.cli.sources import data_for, data_of_model, pretrained_weights
-from unitrain.cli.tasks import detects, new_task, trained_task
+from unitrain.cli.tasks import new_task, trained_task
 from unitrain.config.loading import ResolvedConfig
 from unitrain.config.targets import TARGET, Target
 from unitrain.data import Dataset, Preprocessing, Splits
@@ -17,8 +17,8 @@ from unitrain.models import Weights, build_model
 from unitrain.models.build import freeze
 from unitrain.nn import Module
 from unitrain.optim import Optimizer, Schedule
-from unitrain.tasks import Classification, Task
-from unitrain.tasks.stored import ImageTask, is_shipped
+from unitrain.tasks import Task
+from unitrain.tasks.registry import default_task, task_class
 from unitrain.train import Callback
 
 log = logging.getLogger(__name__)
@@ -57,11 +57,9 @@ def assemble(resolved: ResolvedConfig) -> Assembly:
     optimizer = _own(resolved, "optimizer", Optimizer) or config.optimizer
     schedule = _schedule(resolved)
     data = _own_data(resolved) or _shipped_data(resolved, weights)
-    smoothing = config.train.label_smoothing
-    task = _own_task(resolved, data.classes, data.preprocessing, smoothing)
-    unnamed = range(config.model.num_classes or 0) if detects(config) else ()
-    classes = data.classes or tuple(map(str, unnamed))
-    task = task or new_task(config, classes, data.preprocessing, weights, data.train)
+    known = {"classes": data.classes, "preprocessing": data.preprocessing}
+    task = _own_task(resolved, label_smoothing=config.train.label_smoothing, **known)
+    task = task or new_task(config, data.classes, data.preprocessing, weights, data.train)
     source = config.replaced.get("model", {"name": config.model.name})
     origin = {"model": {**source, "pretrained": weights and _digest(weights)}, **data.origin}
     model = _model(resolved, data, weights, task)
@@ -78,37 +76,36 @@ def callbacks_of(resolved: ResolvedConfig) -> list[Callback]:
     return [*own, *resolved.callbacks]
 
 
+def stored_and_own_task(
+    resolved: ResolvedConfig, description: Mapping[str, Any]
+) -> tuple[Task, Task | None]:
+    """Return the task that `description` restores, else the default; and `task._target_`'s."""
+    restores = resolved.config.task is None or task_class(description.get("name"))
+    stored = trained_task(resolved, description) if restores else default_task()
+    smoothing = description.get("label_smoothing", 0.0)
+    return stored, _own_task(resolved, label_smoothing=smoothing, **stored.data_arguments())
+
+
 def task_and_data(
     resolved: ResolvedConfig, description: Mapping[str, Any], origin: str
 ) -> tuple[Task, Data]:
     """Return what scores a trained model, whose task described itself as `description`."""
-    stored: ImageTask = Classification()
-    if resolved.config.task is None or is_shipped(description):
-        stored = trained_task(resolved, description)
-    smoothing = description.get("label_smoothing", 0.0)
-    task = _own_task(resolved, stored.classes, stored.preprocessing, smoothing)
+    stored, task = stored_and_own_task(resolved, description)
     if task is None and "loss" in description:
         log.warning(
             "Any loss here is cross entropy, but %s was trained on %s.", origin, description["loss"]
         )
-    data = _own_data(resolved)
-    if data is None:
-        splits = data_of_model(resolved, stored, origin)
-        data = Data(splits.train, splits.val, splits.classes, splits.preprocessing, {})
+    data = _own_data(resolved) or _of_splits(data_of_model(resolved, stored, origin), {})
     return task or stored, data
 
 
-def _own_task(
-    resolved: ResolvedConfig,
-    classes: Sequence[str],
-    preprocessing: Preprocessing | None,
-    smoothing: float,
-) -> Task | None:
-    if resolved.config.task is None:
-        return None
-    known = {"classes": classes, "preprocessing": preprocessing, "label_smoothing": smoothing}
-    task: Task = _build(resolved, "task", resolved.config.task, Task, **known)
-    return task
+def _own_task(resolved: ResolvedConfig, **offered: Any) -> Task | None:
+    target = resolved.config.task
+    return None if target is None else _build(resolved, "task", target, Task, **offered)
+
+
+def _of_splits(splits: Splits, origin: dict[str, Any]) -> Data:
+    return Data(splits.train, splits.val, splits.classes, splits.preprocessing, origin)
 
 
 def _own_data(resolved: ResolvedConfig) -> Data | None:
@@ -118,7 +115,7 @@ def _own_data(resolved: ResolvedConfig) -> Data | None:
     made = target.build("data", resolved.config_dir, seed=resolved.config.seed)
     origin = {"data source": {key: value for key, value in target.items() if key != "root"}}
     if isinstance(made, Splits):
-        return Data(made.train, made.val, made.classes, made.preprocessing, origin)
+        return _of_splits(made, origin)
     train, val = made if isinstance(made, tuple) and len(made) == 2 else (made, None)
     if isinstance(train, Mapping | str) or not hasattr(train, "__len__"):
         raise _wrong_kind("data", target, train, "a dataset, or a tuple (train, val) of them")
@@ -130,7 +127,7 @@ def _shipped_data(resolved: ResolvedConfig, weights: Weights | None) -> Data:
     config = resolved.config
     data = data_for(config, weights, num_classes=config.model.num_classes)
     origin = {"data": {**config.data.content_settings(), "content": data.fingerprint}}
-    return Data(data.train, data.val, data.classes, data.preprocessing, origin)
+    return _of_splits(data, origin)
 
 
 def _model(resolved: ResolvedConfig, data: Data, weights: Weights | None, task: Task) -> Module:

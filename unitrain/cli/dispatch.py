@@ -79,7 +79,7 @@ def _inherited(arguments: Arguments, placement: Placement) -> dict[str, Any]:
     staging = Staging(resolved.config, placement)
     staging.localise_input("run")
     settings: Mapping[str, Any] = sources.settings_of(run) if (run := staging.config.run) else {}
-    # An export is slow to open, so its card is read this early only if such keys need it.
+    # An export is slow to open, so its metadata is read this early only if such keys need it.
     adjusts = len(words) < len(arguments.words) and not sources.names_data(resolved)
     if adjusts and "artifact" in command.paths and resolved.config.artifact:
         staging.localise_input("artifact")

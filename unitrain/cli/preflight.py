@@ -4,7 +4,7 @@ from unitrain.backend import Device
 from unitrain.backend.registry import fitting_backends
 from unitrain.cli.arguments import Arguments
 from unitrain.cli.launch import checked_launch, require_even_shares
-from unitrain.cli.tasks import detects, require_suitable_data
+from unitrain.cli.tasks import require_suitable_data, shipped_task
 from unitrain.config.schema import Config
 
 
@@ -16,4 +16,4 @@ def require_trainable(config: Config, arguments: Arguments, hosts: int) -> None:
     # The model zoo's batch is multiplied by the cards once they are known.
     if arguments.card_batch is None:
         require_even_shares(config, hosts * cards)
-    require_suitable_data(config, detects(config), f"model={config.model.name}")
+    require_suitable_data(config, shipped_task(config), f"model={config.model.name}")

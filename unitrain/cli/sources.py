@@ -9,7 +9,7 @@ from omegaconf import OmegaConf
 
 from unitrain.backend import load_backend
 from unitrain.cli.own_model import stored_model
-from unitrain.cli.tasks import detects, new_task, require_suitable_data
+from unitrain.cli.tasks import new_task, require_suitable_data, shipped_task
 from unitrain.cloud.staging import staged_data
 from unitrain.config.checking import build_config
 from unitrain.config.files import read_yaml
@@ -25,8 +25,8 @@ from unitrain.interop.stored import place
 from unitrain.models import Weights, build_model, read_weights
 from unitrain.models.head import head_classes
 from unitrain.ops.spec import Array, Spec
-from unitrain.tasks import Detection
-from unitrain.tasks.stored import ImageTask, is_shipped, stored_task
+from unitrain.tasks import Task
+from unitrain.tasks.registry import stored_task, task_class
 
 
 class Trained(NamedTuple):
@@ -50,15 +50,13 @@ def pretrained_weights(config: Config) -> Weights | None:
     else:
         return read_weights(source)
     state = checkpoint.weights(config.checkpoint.ema)
-    if not is_shipped(checkpoint.task):
+    if task_class(checkpoint.task.get("name")) is None:
         return Weights(state, None, None, source)
-    task = stored_task(checkpoint.task)
-    anchors = task.anchors if isinstance(task, Detection) else None
-    return Weights(state, task.preprocessing, task.classes, source, anchors)
+    return stored_task(checkpoint.task).as_pretrained(state, source)
 
 
 def data_for(config: Config, weights: Weights | None, **known: Any) -> Splits:
-    require_suitable_data(config, detects(config), f"model={config.model.name}")
+    require_suitable_data(config, shipped_task(config), f"model={config.model.name}")
     preprocessing = weights.preprocessing if weights else None
     return load_data(config.data, seed=config.seed, preprocessing=preprocessing, **known)
 
@@ -125,7 +123,7 @@ def from_weights(
     task = new_task(config, classes, preprocessing, weights, None)
     frozen = FrozenModel.trace(
         lambda **inputs: task.predict(model, inputs),
-        {"image": Spec((config.data.batch_size, *shape), "float32")},
+        {task.inputs[0]: Spec((config.data.batch_size, *shape), "float32")},
         model.variables(),
     )
     return Trained(frozen, model.state(), task.describe(), weights.source)
@@ -175,7 +173,7 @@ def runnable(resolved: ResolvedConfig) -> tuple[LoadedModel, str]:
 
 
 def with_inherited(resolved: ResolvedConfig, settings: Mapping[str, Any]) -> ResolvedConfig:
-    """Take `data` and `seed` from an export's card, as `eval` takes them from a run's config."""
+    """Take `data` and `seed` from an export's metadata, as `eval` does from a run's config."""
     if not settings or "data" in resolved.config.replaced:
         return resolved
     config, inherited = resolved.config, build_config(settings)
@@ -194,7 +192,7 @@ def names_data(resolved: ResolvedConfig) -> bool:
     return "name" in resolved.stated.get("data", {}) or "data" in resolved.config.replaced
 
 
-def data_of_model(resolved: ResolvedConfig, task: ImageTask, origin: str) -> Splits:
+def data_of_model(resolved: ResolvedConfig, task: Task, origin: str) -> Splits:
     """Load the data with a trained model's classes and preprocessing."""
     config = resolved.config
     if not names_data(resolved):
@@ -203,23 +201,22 @@ def data_of_model(resolved: ResolvedConfig, task: ImageTask, origin: str) -> Spl
             "Give data= too. A data._target_ is never taken from a stored file, so name it again, "
             "or name the config that the training had.",
         )
-    require_suitable_data(config, isinstance(task, Detection), f"the model of {origin}")
+    require_suitable_data(config, type(task), f"the model of {origin}")
+    known = task.data_arguments()
     data = load_data(
-        config.data,
-        seed=config.seed,
-        preprocessing=task.preprocessing,
-        classes=task.classes or None,
+        config.data, seed=config.seed, **{**known, "classes": known.get("classes") or None}
     )
-    shape = data.preprocessing.input_shape
-    if task.preprocessing and task.preprocessing.input_shape != shape:
+    own, shape = known.get("preprocessing"), data.preprocessing.input_shape
+    if own and own.input_shape != shape:
         raise ConfigError(
-            f"The model takes images of shape {task.preprocessing.input_shape}, not {shape}.",
+            f"The model takes images of shape {own.input_shape}, not {shape}.",
             "Leave data.size, data.width and data.channels as they were in training.",
         )
     return data
 
 
-def require_own_preprocessing(config: Config, own: Preprocessing | None) -> None:
+def require_own_preprocessing(config: Config, task: Task) -> None:
+    own = task.data_arguments().get("preprocessing")
     if own and with_overrides(own, config.data) != own:
         raise ConfigError(
             "The data.* keys would change the preprocessing, but the model brings its own.",

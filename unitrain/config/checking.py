@@ -13,6 +13,7 @@ from unitrain.config.fields import all_keys, alternatives, members
 from unitrain.config.schema import GROUPS, VARIANTS, Config
 from unitrain.config.targets import Target
 from unitrain.errors import ConfigError
+from unitrain.tasks.registry import SETTINGS
 
 _NOUNS = {
     type(None): "null",
@@ -77,6 +78,8 @@ def _build(schema: type[Any], values: Any, section: str) -> Any:
             hint = next(iter(VARIANTS[dotted].values()))
         is_section = isinstance(hint, type) and dataclasses.is_dataclass(hint)
         arguments[name] = _build(hint, value, dotted) if is_section else _typed(hint, value, dotted)
+    if schema is Config:
+        arguments["task_settings"] = {n: arguments.pop(n, own()) for n, own in SETTINGS.items()}
     return schema(**arguments)
 
 

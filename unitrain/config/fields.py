@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from unitrain.config.schema import VARIANTS, Config
+from unitrain.tasks.registry import SETTINGS
 
 
 class Key(NamedTuple):
@@ -32,7 +33,13 @@ class Key(NamedTuple):
 def members(schema: type[Any]) -> dict[str, Key]:
     hints = typing.get_type_hints(schema)
     fields = (field for field in dataclasses.fields(schema) if not field.metadata.get("derived"))
-    return {field.name: Key(schema, field, hints[field.name]) for field in fields}
+    return {
+        name: Key(schema, field, hint)
+        for field in fields
+        for name, hint in (
+            SETTINGS.items() if field.name == "task_settings" else [(field.name, hints[field.name])]
+        )
+    }
 
 
 def keys_of(schema: type[Any], prefix: str = "") -> dict[str, Key]:

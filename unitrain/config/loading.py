@@ -58,7 +58,7 @@ def load_config(
         for group in GROUPS:
             choice = values.pop(group, stated.get(group, {}))
             if not isinstance(choice, Mapping):
-                # The whole section is replaced: a recipe's rate must not reach another optimizer.
+                # The whole section is replaced: a learning rate must not reach another optimizer.
                 stated.pop(group, None)
                 stated = _merged(stated, files.compose_choice(group, str(choice)))
             elif choice:
@@ -71,7 +71,9 @@ def load_config(
 
 def to_settings(config: Config) -> dict[str, Any]:
     """Return plain data from which `load_config` would build the same config."""
-    settings = dataclasses.asdict(config)
+    settings: dict[str, Any] = {}
+    for key, value in dataclasses.asdict(config).items():
+        settings |= value if key == "task_settings" else {key: value}
     for section, variants in VARIANTS.items():
         name = next(n for n, cls in variants.items() if type(getattr(config, section)) is cls)
         settings[section] = {"name": name, **settings[section]}

@@ -11,12 +11,10 @@ from unitrain.data import DataConfig
 from unitrain.export import ExportConfig
 from unitrain.graph.function import Mode
 from unitrain.inference import RuntimeConfig
-from unitrain.inference.predictor import TOP_K
 from unitrain.models import ModelConfig
 from unitrain.monitor.config import BoardConfig, MonitorConfig
 from unitrain.parity.config import CompareConfig
-from unitrain.tasks.detection.config import DetectionConfig
-from unitrain.tasks.detection.suppression import MIN_SCORE
+from unitrain.tasks.predictions import MIN_SCORE, TOP_K
 from unitrain.train import CheckpointConfig, TrainConfig
 
 # Sections whose `name` picks the schema. The first of each is the default.
@@ -68,7 +66,7 @@ class Config:
     mode: Mode = "graph"
     """graph compiles the step. eager runs op by op, for print, pdb and branching on values."""
     seed: int = 0
-    """Decides the first weights, the order of the data, augmentation and dropout."""
+    """Decides the initial weights, the order of the data, augmentation and dropout."""
     out: Path | None = None
     """The run folder; the same command again resumes it. Unset: a fresh one under runs/."""
     run: Path | None = None
@@ -76,7 +74,7 @@ class Config:
     artifact: Path | None = None
     """An exported model, for eval and predict to read in place of a run."""
     input: Path | None = None
-    """The image, or the folder of images, for predict."""
+    """The image, the folder of images, or the file that another task reads, for predict."""
     top_k: int = TOP_K
     """How many classes predict gives for each image."""
     min_score: float = MIN_SCORE
@@ -105,7 +103,8 @@ class Config:
     """The sections that have a `_target_`. Their schemas then hold only `NOT_ARGUMENTS`."""
     model: ModelConfig = field(default_factory=ModelConfig)
     data: DataConfig = field(default_factory=DataConfig)
-    detection: DetectionConfig = field(default_factory=DetectionConfig)
+    task_settings: dict[str, Any] = field(default_factory=dict)
+    """Stands for the sections that tasks bring, by their names."""
     optimizer: optim.Optimizer
     schedule: optim.Schedule
     train: TrainConfig = field(default_factory=TrainConfig)

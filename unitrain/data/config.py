@@ -22,6 +22,7 @@ DataName = Literal[
     "yolo",
 ]
 
+BOX_FORMATS = ("coco", "voc", "yolo")
 _FOR_BOXES = ("mosaic", "scale", "rotate", "translate")
 _FOR_WHOLE_IMAGES = ("crop", "rand_augment", "erase", "mixup", "cutmix")
 
@@ -204,7 +205,7 @@ class DataConfig:
 
     @property
     def has_boxes(self) -> bool:
-        return self.name in ("coco", "voc", "yolo")
+        return self.name in BOX_FORMATS
 
     def _require_suited_to_format(self) -> None:
         unsuited = [

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
+import logging
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,17 +15,26 @@ from unitrain.data import Batch, Dataset, Loader
 from unitrain.distributed.group import Group
 from unitrain.engine.config import TrainConfig
 from unitrain.engine.step import TrainStep
-from unitrain.errors import DataError
+from unitrain.errors import DataError, ModelError
 from unitrain.graph.executor import on_host
 from unitrain.graph.frozen import FrozenModel
-from unitrain.graph.function import Mode, compile
+from unitrain.graph.function import Function, Mode, compile
 from unitrain.nn import Module
 from unitrain.nn.modes import pause_training
 from unitrain.ops.spec import Array
 from unitrain.ops.tensors import Tensor
 from unitrain.tasks import Task
+from unitrain.tasks.predictions import row_of
+
+log = logging.getLogger(__name__)
 
 Predict = Callable[..., Mapping[str, Tensor]]
+Batches = Iterable[tuple[Batch, int]]
+_Sums = tuple[float, float, Mapping[str, Any]]
+
+DEVICE_SCORING_SIZE = 2**16
+"""Outputs with fewer elements are downloaded and scored sooner than a program is compiled."""
+_CHECKED_BATCHES = 8
 
 
 @dataclass
@@ -49,7 +60,7 @@ class Totals:
 
         def stored(tally: Any) -> Any:
             if isinstance(tally, list):
-                return [stored(part) for part in tally]
+                return list(map(stored, tally))
             arrays[key := str(len(arrays))] = tally
             return key
 
@@ -60,7 +71,7 @@ class Totals:
             messages, group.gather_arrays(arrays), strict=True
         ):
             tallies = {
-                name: [found[part] for part in key] if isinstance(key, list) else found[key]
+                name: [found[each] for each in key] if isinstance(key, list) else found[key]
                 for name, key in keys.items()
             }
             merged.add(samples, total, count, tallies)
@@ -78,29 +89,55 @@ def predict_batch(predict: Predict, task: Task, batch: Batch) -> dict[str, Array
     return {name: output.numpy() for name, output in outputs.items()}
 
 
-def tally(predict: Predict, task: Task, batches: Iterable[tuple[Batch, int]]) -> Totals:
-    """The device sees padded batches of one shape; the host scores only their real rows."""
-    totals = Totals()
-    for padded, rows in batches:
-        outputs = {name: x[:rows] for name, x in predict_batch(predict, task, padded).items()}
-        batch = {name: array[:rows] for name, array in padded.items()}
-        totals.add(rows, *_loss(task, outputs, batch), task.tally(outputs, batch))
-    return totals
+class Scorer:
+    """Scores the real rows of padded batches. With `compile`, on the device if the task allows."""
+
+    def __init__(self, task: Task, compile: Callable[..., Function] | None = None) -> None:
+        self._task, self._compile = task, compile
+        self._functions: dict[object, Function] = {}
+
+    def tally(self, predict: Predict, batches: Batches) -> Totals:
+        totals = Totals()
+        for padded, rows in batches:
+            outputs = predict(**{name: padded[name] for name in self._task.inputs})
+            totals.add(rows, *self._score(outputs, row_of(padded, slice(rows)), rows))
+        return totals
+
+    def _score(self, outputs: Mapping[str, Tensor], batch: Batch, rows: int) -> _Sums:
+        task, names = self._task, self._task.device_targets()
+        is_large = sum(output.size for output in outputs.values()) >= DEVICE_SCORING_SIZE
+        if names is not None and is_large and self._compile:
+            try:
+                return self._sums(self._compile, outputs, {n: batch[n] for n in names}, rows)
+            except ModelError as error:
+                # Such as a loss that branches on values. A real fault is raised again below.
+                log.info("Validation is scored on the host: %s", error.cause)
+                self._compile = None
+        arrays = {name: output.numpy()[:rows] for name, output in outputs.items()}
+        total, count, tallies = self._sums(on_host, arrays, batch, rows)
+        return total, count, task.tally(arrays, batch) if names is None else tallies
+
+    def _sums(
+        self, compile: Callable[..., Function], outputs: Mapping[str, Any], batch: Batch, rows: int
+    ) -> _Sums:
+        task, output_names, batch_names = self._task, tuple(outputs), tuple(batch)
+
+        def sums(*tensors: Tensor) -> object:
+            predicted = {name: x[:rows] for name, x in zip(output_names, tensors, strict=False)}
+            given = dict(zip(batch_names, tensors[len(predicted) :], strict=True))
+            in_ops = task.device_targets() is not None
+            return task.loss(predicted, given), task.tally_on_device(
+                predicted, given
+            ) if in_ops else {}
+
+        if (key := (compile, output_names, batch_names, rows)) not in self._functions:
+            self._functions[key] = compile(sums)
+        (total, count), tallies = self._functions[key](*outputs.values(), *batch.values())
+        return float(total), float(count), {name: x.numpy() for name, x in tallies.items()}
 
 
-def evaluate(predict: Predict, task: Task, batches: Iterable[tuple[Batch, int]]) -> dict[str, Any]:
-    return tally(predict, task, batches).metrics(task)
-
-
-def _loss(task: Task, outputs: Mapping[str, Array], batch: Batch) -> tuple[float, float]:
-    def loss(*tensors: Tensor) -> object:
-        predicted, given = tensors[: len(outputs)], tensors[len(outputs) :]
-        return task.loss(
-            dict(zip(outputs, predicted, strict=True)), dict(zip(batch, given, strict=True))
-        )
-
-    total, count = on_host(loss)(*outputs.values(), *batch.values())
-    return float(total), float(count)
+def evaluate(predict: Predict, task: Task, batches: Batches) -> dict[str, Any]:
+    return Scorer(task).tally(predict, batches).metrics(task)
 
 
 class Evaluator:
@@ -121,6 +158,7 @@ class Evaluator:
             compile, backend=backend, mode=mode, seed=seed, deterministic=config.deterministic
         )
         self._predict = self._compile(self.outputs)
+        self._scorer = Scorer(task, self._compile)
 
     def outputs(self, /, **inputs: Tensor) -> dict[str, Tensor]:
         return self._task.predict(self._model, inputs)
@@ -132,23 +170,37 @@ class Evaluator:
         self._switch_to_evaluation()
         return predict_batch(self._predict, self._task, batch)
 
-    def tally(self, batches: Iterable[tuple[Batch, int]]) -> Totals:
-        self._switch_to_evaluation()
-        if self._predict.draws is not None:
-            self._predict.draws = dataclasses.replace(self._predict.draws, step=0)
-        return tally(self._predict, self._task, batches)
+    def tally(self, batches: Batches, stored: Predict | None = None) -> Totals:
+        if stored is None:
+            self._switch_to_evaluation()
+            if self._predict.draws is not None:
+                self._predict.draws = dataclasses.replace(self._predict.draws, step=0)
+        return self._scorer.tally(stored or self._predict, batches)
+
+    def check(self, batches: Batches) -> None:
+        """Try the first few validation batches, if the task asks for that before training."""
+        self._task.check_tallies(
+            lambda: self.tally(itertools.islice(batches, _CHECKED_BATCHES)).tallies
+        )
+
+    def validate(
+        self, loader: Callable[..., Loader], workers: int, stored: Predict | None = None
+    ) -> Totals:
+        # Before any worker starts, since each takes a copy of the task.
+        for batch, _ in itertools.islice(loader(workers=0).eval_batches(), 1):
+            self._task.prepare(
+                predict_batch(stored, self._task, batch) if stored else self.predict(batch)
+            )
+        with loader(workers=workers) as batches:
+            return self.tally(batches.eval_batches(), stored)
 
     def score(
         self, stored: FrozenModel, dataset: Dataset, batch_size: int, workers: int
     ) -> dict[str, Any]:
         """Validate a checkpoint's model in this process alone."""
-        predict, task = self._compile(stored), self._task
         size = stored.graph.fixed_batch or batch_size
-        for batch, _ in Loader(dataset, size, collate=task.collate).eval_batches():
-            task.prepare(predict_batch(predict, task, batch))
-            break
-        with Loader(dataset, size, collate=task.collate, workers=workers) as loader:
-            return evaluate(predict, task, loader.eval_batches())
+        loader = functools.partial(Loader, dataset, size, collate=self._task.collate)
+        return self.validate(loader, workers, self._compile(stored)).metrics(self._task)
 
     def _switch_to_evaluation(self) -> None:
         self._step.tracker.follow()

@@ -111,7 +111,7 @@ def _preprocessing_of(task: Mapping[str, Any]) -> Preprocessing:
     if not task.get("preprocessing"):
         raise ConfigError(
             "export.normalise is set, but the model does not say how its input is normalised.",
-            "Leave it out, or train with task=Classification(classes, preprocessing).",
+            "Leave it out, or train with a task that is given its preprocessing.",
         )
     return Preprocessing.from_json(task["preprocessing"])
 

@@ -4,7 +4,8 @@ from unitrain.inference.config import RuntimeConfig
 from unitrain.inference.loading import load_artifact
 from unitrain.inference.metadata import ExportMetadata
 from unitrain.inference.model import LoadedModel
-from unitrain.inference.predictor import Box, Prediction, Predictor, Score
+from unitrain.inference.predictor import Predictor
+from unitrain.tasks.predictions import Box, Prediction, Score
 
 Card = ExportMetadata
 

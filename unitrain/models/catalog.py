@@ -8,7 +8,7 @@ from unitrain.models.vision import mobilenet, resnet, vit
 from unitrain.models.vision.small_cnn import SmallCNN
 from unitrain.models.vision.yolov5 import ANCHORS_PER_CELL, YOLOv5
 from unitrain.nn import Module
-from unitrain.ops.spec import Array
+from unitrain.ops.spec import Array, Shape
 from unitrain.ops.variables import Variable
 
 InputShape = tuple[int, int, int]
@@ -22,14 +22,16 @@ class Architecture(NamedTuple):
     """The name of the layer that takes the image."""
     head: str
     """The name of the layer that gives the logits."""
-    detects: bool = False
+    task: str = "classification"
+    """The name of the task that it is for."""
+    head_weight: str = "weight"
+    classes_in: Callable[[Shape], int] = lambda shape: shape[0] if len(shape) == 2 else 0
+    """Counts the classes by the shape of the head's weight."""
 
     def class_count(self, state: Mapping[str, Array | Variable]) -> int:
         """Read it off the head. It is 0 if there is none."""
-        weight = state.get(f"{self.head}.0.weight" if self.detects else f"{self.head}.weight")
-        if weight is None or weight.ndim != (4 if self.detects else 2):
-            return 0
-        return int(weight.shape[0] // ANCHORS_PER_CELL - 5 if self.detects else weight.shape[0])
+        weight = state.get(f"{self.head}.{self.head_weight}")
+        return 0 if weight is None else self.classes_in(weight.shape)
 
 
 def _cnn(build: Callable[[int, int], Module], stem: str, head: str) -> Architecture:
@@ -46,7 +48,10 @@ def _yolov5(width: float) -> Architecture:
     def build(classes: int, shape: InputShape, depth: float = 0.33, width: float = width) -> Module:
         return YOLOv5(classes, shape[0], depth, width)
 
-    return Architecture(build, "stem.conv", "head", detects=True)
+    def classes_in(shape: Shape) -> int:
+        return shape[0] // ANCHORS_PER_CELL - 5 if len(shape) == 4 else 0
+
+    return Architecture(build, "stem.conv", "head", "detection", "0.weight", classes_in)
 
 
 MODELS: dict[ModelName, Architecture] = {

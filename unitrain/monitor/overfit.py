@@ -3,22 +3,14 @@
 import copy
 import math
 from dataclasses import dataclass, field
-from typing import TypeGuard
-
-import numpy as np
 
 from unitrain.engine.callbacks import RunState
 from unitrain.engine.config import TrainConfig
 from unitrain.engine.step import TrainStep
 from unitrain.monitor.events.histogram import Histogram, histogram_of
 from unitrain.nn.module import load_variables
-from unitrain.tasks import Classification, Detection, Task
 
 ROWS, STEPS, WARMUP_STEPS = 16, 150, 20
-FITTED_SHARE = 0.1
-"""A batch counts as fitted when this much is left of the way from the first loss to the least."""
-# A detector learns its boxes' overlap as a soft label, so its least loss is above 0, and unknown.
-_DETECTORS_SHARE = 0.25
 _STALLED_SHARE, _LEAP = 0.9, 10
 # A layer behind one that starts at zero gets its first gradient a few steps later.
 _WATCHED_STEPS = 5
@@ -41,10 +33,6 @@ class Attempt:
     @property
     def fitted(self) -> bool:
         return self.left <= self.fitted_share
-
-
-def uses_cross_entropy(task: Task) -> TypeGuard[Classification]:
-    return type(task).loss is Classification.loss and "loss" not in task.describe()
 
 
 class Overfitter:
@@ -75,8 +63,8 @@ class Overfitter:
     def attempt(self, lr: float) -> Attempt:
         for group, variables in self._step.state().items():
             load_variables(variables, self._start[group])
-        share = _DETECTORS_SHARE if isinstance(self._run.trainer.task, Detection) else FITTED_SHARE
-        attempt, least = Attempt(lr, share), self._least_loss()
+        task = self._run.trainer.task
+        attempt, least = Attempt(lr, task.sanity_fitted_share), task.sanity_least_loss(self.batch)
         for number in range(1, STEPS + 1):
             if self._run.signals:
                 raise CutShortError
@@ -96,13 +84,3 @@ class Overfitter:
             if stalled or (attempt.fitted and number >= _WATCHED_STEPS):
                 break
         return attempt
-
-    def _least_loss(self) -> float:
-        """Smoothed or mixed labels keep the cross-entropy above their own entropy."""
-        task = self._run.trainer.task
-        if not uses_cross_entropy(task):
-            return 0.0
-        labels, count = self.batch["label"], len(task.classes)
-        targets = labels if labels.ndim == 2 else labels[:, None] == np.arange(count)
-        targets = targets * (1 - task.label_smoothing) + task.label_smoothing / count
-        return float(-(targets * np.log(np.maximum(targets, 1e-30))).sum(1).mean())

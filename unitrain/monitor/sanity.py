@@ -11,7 +11,7 @@ import numpy as np
 from unitrain.engine.callbacks import Callback, RunState
 from unitrain.engine.display import say
 from unitrain.monitor.faults import warn_on_error
-from unitrain.monitor.overfit import Attempt, CutShortError, Overfitter, uses_cross_entropy
+from unitrain.monitor.overfit import Attempt, CutShortError, Overfitter
 from unitrain.ops.spec import Array
 from unitrain.utils.files import write_atomically
 
@@ -28,8 +28,8 @@ class Finding(NamedTuple):
     """None if all is well."""
 
     def __str__(self) -> str:
-        parts = f"{'FAIL' if self.remedy else 'ok  '}  {self.check}:", self.seen, self.remedy
-        return " ".join(filter(None, parts))
+        words = f"{'FAIL' if self.remedy else 'ok  '}  {self.check}:", self.seen, self.remedy
+        return " ".join(filter(None, words))
 
 
 class SanityCheck(Callback):
@@ -54,7 +54,7 @@ def _findings(run: RunState) -> Iterator[Finding]:
     yield _first_loss(run, own.losses[0])
     yield _gradients(own)
     best = own
-    # Where the loss has risen, or swings, a lower rate is the likelier cure.
+    # Where the loss has risen, or swings, a lower learning rate is the likelier cure.
     steady = max(own.losses) <= own.losses[0] and math.isfinite(own.left)
     lower, higher = (0.1, 0.01, 1e-3, 1e-4), (10, 100, 1e3, 1e4)
     for factor in (*higher, *lower[:2]) if steady else (*lower, *higher[:1]):
@@ -82,19 +82,12 @@ def _input_range(name: str, values: Array) -> Finding:
 
 
 def _first_loss(run: RunState, loss: float) -> Finding:
-    check, task, seen = "initial loss", run.trainer.task, f"{loss:.4g}."
+    check, trainer = "initial loss", run.trainer
     if not math.isfinite(loss):
-        return Finding(check, seen, "Find the op that makes it with train.detect_anomaly=true.")
-    if not uses_cross_entropy(task):
-        return Finding(check, seen)
-    chance = math.log(len(task.classes))
-    seen = f"{loss:.4g}; guessing among {len(task.classes)} classes gives {chance:.4g}."
-    logits = run.trainer.predict(run.batch)["logits"]
-    if logits.min() >= 0 and np.allclose(logits.sum(1), 1, atol=1e-3):
-        return Finding(check, seen, "The outputs sum to 1: drop the softmax, and return logits.")
-    if loss > 2 * chance + 1:
-        return Finding(check, seen, "Scale the inputs or the last layer's weights down.")
-    return Finding(check, seen)
+        return Finding(
+            check, f"{loss}.", "Find the op that makes it with train.detect_anomaly=true."
+        )
+    return Finding(check, *trainer.task.sanity_first_loss(loss, lambda: trainer.predict(run.batch)))
 
 
 def _gradients(attempt: Attempt) -> Finding:
@@ -122,7 +115,7 @@ def _gradients(attempt: Attempt) -> Finding:
 
 def _overfitting(best: Attempt, rows: int) -> Finding:
     seen = f"On {rows} samples, {_course(best)}."
-    remedy = "No rate tried fits them: check the labels, the loss, and the model's size."
+    remedy = "No learning rate tried fits them: check the labels, the loss, and the model's size."
     return Finding("one batch", seen, None if best.fitted else remedy)
 
 
@@ -131,7 +124,7 @@ def _learning_rate(own: Attempt, best: Attempt) -> Finding:
     if own.fitted:
         return Finding(check, f"{own.lr:g} fits the batch.")
     seen = f"{_course(own).capitalize()}."
-    # One batch rewards a higher rate than a whole training does.
+    # One batch rewards a higher learning rate than a whole training does.
     if own.lr < best.lr and own.left < 0.5:
         return Finding(check, f"{seen} That is slow, but it learns.")
     verdict = "low" if own.lr < best.lr else "high"
@@ -140,7 +133,8 @@ def _learning_rate(own: Attempt, best: Attempt) -> Finding:
 
 def _course(attempt: Attempt) -> str:
     first, last, steps = attempt.losses[0], attempt.losses[-1], len(attempt.losses)
-    return f"at rate {attempt.lr:g} the loss goes from {first:.4g} to {last:.4g} in {steps} steps"
+    course = f"the loss goes from {first:.4g} to {last:.4g} in {steps} steps"
+    return f"at learning rate {attempt.lr:g} {course}"
 
 
 def _some(names: list[str]) -> str:

@@ -21,7 +21,8 @@ from unitrain.parity.recording import Plan, Recording, write_plan
 from unitrain.parity.reference import arbitrate
 from unitrain.parity.report import ComparisonReport
 from unitrain.parity.sides import Export, Live, Recorded, Side, SideName, counterpart, parse_side
-from unitrain.tasks import Classification, Task
+from unitrain.tasks import Task
+from unitrain.tasks.registry import default_task
 from unitrain.utils.files import PARTIAL_SUFFIX, require_writable, writing
 from unitrain.utils.processes import FreshProcess, ProcessDiedError
 
@@ -65,7 +66,7 @@ def compare(
         _call(other, check_side)
     with _new_recording(config.record) as path:
         with Recording(path, "w") as recording:
-            write_plan(recording, model, optimizer, task or Classification(), dataset, seed, config)
+            write_plan(recording, model, optimizer, task or default_task(), dataset, seed, config)
         if isinstance(one, Live) and isinstance(other, Live):
             leading = in_own_process(observe_everything, one, path, True)
             return report_on(path, leading, in_own_process(observe_everything, other, path, False))
@@ -91,9 +92,7 @@ def record(
     with _new_recording(Path(path)) as draft:
         with Recording(draft, "w") as recording:
             settings = config or CompareConfig()
-            write_plan(
-                recording, model, optimizer, task or Classification(), dataset, seed, settings
-            )
+            write_plan(recording, model, optimizer, task or default_task(), dataset, seed, settings)
         in_own_process(observe_everything, live, draft, True)
     return Path(path)
 

@@ -4,7 +4,21 @@ from unitrain.tasks.classification.task import Classification
 from unitrain.tasks.detection.anchors import fit_anchors
 from unitrain.tasks.detection.config import DetectionConfig
 from unitrain.tasks.detection.task import Detection
+from unitrain.tasks.predictions import PredictInput, Prediction, Predictions, PredictOptions
+from unitrain.tasks.registry import register_task
 from unitrain.tasks.supervised.task import Supervised
 from unitrain.tasks.task import Task
 
-__all__ = ["Classification", "Detection", "DetectionConfig", "Supervised", "Task", "fit_anchors"]
+__all__ = [
+    "Classification",
+    "Detection",
+    "DetectionConfig",
+    "PredictInput",
+    "PredictOptions",
+    "Prediction",
+    "Predictions",
+    "Supervised",
+    "Task",
+    "fit_anchors",
+    "register_task",
+]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from unitrain.errors import ModelError, require
+from unitrain.errors import ModelError, ShapeError, require
 from unitrain.ops import losses
 from unitrain.ops.spec import Array
 from unitrain.ops.tensors import Operand, Tensor
@@ -53,10 +53,10 @@ class Metrics:
                     "Metrics get NumPy arrays: write this one with NumPy.",
                 )
             require(name not in reserved, "A metric's name", name, f"none of {', '.join(reserved)}")
-        self._functions = dict(functions)
+        self.functions = dict(functions)
 
     def tally(self, outputs: Mapping[str, Array], targets: Sequence[Array]) -> dict[str, Tally]:
-        if not self._functions:
+        if not self.functions:
             return {}
         arrays = {_OUTPUTS + name: array for name, array in outputs.items()}
         arrays |= {f"{_TARGETS}{place}": array for place, array in enumerate(targets)}
@@ -67,16 +67,13 @@ class Metrics:
         self, tallies: Mapping[str, Any], as_returned: Callable[[Mapping[str, Array]], object]
     ) -> dict[str, float | None]:
         """A value that is not finite becomes None, which JSON can hold."""
+        arrays = join_batches(tallies).items()
         outputs, targets = (
-            {
-                name.removeprefix(side): np.concatenate(parts)
-                for name, parts in tallies.items()
-                if name.startswith(side)
-            }
+            {name.removeprefix(side): array for name, array in arrays if name.startswith(side)}
             for side in (_OUTPUTS, _TARGETS)
         )
         values = {}
-        for name, function in self._functions.items():
+        for name, function in self.functions.items():
             result = np.asarray(function(as_returned(outputs), *targets.values()))
             if result.dtype.kind not in "fiub":
                 raise ModelError(
@@ -85,3 +82,23 @@ class Metrics:
                 )
             values[name] = float(result.mean(dtype=np.float64))
         return {name: value if math.isfinite(value) else None for name, value in values.items()}
+
+
+def join_batches(tallies: Mapping[str, Any]) -> dict[str, Array]:
+    """Join what `Metrics.tally` kept. Batches of several lengths give one row for each token."""
+    kept = {name: x for name, x in tallies.items() if name.startswith((_OUTPUTS, _TARGETS))}
+    joined, lengths = {}, set()
+    for name, batches in kept.items():
+        sizes = list(zip(*(batch.shape for batch in batches), strict=False))
+        axes = [axis for axis in range(1, len(sizes)) if len(set(sizes[axis])) > 1]
+        lengths.add(tuple(sizes[axis] for axis in axes))
+        if len(lengths) > 1 or len({batch.ndim for batch in batches}) > 1:
+            shapes = (f"{n} {sorted({x.shape[1:] for x in xs})[:2]}" for n, xs in kept.items())
+            raise ShapeError(
+                f"A metric needs one array for all batches, but they differ: {', '.join(shapes)}.",
+                "Pad all batches to one length, or let every output and target have the batch's "
+                "length. A Task with its own tally takes any shapes.",
+            )
+        moved = [np.moveaxis(batch, axes, range(1, len(axes) + 1)) for batch in batches]
+        joined[name] = np.concatenate([x.reshape(-1, *x.shape[len(axes) + 1 :]) for x in moved])
+    return joined

@@ -1,18 +1,45 @@
 """What differs between kinds of problem. The trainer itself knows nothing of labels."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from types import MappingProxyType
-from typing import Any
+from __future__ import annotations
 
-from unitrain.data import Batch, Sample
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from unitrain.data import Batch, Dataset, Preprocessing, Sample
+from unitrain.errors import ConfigError, DataError
+from unitrain.models import Weights
 from unitrain.nn import Module
-from unitrain.ops.spec import Array
+from unitrain.ops.spec import Array, as_array
 from unitrain.ops.tensors import Operand, Tensor
 from unitrain.ops.tracking import Tracked
+from unitrain.tasks.predictions import PredictInput, Prediction, Predictions, PredictOptions
+from unitrain.utils.html import Html
+from unitrain.utils.text import read_text
 
 Tally = Array | list[Array]
 """Arrays are added up, and lists are joined."""
+Tallies = Mapping[str, Any]
+
+
+class TaskSetup(NamedTuple):
+    """What the command line knows when it creates a shipped task."""
+
+    settings: Any
+    """An instance of the task's `settings_schema`."""
+    classes: Sequence[str]
+    num_classes: int | None
+    preprocessing: Preprocessing | None
+    label_smoothing: float
+    weights: Weights | None
+    train: Dataset | None
+    """None if the weights are to be used as they are."""
 
 
 class Task(Tracked, ABC):
@@ -23,6 +50,22 @@ class Task(Tracked, ABC):
     free_input_axes: Mapping[str, Mapping[int, str]] = MappingProxyType({})
     """Names the axes of inputs that exports leave free, as `{"ids": {1: "L"}}`. Axes whose sizes
     vary in training are free without this."""
+
+    task_name: ClassVar[str] = ""
+    settings_schema: ClassVar[type[Any] | None] = None
+    """The dataclass of a shipped task's settings, which are the section `task_name`."""
+    data_kinds: ClassVar[tuple[str, ...]] = ()
+    """The values of `data=` that suit it. Empty: any."""
+    predict_options: ClassVar[tuple[str, ...]] = ()
+    """The fields of `PredictOptions` that it reads."""
+    output_options: ClassVar[tuple[str, ...]] = ()
+    """Which of `pictures` and `coco_results` it can write."""
+    picture_suffix: ClassVar[str] = ".png"
+    sanity_fitted_share: ClassVar[float] = 0.1
+    """A batch is fitted when this much is left of the way from the first loss to the least."""
+    # Words for messages.
+    model_noun, model_role = "model for another task", "is for another task"
+    inputs_noun, targets_noun = "inputs", "targets"
 
     @abstractmethod
     def collate(self, samples: Sequence[Sample]) -> Batch:
@@ -35,7 +78,7 @@ class Task(Tracked, ABC):
     def loss(
         self, outputs: Mapping[str, Tensor], batch: Mapping[str, Tensor]
     ) -> tuple[Tensor, Operand]:
-        """Return the loss as a sum and a count, so that the parts of a batch add up exactly."""
+        """Return the loss as a sum and a count, so that micro-batches add up exactly."""
 
     def prepare(self, outputs: Mapping[str, Array]) -> None:
         """Look at the model's outputs for one batch, before training or evaluation starts."""
@@ -44,14 +87,112 @@ class Task(Tracked, ABC):
         """Count what `metrics` needs. The tallies of all validation batches are added up."""
         return {}
 
-    def metrics(self, tallies: Mapping[str, Any]) -> dict[str, Any]:
+    def device_targets(self) -> Sequence[str] | None:
+        """Name the arrays of a batch that `loss` and `tally_on_device` read, to keep the outputs
+        on the device in validation. With None, they are downloaded for `loss` and `tally`."""
+        return None
+
+    def tally_on_device(
+        self, outputs: Mapping[str, Tensor], batch: Mapping[str, Tensor]
+    ) -> Mapping[str, Tensor]:
+        """Like `tally`, but in `unitrain.ops`, and sums only."""
+        return {}
+
+    def check_tallies(self, first_tallies: Callable[[], Tallies]) -> None:
+        """Refuse before training what `metrics` would refuse after the first epoch."""
+
+    def metrics(self, tallies: Tallies) -> dict[str, Any]:
         """Return what a validation reports besides `count` and `loss`."""
         return {}
 
     def score(self, metrics: Mapping[str, Any]) -> float:
-        """Rate a validation. The checkpoint with the highest score is the best."""
+        """Score a validation. The checkpoint with the highest score is the best."""
         return -float(metrics["loss"])
 
     def describe(self) -> dict[str, Any]:
         """Return plain data that checkpoints and exports carry along."""
-        return {"name": type(self).__name__}
+        return {"name": self.task_name or type(self).__name__}
+
+    @classmethod
+    def from_description(cls, description: Mapping[str, Any]) -> Task:
+        return cls()
+
+    @classmethod
+    def from_setup(cls, setup: TaskSetup) -> Task:
+        return cls()
+
+    def with_stated_settings(self, stated: Mapping[str, Any]) -> Task:
+        """Apply the keys of `settings_schema` that a user gives for a trained model."""
+        return self
+
+    def data_arguments(self) -> dict[str, Any]:
+        """Return the arguments of `load_data` that make new data suit the trained model."""
+        return {}
+
+    def as_pretrained(self, state: dict[str, Array], source: str) -> Weights:
+        known = self.data_arguments()
+        return Weights(state, known.get("preprocessing"), known.get("classes"), source)
+
+    def require_predictable(self) -> None:
+        """Refuse to predict if something that `read_predict_inputs` needs is missing."""
+
+    def read_predict_inputs(self, path: Path) -> Iterator[PredictInput | Prediction]:
+        """Yield the samples at `path`, and a prediction with an `error` for each bad one."""
+        for line, text in enumerate(read_text(path).split("\n"), start=1):
+            try:
+                if text.strip():
+                    fields = json.loads(text)
+                    arrays = {name: stacked(name, [fields[name]])[0] for name in self.inputs}
+                    yield PredictInput(path, arrays, line)
+            except (DataError, KeyError, TypeError, ValueError):
+                error = f"it is no JSON object with numbers for {', '.join(self.inputs)}"
+                yield Prediction(path, error=error, line=line)
+
+    def collate_predict_inputs(self, samples: Sequence[PredictInput]) -> Batch:
+        return {name: stacked(name, [s.arrays[name] for s in samples]) for name in self.inputs}
+
+    def make_prediction(
+        self, sample: PredictInput, outputs: Mapping[str, Array], options: PredictOptions
+    ) -> Prediction:
+        """`outputs` are that one sample's."""
+        values = {name: output.tolist() for name, output in outputs.items()}
+        return Prediction(sample.file, values=values, line=sample.line)
+
+    def draw_prediction(self, prediction: Prediction) -> Image.Image:
+        raise ConfigError(f"{type(self).__name__} draws no pictures.", "Add draw_prediction to it.")
+
+    def eval_results_writer(self, dataset: Dataset) -> Callable[[Tallies, Path], str] | None:
+        """Return a function that writes each sample's results, and says what it wrote."""
+        return None
+
+    def report_sections(
+        self, predictions: Iterable[Predictions], metrics: Mapping[str, Any], available: int
+    ) -> list[Html]:
+        """The model runs on some of the `available` samples only as `predictions` is read."""
+        return []
+
+    def sanity_least_loss(self, batch: Batch) -> float:
+        return 0.0
+
+    def sanity_first_loss(
+        self, loss: float, predict: Callable[[], Mapping[str, Array]]
+    ) -> tuple[str, str | None]:
+        """Say how the first loss compares with what is expected, and give a remedy if it is off."""
+        return f"{loss:.4g}.", None
+
+
+def overrides(task: Task, base: type[Task], *methods: str) -> bool:
+    return any(getattr(type(task), name) is not getattr(base, name) for name in methods)
+
+
+def stacked(name: str, values: Sequence[Any]) -> Array:
+    shapes = {np.shape(value) for value in values}
+    if len(shapes) > 1:
+        raise DataError(
+            f"The samples' {name} has several shapes, such as {min(shapes)} and {max(shapes)}.",
+            "Pad or crop them to one.",
+        )
+    array = np.stack(values)
+    if array.dtype.kind not in "fiub":
+        raise DataError(f"A sample's {name} is {array.item(0)!r}.", "Encode it as numbers.")
+    return as_array(array)

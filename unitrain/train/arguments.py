@@ -21,7 +21,7 @@ _BUILT_IN_SETTINGS = (
     *("jit_level", "sync_bn", "profile", "sanity"),
 )
 _OPTIONAL: dict[str, tuple[Any, str]] = {
-    "task": (Task, "Supervised(loss)"),
+    "task": (Task, "those in unitrain.tasks"),
     "schedule": (Callable, "optim.Cosine()"),
     "train": (TrainConfig, "TrainConfig(ema=0.999)"),
     "checkpoint": (CheckpointConfig, "CheckpointConfig(keep=3)"),

@@ -48,7 +48,8 @@ from unitrain.ops.ir import Graph
 from unitrain.ops.spec import Array
 from unitrain.optim import Constant, Optimizer, Schedule
 from unitrain.parity.nan_tracker import AnomalyDetector
-from unitrain.tasks import Classification, Task
+from unitrain.tasks import Task
+from unitrain.tasks.registry import default_task
 from unitrain.train.arguments import adopt, require_effect, require_inputs, require_kinds
 from unitrain.utils.signals import Interrupted, deferred_signals
 
@@ -93,7 +94,7 @@ class Trainer:
         self.optimizer = optimizer
         self.checkpointing = checkpoint or CheckpointConfig()
         smoothing = self.config.label_smoothing
-        self.task = task or Classification(label_smoothing=smoothing)
+        self.task = task or default_task(smoothing)
         if smoothing and smoothing != self.task.describe().get("label_smoothing"):
             raise ConfigError(
                 "train.label_smoothing reaches only the default task.", "Pass it to your task."
@@ -158,6 +159,7 @@ class Trainer:
         example = {name: x[rows] for name, x in first.items()}
         self._evaluator.prepare(example)
         self._train_set, self._val_set = train_set, () if val_set is None else val_set
+        self._evaluator.check(self._loader(self._val_set, batch_size, 0).eval_batches())
         inputs = {name: example[name] for name in self.task.inputs}
         free_axes = self.task.free_input_axes
         self._graph = StoredGraph(self._evaluator.outputs, self._evaluated, inputs, free_axes)
@@ -232,12 +234,8 @@ class Trainer:
             if self._group.rank == 0:
                 metrics = self._evaluator.score(self._exported()[1], dataset, batch_size, workers)
             return dict(self._group.broadcast(metrics))
-        for batch, _ in self._loader(dataset, batch_size, 0).eval_batches():
-            self._evaluator.prepare(batch)
-            break
-        with self._loader(dataset, batch_size, workers) as loader:
-            totals = self._evaluator.tally(loader.eval_batches())
-        return totals.over_ranks(self._group).metrics(self.task)
+        loader = functools.partial(self._loader, dataset, batch_size)
+        return self._evaluator.validate(loader, workers).over_ranks(self._group).metrics(self.task)
 
     def predict(self, batch: Batch) -> dict[str, Array]:
         """Return the outputs for one batch, from the weights that `evaluate` uses."""

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from unitrain.tasks.registry import SETTINGS
+
 
 class Command(NamedTuple):
     module: str
@@ -39,7 +41,7 @@ COMMANDS = {
         "compare",
         "Run a model on two sides, a= and b=, and name the first node where they differ.",
         ("run", "output"),
-        inherits=("model", "data", "task", "detection", "optimizer", "seed"),
+        inherits=("model", "data", "task", *SETTINGS, "optimizer", "seed"),
     ),
     "check-data": Command(
         "check_data", "List every problem in the data, and draw an augmented batch.", ("output",)

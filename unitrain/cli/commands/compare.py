@@ -14,13 +14,14 @@ from unitrain.errors import ConfigError
 from unitrain.parity import ComparisonReport, compare, compare_recording, record
 from unitrain.parity.comparison import choose_sides
 from unitrain.parity.sides import Export, Recorded
+from unitrain.tasks.registry import SETTINGS
 from unitrain.train import TrainConfig
 from unitrain.utils.files import require_writable
 
 log = logging.getLogger(__name__)
 
 # What a recording settles by itself.
-_RECORDED = ("run", "model", "data", "task", "detection", "optimizer", "seed", "compare")
+_RECORDED = ("run", "model", "data", "task", *SETTINGS, "optimizer", "seed", "compare")
 # What changes a training's step, and not the plain one that is compared.
 _LEFT_OUT = ("amp", "accumulate", "clip_norm", "ema", "jit_level", "sync_bn")
 

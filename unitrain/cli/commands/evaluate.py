@@ -1,28 +1,20 @@
 """`eval`: validate a checkpoint, pretrained weights or an exported model."""
 
-import json
-
-import numpy as np
-
 from unitrain.cli import sources
 from unitrain.cli.assembly import task_and_data
 from unitrain.config.loading import ResolvedConfig
 from unitrain.data import Dataset, Loader
-from unitrain.data.images.box_dataset import BoxDataset
 from unitrain.engine.display import format_metrics
-from unitrain.engine.evaluation import tally
+from unitrain.engine.evaluation import Scorer
 from unitrain.errors import ConfigError
-from unitrain.tasks import Detection, Task
-from unitrain.tasks.detection.scoring import coco_results
-from unitrain.tasks.stored import stored_task
-from unitrain.utils.files import require_writable, write_atomically, write_json
+from unitrain.tasks.registry import stored_task
+from unitrain.utils.files import require_writable, write_json
 
 
 def run(resolved: ResolvedConfig) -> int:
     config = resolved.config
     for key in ("output", "coco_results"):
         require_writable(key, getattr(config, key))
-    task: Task
     samples: Dataset
     if config.run is None and config.artifact is None:
         # Here the data says how many classes there are, and perhaps what the input is.
@@ -39,22 +31,18 @@ def run(resolved: ResolvedConfig) -> int:
         config = resolved.config
         task, (_, val_set, *_) = task_and_data(resolved, model.card.task, origin)
         samples = () if val_set is None else val_set
-    if config.coco_results and not (
-        isinstance(task, Detection) and isinstance(samples, BoxDataset)
-    ):
+    write_results = task.eval_results_writer(samples)
+    if config.coco_results and not write_results:
         raise ConfigError(
             "coco_results= needs a detector and its data's ids.", "Use data=coco, voc or yolo."
         )
     size, workers = model.card.fixed_batch or config.data.batch_size, config.data.workers
     with Loader(samples, size, collate=task.collate, workers=workers) as loader:
-        totals = tally(model.task_outputs, task, loader.eval_batches())
+        totals = Scorer(task).tally(model.task_outputs, loader.eval_batches())
     val = totals.metrics(task)
     print(f"{origin}: {format_metrics(val)}")
     if config.output:
         write_json(config.output, val)
-    if config.coco_results and isinstance(task, Detection) and isinstance(samples, BoxDataset):
-        rows = np.concatenate(totals.tallies["rows"]).tolist()
-        results = coco_results(totals.tallies["found"], rows, samples, task.classes)
-        write_atomically(config.coco_results, json.dumps(results).encode())
-        print(f"Wrote {len(results):,} boxes to {config.coco_results}.")
+    if config.coco_results and write_results:
+        print(write_results(totals.tallies, config.coco_results))
     return 0

@@ -15,7 +15,6 @@ from unitrain.export.target import default_name
 from unitrain.export.verified import export_model
 from unitrain.models import write_weights
 from unitrain.models.writing import Flavour
-from unitrain.tasks import Classification, Detection
 from unitrain.utils.address import portable
 
 log = logging.getLogger(__name__)
@@ -73,8 +72,7 @@ def _data(resolved: ResolvedConfig, trained: sources.Trained) -> ExportData | No
         log.warning("The run's data is not in %s. data= and data.root= name another place.", root)
         return None
     task, data = task_and_data(resolved, trained.task, trained.origin)
-    if isinstance(task, Classification | Detection):
-        sources.require_own_preprocessing(config, task.preprocessing)
+    sources.require_own_preprocessing(config, task)
     val = () if data.val is None else data.val
     return ExportData(task, data.train, val, config.data.batch_size, config.data.workers)
 

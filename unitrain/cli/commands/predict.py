@@ -1,4 +1,4 @@
-"""`predict`: the classes or the boxes of an image, or of a folder of them."""
+"""`predict`: run a trained model on a file, or on a folder of them."""
 
 import contextlib
 import io
@@ -12,13 +12,17 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from PIL import Image
+
 from unitrain.cli import sources
-from unitrain.cli.tasks import trained_task
+from unitrain.cli.assembly import stored_and_own_task
+from unitrain.cli.tasks import require_own_settings
 from unitrain.config.loading import ResolvedConfig
 from unitrain.config.schema import Config
 from unitrain.errors import ConfigError, DataError
 from unitrain.inference import Prediction, Predictor
-from unitrain.tasks import Detection
+from unitrain.tasks import PredictOptions
+from unitrain.tasks.registry import task_class
 from unitrain.utils.files import PARTIAL_SUFFIX, require_writable, write_atomically, writing
 
 log = logging.getLogger(__name__)
@@ -29,7 +33,7 @@ def run(resolved: ResolvedConfig) -> int:
     if config.input is None or not config.input.exists():
         raise ConfigError(
             f"There is no {config.input}." if config.input else "There is nothing to predict for.",
-            "Give input= an image, or a folder of images.",
+            "Give input= an image, a folder of images, or the file that your task reads.",
         )
     require_writable("output", config.output)
     if config.output and config.output.resolve() == config.input.resolve():
@@ -42,12 +46,17 @@ def run(resolved: ResolvedConfig) -> int:
             "Name a folder outside it.",
         )
     model = sources.runnable(resolved)[0]
-    task = trained_task(resolved, model.card.task)
-    own, other = ("min_score", "top_k") if isinstance(task, Detection) else ("top_k", "min_score")
-    if getattr(config, other) != getattr(Config, other):
-        raise ConfigError(f"{other}= does not apply to this model.", f"It takes {own}=.")
-    predictor = Predictor(replace(model, card=replace(model.card, task=task.describe())))
-    sources.require_own_preprocessing(config, predictor.preprocessing)
+    if task_class(model.card.task.get("name")):
+        resolved = resolved._replace(config=replace(config, task=None))
+    stored, own = stored_and_own_task(resolved, model.card.task)
+    task = own or stored
+    require_own_settings(config, type(task))
+    for key in PredictOptions._fields:
+        if key not in task.predict_options and getattr(config, key) != getattr(Config, key):
+            takes = " and ".join(f"{option}=" for option in task.predict_options) or "no options"
+            raise ConfigError(f"{key}= does not apply to this model.", f"It takes {takes}.")
+    predictor = Predictor(model, task)
+    sources.require_own_preprocessing(config, task)
     predictions = predictor.predict(
         config.input,
         top_k=config.top_k,
@@ -71,8 +80,8 @@ def run(resolved: ResolvedConfig) -> int:
         log.info("Drew %d picture(s) in %s.", count - len(failures), config.pictures)
     if failures:
         raise DataError(
-            f"{len(failures)} of {count} images have no result. "
-            f"The first is {failures[0].file}: {failures[0].error}.",
+            f"{len(failures)} of {count} {task.inputs_noun} have no result. "
+            f"The first is {_source(failures[0])}: {failures[0].error}.",
             "The others have theirs. Repair or remove those whose lines have an error.",
         )
     return 0
@@ -84,9 +93,12 @@ def _within(path: Path, folder: Path) -> bool:
 
 def _draw(prediction: Prediction, predictor: Predictor, source: Path, folder: Path) -> None:
     name = prediction.file.relative_to(source) if source.is_dir() else source.name
+    line = f".{prediction.line}" if prediction.line else ""
     # The whole name stays, so that a.jpg and a.png get a picture each and no input is replaced.
-    predictor.draw(prediction).save(content := io.BytesIO(), "JPEG", quality=90)
-    write_atomically(folder / f"{name}.boxes.jpg", content.getvalue())
+    path = folder / f"{name}{line}{predictor.task.picture_suffix}"
+    kind = Image.registered_extensions()[path.suffix]
+    predictor.draw(prediction).save(content := io.BytesIO(), kind, quality=90)
+    write_atomically(path, content.getvalue())
 
 
 @contextlib.contextmanager
@@ -120,9 +132,14 @@ def _as_json(prediction: Prediction) -> str:
     return json.dumps(prediction.to_json(), ensure_ascii=False)
 
 
+def _source(prediction: Prediction) -> str:
+    return f"{prediction.file}, line {prediction.line}" if prediction.line else str(prediction.file)
+
+
 def _in_words(prediction: Prediction) -> str:
-    if prediction.boxes is not None:
-        counts = Counter(box.label for box in prediction.boxes).most_common()
-        return f"{prediction.file}: {', '.join(f'{n} {label}' for label, n in counts) or 'nothing'}"
-    scores = ", ".join(f"{entry.label} {entry.score:.1%}" for entry in prediction.top)
-    return f"{prediction.file}: {scores or f'error: {prediction.error}'}"
+    counts = Counter(box.label for box in prediction.boxes or ()).most_common()
+    words = [f"{count} {label}" for label, count in counts]
+    words += [f"{entry.label} {entry.score:.1%}" for entry in prediction.top]
+    words += [f"{name} {value!s:.60}" for name, value in (prediction.values or {}).items()]
+    words += [f"error: {prediction.error}"] if prediction.error else []
+    return f"{_source(prediction)}: {', '.join(words) or 'nothing'}"

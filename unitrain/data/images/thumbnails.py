@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from unitrain.data import Preprocessing
+from unitrain.data.images.preprocessing import Preprocessing
 from unitrain.ops.spec import Array
-from unitrain.tasks import Task
 
 _LONGEST_SIDE = 120
 _GAP = 2
@@ -24,9 +23,9 @@ def holds_images(batch: Array) -> bool:
     return batch.ndim == 4 and batch.shape[1] in (1, 3) and batch.dtype.kind in "fu"
 
 
-def picture_of(images: Array, task: Task) -> Picture:
+def picture_of(images: Array, preprocessing: object) -> Picture:
     """Put a batch's images side by side, in RGB."""
-    tiles = [image_of(image, task) for image in images]
+    tiles = [image_of(image, preprocessing) for image in images]
     for tile in tiles:
         tile.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
     width, height = tiles[0].size
@@ -38,9 +37,8 @@ def picture_of(images: Array, task: Task) -> Picture:
     return Picture(file.getvalue(), *sheet.size)
 
 
-def image_of(image: Array, task: Task) -> Image.Image:
+def image_of(image: Array, preprocessing: object) -> Image.Image:
     values = np.nan_to_num(image.astype(np.float32), posinf=0, neginf=0)
-    preprocessing = getattr(task, "preprocessing", None)
     if not isinstance(preprocessing, Preprocessing):
         # The darkest value becomes black, and the brightest white.
         channels, span = len(values), float(np.ptp(values)) or 1.0

@@ -131,7 +131,9 @@ def _histograms(sampler: Sampler, run: RunState) -> dict[str, Measure]:
 
 def _images(run: RunState) -> dict[str, Measure]:
     return {
-        f"batch/{name}": picture_of(array[:_IMAGES], run.trainer.task)
+        f"batch/{name}": picture_of(
+            array[:_IMAGES], getattr(run.trainer.task, "preprocessing", None)
+        )
         for name, array in run.batch.items()
         if holds_images(array)
     }

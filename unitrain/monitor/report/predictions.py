@@ -3,7 +3,6 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,34 +15,21 @@ from unitrain.engine.evaluation import predict_batch
 from unitrain.graph.function import compile
 from unitrain.monitor.summary import is_neutral
 from unitrain.ops.spec import Array
+from unitrain.tasks.predictions import Predictions, row_of
 from unitrain.utils.seeding import generator
 
 
-class Look(NamedTuple):
-    names: list[str]
-    """Where a user finds each sample."""
-    batch: Batch
-    outputs: dict[str, Array]
-
-
-def look_again(run: RunState, dataset: Dataset, limit: int) -> tuple[int, Iterator[Look]]:
-    """Return whose weights are used, and up to `limit` samples. A signal cuts them short."""
+def best_predictions(run: RunState, dataset: Dataset, limit: int) -> Iterator[Predictions]:
+    """Predict up to `limit` samples, as they are asked for. A signal cuts them short."""
     step, predict = _best_model(run)
     # The size that validation has compiled for.
     size = run.batch_size // run.world
-
-    def looks() -> Iterator[Look]:
-        for indices, samples in _chunks(repeatable(dataset), limit, size):
-            if run.signals:
-                return
-            batch = run.trainer.task.collate(samples + samples[-1:] * (size - len(samples)))
-            yield Look(
-                [_name_of(dataset, index) for index in indices],
-                {name: x[: len(samples)] for name, x in batch.items()},
-                {name: x[: len(samples)] for name, x in predict(batch).items()},
-            )
-
-    return step, looks()
+    for indices, samples in _chunks(repeatable(dataset), limit, size):
+        if run.signals:
+            return
+        batch = run.trainer.task.collate(samples + samples[-1:] * (size - len(samples)))
+        names, real = [_name_of(dataset, index) for index in indices], slice(len(samples))
+        yield Predictions(step, names, row_of(batch, real), row_of(predict(batch), real))
 
 
 def _best_model(run: RunState) -> tuple[int, Callable[[Batch], dict[str, Array]]]:

@@ -1,4 +1,4 @@
-"""The parts of the report that any task has."""
+"""The sections of the report that any task has."""
 
 import importlib.metadata
 import json

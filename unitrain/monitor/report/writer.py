@@ -8,10 +8,7 @@ from unitrain.engine.callbacks import Callback, RunState
 from unitrain.monitor.config import MonitorConfig
 from unitrain.monitor.faults import warn_on_error
 from unitrain.monitor.report import sections
-from unitrain.monitor.report.predictions import look_again
-from unitrain.tasks import Classification, Detection
-from unitrain.tasks.classification.report import find_mistakes, mistake_sections
-from unitrain.tasks.detection.report import box_sections
+from unitrain.monitor.report.predictions import best_predictions
 from unitrain.utils import html
 from unitrain.utils.html import Html
 
@@ -38,7 +35,7 @@ class ReportWriter(Callback):
                 return
             mistakes: list[Html] = []
             with warn_on_error("The report goes without the model's mistakes"):
-                mistakes = self._mistakes(run)
+                mistakes = self._task_sections(run)
             ending = "Finished" if summary["finished"] else "Stopped"
             self._write(run, ending, seconds, *mistakes, "" if run.signals else mark)
 
@@ -48,18 +45,13 @@ class ReportWriter(Callback):
             with warn_on_error(_LOSS):
                 self._write(run, "Ended early", time.perf_counter() - self._started)
 
-    def _mistakes(self, run: RunState) -> list[Html]:
-        task, dataset = run.trainer.task, run.val_set
-        wanted = self._samples and run.progress.best_step and not run.signals
-        if not wanted or dataset is None or not isinstance(task, Classification | Detection):
+    def _task_sections(self, run: RunState) -> list[Html]:
+        dataset, metrics = run.val_set, run.progress.best_val or {}
+        if not self._samples or not run.progress.best_step or run.signals or dataset is None:
             return []
-        step, looks = look_again(run, dataset, self._samples)
-        if isinstance(task, Detection):
-            parts = box_sections(step, looks, task, run.progress.best_val or {})
-        else:
-            found = find_mistakes(step, looks)
-            parts = mistake_sections(found, task, len(dataset)) if found.pairs else []
-        return [] if run.signals else parts
+        predictions = best_predictions(run, dataset, self._samples)
+        found = run.trainer.task.report_sections(predictions, metrics, len(dataset))
+        return [] if run.signals else found
 
     def _write(self, run: RunState, ending: str, seconds: float, *particular: str) -> None:
         cards = f"{run.world} x {run.device}" if run.world > 1 else run.device

@@ -2,21 +2,21 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import NamedTuple
 
 import numpy as np
 
 from unitrain.data.images.thumbnails import holds_images, picture_of
-from unitrain.monitor.report.predictions import Look
 from unitrain.ops.spec import Array
-from unitrain.tasks import Classification
+from unitrain.tasks.images import ImageTask
+from unitrain.tasks.predictions import Predictions
 from unitrain.utils import html
 from unitrain.utils.charts import svg, text
 from unitrain.utils.html import Html, tag
 
-WORST = 16
+WORST, MOST_CLASSES, MOST_PAIRS = 16, 20, 10
+_CELL, _LABEL_CHARACTERS = 30, 18
 
 
 class Mistake(NamedTuple):
@@ -28,43 +28,28 @@ class Mistake(NamedTuple):
     image: Array
 
 
-@dataclass
-class Mistakes:
-    step: int
-    """Whose weights made them."""
-    pairs: Counter[tuple[int, int]] = field(default_factory=Counter)
-    """How often each label got each guess. Sparse, since there may be thousands of classes."""
-    worst: list[Mistake] = field(default_factory=list)
-
-
-def find_mistakes(step: int, looks: Iterable[Look]) -> Mistakes:
-    found = Mistakes(step)
-    for names, batch, outputs in looks:
+def mistake_sections(
+    predictions: Iterable[Predictions], task: ImageTask, available: int
+) -> list[Html]:
+    # How often each label got each guess. Sparse, since there may be thousands of classes.
+    pairs, worst, classes, step = Counter[tuple[int, int]](), list[Mistake](), task.classes, 0
+    for step, names, batch, outputs in predictions:  # noqa: B007
         logits, labels = outputs["logits"], batch["label"]
         labels = labels.argmax(1) if labels.ndim == 2 else labels
         guesses = logits.argmax(1)
-        found.pairs.update(zip(labels.tolist(), guesses.tolist(), strict=True))
+        pairs.update(zip(labels.tolist(), guesses.tolist(), strict=True))
         for row in np.flatnonzero(labels != guesses):
             losses = np.logaddexp.reduce(logits[row].astype(np.float64)) - logits[row]
             label, guess, image = int(labels[row]), int(guesses[row]), batch["image"][row].copy()
-            found.worst.append(
+            worst.append(
                 Mistake(losses[label], names[row], label, guess, np.exp(-losses[guess]), image)
             )
-        found.worst = sorted(found.worst, key=lambda mistake: -mistake.loss)[:WORST]
-    return found
-
-
-MOST_CLASSES = 20
-MOST_PAIRS = 10
-
-_CELL, _LABEL_CHARACTERS = 30, 18
-
-
-def mistake_sections(found: Mistakes, task: Classification, available: int) -> list[Html]:
-    pairs, classes = found.pairs, task.classes
+        worst = sorted(worst, key=lambda mistake: -mistake.loss)[:WORST]
+    if not pairs:
+        return []
     wrong = Counter({pair: count for pair, count in pairs.items() if pair[0] != pair[1]})
     scope = f"{pairs.total():,}" + (f" of {available:,}" if pairs.total() < available else "")
-    notes = [f"The weights of step {found.step} get {wrong.total():,} of {scope} samples wrong."]
+    notes = [f"The weights of step {step} get {wrong.total():,} of {scope} samples wrong."]
     shown = list(range(len(classes)))
     if len(classes) > MOST_CLASSES:
         # Whole pairs, so that each class is shown with the one that it is taken for.
@@ -75,8 +60,8 @@ def mistake_sections(found: Mistakes, task: Classification, available: int) -> l
     commonest = html.table(("Class", "Taken for", "Times"), rows) if rows else ""
     matrix = html.row(_matrix(pairs, shown, classes), commonest)
     sections = [html.section("Confusion matrix", html.note(" ".join(notes)), matrix)]
-    if found.worst:
-        figures = (_figure(mistake, task) for mistake in found.worst)
+    if worst:
+        figures = (_figure(mistake, task) for mistake in worst)
         key = html.note("By loss. Below each are its label, the prediction, and its source.")
         sections.append(html.section("Worst mistakes", key, html.row(*figures)))
     return sections
@@ -89,12 +74,12 @@ def _matrix(pairs: Counter[tuple[int, int]], shown: list[int], classes: Sequence
     names = [_shortened(classes[index]) for index in shown]
     # A Chinese character is about twice as wide as a letter.
     margin = 24 + 7 * max(len(name) + sum(ord(c) > 0x2E80 for c in name) for name in names)
-    side, parts = _CELL * len(shown), []
+    side, shapes = _CELL * len(shown), []
     for row, label in enumerate(shown):
         top, middle = _CELL * row, margin + _CELL * (row + 0.5)
-        parts.append(text(names[row], margin - 6, top + 19, "end"))
+        shapes.append(text(names[row], margin - 6, top + 19, "end"))
         turn = f"rotate(-45 {middle} {side + 12})"
-        parts.append(text(names[row], middle, side + 12, "end", transform=turn))
+        shapes.append(text(names[row], middle, side + 12, "end", transform=turn))
         for column, guess in enumerate(shown):
             count, left = pairs[label, guess], margin + _CELL * column
             # The root makes rare mistakes visible.
@@ -102,24 +87,26 @@ def _matrix(pairs: Counter[tuple[int, int]], shown: list[int], classes: Sequence
             colour = "#0969da" if label == guess else "#cf222e" if count else "#59636e"
             hint = tag("title", f"{classes[label]} taken for {classes[guess]}: {count}")
             size = {"width": _CELL - 1, "height": _CELL - 1, "fill_opacity": round(depth, 2)}
-            parts.append(tag("rect", hint, x=left, y=top, fill=colour, **size))
+            shapes.append(tag("rect", hint, x=left, y=top, fill=colour, **size))
             if count:
                 ink = {"fill": "#fff" if depth > 0.6 else "#1f2328", "pointer_events": "none"}
-                parts.append(text(count, left + _CELL / 2, top + 19, "middle", **ink))
+                shapes.append(text(count, left + _CELL / 2, top + 19, "middle", **ink))
     height = side + round(margin * 0.7) + 16
-    parts.append(text("true class", -side / 2, 10, "middle", transform="rotate(-90)"))
-    parts.append(text("prediction", margin + side / 2, height - 4, "middle"))
-    return svg(margin + side, height, "Confusion matrix", *parts)
+    shapes.append(text("true class", -side / 2, 10, "middle", transform="rotate(-90)"))
+    shapes.append(text("prediction", margin + side / 2, height - 4, "middle"))
+    return svg(margin + side, height, "Confusion matrix", *shapes)
 
 
 def _shortened(name: str) -> str:
     return name if len(name) <= _LABEL_CHARACTERS else f"{name[: _LABEL_CHARACTERS - 1]}…"
 
 
-def _figure(mistake: Mistake, task: Classification) -> Html:
+def _figure(mistake: Mistake, task: ImageTask) -> Html:
     images = mistake.image[None]
     picture = (
-        html.picture(picture_of(images, task).png, mistake.name) if holds_images(images) else ""
+        html.picture(picture_of(images, task.preprocessing).png, mistake.name)
+        if holds_images(images)
+        else ""
     )
     caption = tag(
         "figcaption",

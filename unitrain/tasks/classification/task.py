@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,16 +13,19 @@ from unitrain import ops
 from unitrain.data import Batch, Preprocessing, Sample
 from unitrain.data.framework_datasets import to_array
 from unitrain.errors import DataError, ShapeError, require
+from unitrain.graph.executor import on_host
 from unitrain.nn import Module
 from unitrain.ops.spec import Array
 from unitrain.ops.tensors import Operand, Tensor
+from unitrain.tasks.classification.report import mistake_sections
 from unitrain.tasks.functions import Loss, Metric, Metrics, name_of, sum_and_count
-from unitrain.tasks.task import Tally, Task
+from unitrain.tasks.images import ImageTask, stored_preprocessing
+from unitrain.tasks.predictions import PredictInput, Prediction, Predictions, PredictOptions, Score
+from unitrain.tasks.task import Tally, TaskSetup, overrides
+from unitrain.utils.html import Html
 
-_NAME = "classification"
 
-
-class Classification(Task):
+class Classification(ImageTask):
     """Samples are `(image, label)` pairs, or dicts with those keys. The model returns logits.
 
     A label is a class's index, or a vector of probabilities. Without `classes`, there are as
@@ -31,7 +35,19 @@ class Classification(Task):
     accuracies. Both are as in `Supervised`.
     """
 
-    inputs = ("image",)
+    task_name = "classification"
+    data_kinds = (
+        "sample",
+        "fashion_mnist",
+        "cifar10",
+        "cifar100",
+        "folder",
+        "list",
+        "idx",
+        "numpy",
+    )
+    predict_options = ("top_k",)
+    model_noun, model_role = "classifier", "classifies whole images"
 
     def __init__(
         self,
@@ -109,13 +125,28 @@ class Classification(Task):
         self.classes = self.classes or tuple(map(str, range(shape[1])))
 
     def tally(self, outputs: Mapping[str, Array], batch: Batch) -> dict[str, Tally]:
+        arrays = {"logits": outputs["logits"], "label": batch["label"]}
+        counts = on_host(lambda **tensors: self.tally_on_device(tensors, tensors))(**arrays)
+        kept = self._metrics.tally(outputs, [batch["label"]])
+        return {**{name: count.numpy() for name, count in counts.items()}, **kept}
+
+    def device_targets(self) -> Sequence[str] | None:
+        needs_values = self._metrics.functions or overrides(self, Classification, "loss", "tally")
+        return None if needs_values else ("label",)
+
+    def tally_on_device(
+        self, outputs: Mapping[str, Tensor], batch: Mapping[str, Tensor]
+    ) -> dict[str, Tensor]:
         logits, labels = outputs["logits"], batch["label"]
-        labels = labels.argmax(1) if labels.ndim == 2 else labels
-        # A stable sort gives a tie to the lower index, as argmax does.
-        hits = np.argsort(-logits, axis=1, kind="stable")[:, :5] == labels[:, None]
-        rows = {"seen": labels, "top1": labels[hits[:, 0]], "top5": labels[hits.any(1)]}
-        counts = {name: np.bincount(row, minlength=logits.shape[1]) for name, row in rows.items()}
-        return {**counts, **self._metrics.tally(outputs, [batch["label"]])}
+        labels = (labels.argmax(1) if labels.ndim == 2 else labels).astype("int32")
+        # NaN comes last, and a tie goes to the lower index, as in a stable sort.
+        logits = ops.where(logits > -math.inf, logits, -math.inf)
+        own, classes = ops.take_along_axis(logits, labels[:, None], 1), logits.shape[1]
+        lower = labels[:, None] > np.arange(classes, dtype=np.int32)
+        rank = ((logits > own) | ((logits == own) & lower)).astype("float32").sum(1)
+        hits = ops.stack([(rank < k).astype("float32") for k in (classes, 1, 5)])
+        counts = (hits @ ops.one_hot(labels, classes)).astype("int64")
+        return dict(zip(("seen", "top1", "top5"), counts, strict=True))
 
     def metrics(self, tallies: Mapping[str, Any]) -> dict[str, Any]:
         seen, right = tallies["seen"], tallies["top1"]
@@ -130,23 +161,55 @@ class Classification(Task):
         return float(metrics["top1"])
 
     def describe(self) -> dict[str, Any]:
-        return {
-            "name": _NAME,
-            "classes": list(self.classes),
-            "preprocessing": self.preprocessing and self.preprocessing.to_json(),
-            "label_smoothing": self.label_smoothing,
-            **({} if self._loss is None else {"loss": name_of(self._loss)}),
-        }
-
-    @staticmethod
-    def describes(description: Mapping[str, Any]) -> bool:
-        return description.get("name") == _NAME
+        loss = {} if self._loss is None else {"loss": name_of(self._loss)}
+        return {**super().describe(), "label_smoothing": self.label_smoothing, **loss}
 
     @classmethod
     def from_description(cls, description: Mapping[str, Any]) -> Classification:
-        preprocessing = description["preprocessing"]
-        return cls(
-            description["classes"],
-            preprocessing and Preprocessing.from_json(preprocessing),
-            description["label_smoothing"],
-        )
+        preprocessing = stored_preprocessing(description["preprocessing"])
+        return cls(description["classes"], preprocessing, description["label_smoothing"])
+
+    @classmethod
+    def from_setup(cls, setup: TaskSetup) -> Classification:
+        return cls(setup.classes, setup.preprocessing, setup.label_smoothing)
+
+    def make_prediction(
+        self, sample: PredictInput, outputs: Mapping[str, Array], options: PredictOptions
+    ) -> Prediction:
+        logits = outputs["logits"]
+        weights = np.exp(logits.astype(np.float64) - logits.max())
+        scores = weights / weights.sum()
+        # A stable sort gives a tie to the lower index, as validation does.
+        best = np.argsort(-logits, kind="stable")[: options.top_k].tolist()
+        top = tuple(Score(i, self.classes[i], float(scores[i])) for i in best)
+        return Prediction(sample.file, top)
+
+    def report_sections(
+        self, predictions: Iterable[Predictions], metrics: Mapping[str, Any], available: int
+    ) -> list[Html]:
+        return mistake_sections(predictions, self, available)
+
+    def sanity_least_loss(self, batch: Batch) -> float:
+        """Smoothed or mixed labels keep the cross entropy above their own entropy."""
+        if not self._uses_cross_entropy():
+            return 0.0
+        labels, count = batch["label"], len(self.classes)
+        targets = labels if labels.ndim == 2 else labels[:, None] == np.arange(count)
+        targets = targets * (1 - self.label_smoothing) + self.label_smoothing / count
+        return float(-(targets * np.log(np.maximum(targets, 1e-30))).sum(1).mean())
+
+    def sanity_first_loss(
+        self, loss: float, predict: Callable[[], Mapping[str, Array]]
+    ) -> tuple[str, str | None]:
+        if not self._uses_cross_entropy():
+            return super().sanity_first_loss(loss, predict)
+        chance, logits = math.log(len(self.classes)), predict()["logits"]
+        seen = f"{loss:.4g}; guessing among {len(self.classes)} classes gives {chance:.4g}."
+        if logits.min() >= 0 and np.allclose(logits.sum(1), 1, atol=1e-3):
+            return seen, "The outputs sum to 1: drop the softmax, and return logits."
+        if loss > 2 * chance + 1:
+            return seen, "Scale the inputs or the last layer's weights down."
+        return seen, None
+
+    def _uses_cross_entropy(self) -> bool:
+        return self._loss is None and not overrides(self, Classification, "loss")

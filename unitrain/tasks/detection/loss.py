@@ -29,7 +29,7 @@ def complete_iou(a: Tensor, b: Tensor) -> Tensor:
 def detection_loss(
     outputs: Mapping[str, Tensor], batch: Mapping[str, Tensor], config: DetectionConfig
 ) -> Tensor:
-    """The sum of the images' losses. Each stands alone, so the parts of a batch add up."""
+    """The sum of the images' losses. Each stands alone, so micro-batches add up."""
     slots, labels = batch["target_slots"], batch["target_labels"]
 
     def matched(name: str) -> Tensor:

@@ -1,4 +1,4 @@
-"""The report's part on a detector: precision by class, and the images that it does worst on."""
+"""The report's sections on a detector: precision by class, and the images that it does worst on."""
 
 import io
 from collections.abc import Iterable, Mapping
@@ -10,10 +10,11 @@ import numpy as np
 from unitrain.data.images.drawing import draw_boxes, legible_name
 from unitrain.data.images.preprocessing import Frame
 from unitrain.data.images.thumbnails import image_of
-from unitrain.monitor.report.predictions import Look
 from unitrain.ops.spec import Array
-from unitrain.tasks import Detection
-from unitrain.tasks.detection.suppression import MIN_SCORE, detections, overlaps
+from unitrain.tasks.detection.config import DetectionConfig
+from unitrain.tasks.detection.suppression import detections, overlaps
+from unitrain.tasks.images import ImageTask
+from unitrain.tasks.predictions import MIN_SCORE, Predictions, row_of
 from unitrain.utils import html
 from unitrain.utils.html import Html, tag
 
@@ -30,11 +31,14 @@ class _Case(NamedTuple):
 
 
 def box_sections(
-    step: int, looks: Iterable[Look], task: Detection, val: Mapping[str, Any]
+    predictions: Iterable[Predictions],
+    task: ImageTask,
+    config: DetectionConfig,
+    val: Mapping[str, Any],
 ) -> list[Html]:
-    worst: list[_Case] = []
-    for look in looks:
-        cases = (_case(look, row, task) for row in range(len(look.names)))
+    worst, step = list[_Case](), 0
+    for each in predictions:
+        step, cases = each.step, (_case(each, row, config) for row in range(len(each.names)))
         worst += [case for case in cases if case.false or len(case.missed)]
         worst = sorted(worst, key=lambda case: -case.false - len(case.missed))[:WORST]
     scored = zip(val["per_class"], task.classes, strict=True)
@@ -49,10 +53,10 @@ def box_sections(
     return sections
 
 
-def _case(look: Look, row: int, task: Detection) -> _Case:
-    image, truth = look.batch["image"][row], look.batch["truth"][row]
+def _case(each: Predictions, row: int, config: DetectionConfig) -> _Case:
+    image, truth = each.batch["image"][row], each.batch["truth"][row]
     truth, whole = truth[truth[:, 5] >= 0], Frame.whole(image.shape[2], image.shape[1])
-    found = detections(look.outputs, row, whole, task.config, MIN_SCORE)
+    found = detections(row_of(each.outputs, row), whole, config, MIN_SCORE)
     waiting, false = np.ones(len(truth), bool), 0
     for box in found:
         fits = overlaps(box, truth) * (truth[:, 5] == box[5]) * waiting
@@ -60,11 +64,11 @@ def _case(look: Look, row: int, task: Detection) -> _Case:
             waiting[fits.argmax()] = False
         else:
             false += 1
-    return _Case(look.names[row], image.copy(), found, truth[waiting & (truth[:, 4] == 0)], false)
+    return _Case(each.names[row], image.copy(), found, truth[waiting & (truth[:, 4] == 0)], false)
 
 
-def _figure(case: _Case, task: Detection) -> Html:
-    image = image_of(case.image, task)
+def _figure(case: _Case, task: ImageTask) -> Html:
+    image = image_of(case.image, task.preprocessing)
     scale = _SIDE / max(image.size)
     image = image.resize((round(image.width * scale), round(image.height * scale)))
     marks = [(row, "missed") for row in case.missed] + [

@@ -8,8 +8,6 @@ from unitrain.data.images.preprocessing import Frame
 from unitrain.ops.spec import Array
 from unitrain.tasks.detection.config import DetectionConfig
 
-MIN_SCORE = 0.25
-"""Where boxes are shown to people, this is the least score by default."""
 MIN_SCORE_FOR_MAP = 0.001
 
 _CANDIDATES_PER_BOX = 30
@@ -37,16 +35,16 @@ def suppress(boxes: Array, labels: Array, iou: float, limit: int) -> list[int]:
 
 
 def detections(
-    outputs: Mapping[str, Array], row: int, frame: Frame, config: DetectionConfig, min_score: float
+    outputs: Mapping[str, Array], frame: Frame, config: DetectionConfig, min_score: float
 ) -> Array:
     """Return rows of x1, y1, x2, y2, score and label, in the original image's pixels."""
-    objectness = _sigmoid(outputs["object_logits"][row])
+    objectness = _sigmoid(outputs["object_logits"])
     likely = np.flatnonzero(objectness >= min_score)
-    scores = objectness[likely, None] * _sigmoid(outputs["class_logits"][row][likely])
+    scores = objectness[likely, None] * _sigmoid(outputs["class_logits"][likely])
     slots, labels = np.nonzero(scores >= min_score)
     order = np.argsort(-scores[slots, labels], kind="stable")
     best = order[: _CANDIDATES_PER_BOX * config.max_boxes]
-    boxes = frame.to_original(outputs["boxes"][row][likely[slots[best]]])
+    boxes = frame.to_original(outputs["boxes"][likely[slots[best]]])
     found = np.column_stack([boxes, scores[slots[best], labels[best]], labels[best]])
     # A box that lies wholly in the padding has been cut down to nothing.
     found = found[(boxes[:, 2:] > boxes[:, :2]).all(1)]

@@ -3,31 +3,50 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from unitrain.data import Batch, Preprocessing, Sample
+from unitrain.data import Batch, Dataset, Preprocessing, Sample
+from unitrain.data.config import BOX_FORMATS
 from unitrain.data.framework_datasets import to_array
 from unitrain.data.images.annotations import CROWD, DIFFICULT
+from unitrain.data.images.box_dataset import BoxDataset
 from unitrain.data.images.preprocessing import Frame
-from unitrain.errors import DataError, require
+from unitrain.errors import ConfigError, DataError, require
+from unitrain.models import Weights
+from unitrain.models.vision.yolov5 import Anchors
 from unitrain.nn import Module
 from unitrain.ops.spec import Array
 from unitrain.ops.tensors import Operand, Tensor
-from unitrain.tasks.detection.anchors import COCO_ANCHORS
+from unitrain.tasks.detection.anchors import COCO_ANCHORS, fit_anchors
 from unitrain.tasks.detection.config import DetectionConfig
 from unitrain.tasks.detection.grid import Grid
 from unitrain.tasks.detection.loss import detection_loss
-from unitrain.tasks.detection.scoring import average_precisions
+from unitrain.tasks.detection.report import box_sections
+from unitrain.tasks.detection.scoring import average_precisions, coco_results
 from unitrain.tasks.detection.suppression import MIN_SCORE_FOR_MAP, detections
-from unitrain.tasks.task import Tally, Task
+from unitrain.tasks.images import ImageTask, stored_preprocessing
+from unitrain.tasks.predictions import (
+    Box,
+    PredictInput,
+    Prediction,
+    Predictions,
+    PredictOptions,
+    row_of,
+)
+from unitrain.tasks.task import Tallies, Tally, TaskSetup
+from unitrain.utils.files import write_atomically
+from unitrain.utils.html import Html
 
-_NAME = "detection"
+# The weights depend on the other settings.
+_FREE_AFTER_TRAINING = ("nms_iou", "max_boxes", "max_targets")
 
 
-class Detection(Task):
+class Detection(ImageTask):
     """For a model that returns three maps, as YOLOv5 does.
 
     A sample is a dict of `image`, `boxes` (x1, y1, x2, y2 in that image's pixels) and `labels`.
@@ -35,7 +54,12 @@ class Detection(Task):
     neither helps nor harms the mAP. Without `config.anchors`, COCO's are used.
     """
 
-    inputs = ("image",)
+    task_name, settings_schema, data_kinds = "detection", DetectionConfig, BOX_FORMATS
+    predict_options, output_options = ("min_score",), ("pictures", "coco_results")
+    picture_suffix = ".boxes.jpg"
+    # It learns its boxes' overlap as a soft label, so its least loss is above 0, and unknown.
+    sanity_fitted_share = 0.25
+    model_noun, model_role, targets_noun = "detector", "is a detector", "boxes"
 
     def __init__(
         self,
@@ -89,7 +113,7 @@ class Detection(Task):
 
     def _check(self, truth: Array) -> None:
         if len(truth) > self.config.max_targets:
-            raise too_many_boxes(len(truth), self.config)
+            raise _too_many_boxes(len(truth), self.config)
         boxes, labels, count = truth[:, :4], truth[:, 5], len(self.classes)
         if len(wrong := labels[~np.isin(labels, np.arange(count))]):
             raise DataError(
@@ -114,7 +138,7 @@ class Detection(Task):
     def tally(self, outputs: Mapping[str, Array], batch: Batch) -> dict[str, Tally]:
         found, truths = [], []
         for row, frame in enumerate(map(Frame._make, batch["frame"].tolist())):
-            found.append(detections(outputs, row, frame, self.config, MIN_SCORE_FOR_MAP))
+            found.append(detections(row_of(outputs, row), frame, self.config, MIN_SCORE_FOR_MAP))
             truth = batch["truth"][row][batch["truth"][row][:, 5] >= 0]
             truths.append(np.column_stack([frame.to_original(truth[:, :4]), truth[:, 4:]]))
         return {"found": found, "truth": truths, "rows": [batch["row"].copy()]}
@@ -126,28 +150,80 @@ class Detection(Task):
         return float(metrics["map"])
 
     def describe(self) -> dict[str, Any]:
-        return {
-            "name": _NAME,
-            "classes": list(self.classes),
-            "preprocessing": self.preprocessing and self.preprocessing.to_json(),
-            _NAME: {**dataclasses.asdict(self.config), "anchors": list(map(list, self.anchors))},
-        }
-
-    @staticmethod
-    def describes(description: Mapping[str, Any]) -> bool:
-        return description.get("name") == _NAME
+        settings = {**dataclasses.asdict(self.config), "anchors": list(map(list, self.anchors))}
+        return {**super().describe(), "detection": settings}
 
     @classmethod
     def from_description(cls, description: Mapping[str, Any]) -> Detection:
-        preprocessing = description["preprocessing"]
+        config = DetectionConfig(**description["detection"])
         return cls(
-            description["classes"],
-            preprocessing and Preprocessing.from_json(preprocessing),
-            DetectionConfig(**description[_NAME]),
+            description["classes"], stored_preprocessing(description["preprocessing"]), config
         )
 
+    @classmethod
+    def from_setup(cls, setup: TaskSetup) -> Detection:
+        settings, smoothing, train = setup.settings, setup.label_smoothing, setup.train
+        classes = tuple(setup.classes or map(str, range(setup.num_classes or 0)))
+        require(not smoothing, "train.label_smoothing", smoothing, "0 for a detector")
+        require(bool(classes), "model.num_classes", "unset", "given, as the data has no `classes`")
+        if isinstance(train, BoxDataset) and train.most_boxes() > settings.max_targets:
+            raise _too_many_boxes(train.most_boxes(), settings)
+        anchors = settings.anchors or _anchors(setup.weights, classes, train)
+        return cls(classes, setup.preprocessing, dataclasses.replace(settings, anchors=anchors))
 
-def too_many_boxes(count: int, config: DetectionConfig) -> DataError:
+    def with_stated_settings(self, stated: Mapping[str, Any]) -> Detection:
+        for key, value in stated.items():
+            if key not in _FREE_AFTER_TRAINING and value not in (None, getattr(self.config, key)):
+                raise ConfigError(
+                    f"detection.{key} is not what the model was trained with.", "Leave it out."
+                )
+        free = {key: value for key, value in stated.items() if key in _FREE_AFTER_TRAINING}
+        return Detection(self.classes, self.preprocessing, dataclasses.replace(self.config, **free))
+
+    def as_pretrained(self, state: dict[str, Array], source: str) -> Weights:
+        return Weights(state, self.preprocessing, self.classes, source, self.anchors)
+
+    def make_prediction(
+        self, sample: PredictInput, outputs: Mapping[str, Array], options: PredictOptions
+    ) -> Prediction:
+        found = detections(outputs, sample.context, self.config, options.min_score)
+        boxes = tuple(
+            Box(int(label), self.classes[int(label)], score, tuple(round(x, 2) for x in corners))
+            for *corners, score, label in found.tolist()
+        )
+        return Prediction(sample.file, boxes=boxes)
+
+    def eval_results_writer(self, dataset: Dataset) -> Callable[[Tallies, Path], str] | None:
+        if not isinstance(dataset, BoxDataset):
+            return None
+
+        def write(tallies: Tallies, path: Path) -> str:
+            rows = np.concatenate(tallies["rows"]).tolist()
+            results = coco_results(tallies["found"], rows, dataset, self.classes)
+            write_atomically(path, json.dumps(results).encode())
+            return f"Wrote {len(results):,} boxes to {path}."
+
+        return write
+
+    def report_sections(
+        self, predictions: Iterable[Predictions], metrics: Mapping[str, Any], available: int
+    ) -> list[Html]:
+        return box_sections(predictions, self, self.config, metrics)
+
+
+def _anchors(weights: Weights | None, classes: tuple[str, ...], train: Dataset | None) -> Anchors:
+    """A head predicts sizes as multiples of its anchors, so the two stay together."""
+    if weights is None or (train is not None and weights.classes != classes):
+        return fit_anchors(() if train is None else train)
+    if weights.anchors is None:
+        raise ConfigError(
+            f"{weights.source} does not say which anchors it was trained with.",
+            "Give them as detection.anchors=, or use the run folder in place of the file.",
+        )
+    return weights.anchors
+
+
+def _too_many_boxes(count: int, config: DetectionConfig) -> DataError:
     return DataError(
         f"A sample can have {count} boxes, and detection.max_targets is {config.max_targets}.",
         f"Set detection.max_targets={count} or more.",

@@ -1,6 +1,6 @@
 """Any problem that a loss function and some metrics describe."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -9,10 +9,10 @@ from unitrain.data import Batch, Sample
 from unitrain.data.framework_datasets import to_array
 from unitrain.errors import DataError, ShapeError, require
 from unitrain.nn import Module
-from unitrain.ops.spec import Array, as_array
+from unitrain.ops.spec import Array
 from unitrain.ops.tensors import Operand, Tensor
-from unitrain.tasks.functions import Loss, Metric, Metrics, name_of, sum_and_count
-from unitrain.tasks.task import Tally, Task
+from unitrain.tasks.functions import Loss, Metric, Metrics, join_batches, name_of, sum_and_count
+from unitrain.tasks.task import Tallies, Tally, Task, overrides, stacked
 
 T = TypeVar("T")
 
@@ -58,7 +58,7 @@ class Supervised(Task):
     def collate(self, samples: Sequence[Sample]) -> Batch:
         names = list(dict.fromkeys(self.inputs + self.targets))
         rows = [_fields(sample, names) for sample in samples]
-        return {name: _stacked(name, [to_array(row[name]) for row in rows]) for name in names}
+        return {name: stacked(name, [to_array(row[name]) for row in rows]) for name in names}
 
     def predict(self, model: Module, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         result = model(*(inputs[name] for name in self.inputs))
@@ -85,12 +85,20 @@ class Supervised(Task):
         self, outputs: Mapping[str, Tensor], batch: Mapping[str, Tensor]
     ) -> tuple[Tensor, Operand]:
         result = self._loss(_as_returned(outputs), *(batch[name] for name in self.targets))
-        return sum_and_count(result, len(batch[self.inputs[0]]))
+        return sum_and_count(result, len(next(iter(outputs.values()))))
 
     def tally(self, outputs: Mapping[str, Array], batch: Batch) -> dict[str, Tally]:
         return self._metrics.tally(outputs, [batch[name] for name in self.targets])
 
-    def metrics(self, tallies: Mapping[str, Any]) -> dict[str, Any]:
+    def device_targets(self) -> Sequence[str] | None:
+        on_host = self._metrics.functions or overrides(self, Supervised, "loss", "tally")
+        return None if on_host else self.targets
+
+    def check_tallies(self, first_tallies: Callable[[], Tallies]) -> None:
+        if self._metrics.functions:
+            join_batches(first_tallies())
+
+    def metrics(self, tallies: Tallies) -> dict[str, Any]:
         return self._metrics.measure(tallies, _as_returned)
 
     def score(self, metrics: Mapping[str, Any]) -> float:
@@ -131,16 +139,3 @@ def _fields(sample: Sample, names: Sequence[str]) -> Mapping[str, Any]:
         f"A sample has {found}, but the task takes {list(names)}.",
         "Name its parts with the task's inputs= and targets=.",
     )
-
-
-def _stacked(name: str, values: Sequence[Any]) -> Array:
-    shapes = {np.shape(value) for value in values}
-    if len(shapes) > 1:
-        raise DataError(
-            f"The samples' {name} has several shapes, such as {min(shapes)} and {max(shapes)}.",
-            "Pad or crop them to one.",
-        )
-    array = np.stack(values)
-    if array.dtype.kind not in "fiub":
-        raise DataError(f"A sample's {name} is {array.item(0)!r}.", "Encode it as numbers.")
-    return as_array(array)

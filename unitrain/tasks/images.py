@@ -1,0 +1,58 @@
+"""What the tasks on images share."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from unitrain.data import Preprocessing, decode_image
+from unitrain.data.images.decode import UnreadableImageError
+from unitrain.data.images.drawing import draw_boxes, legible_name
+from unitrain.data.images.files import image_files
+from unitrain.errors import CheckpointError
+from unitrain.tasks.predictions import PredictInput, Prediction
+from unitrain.tasks.task import Task
+
+
+class ImageTask(Task):
+    inputs = ("image",)
+    inputs_noun = "images"
+    classes: tuple[str, ...]
+    preprocessing: Preprocessing | None
+
+    def describe(self) -> dict[str, Any]:
+        preprocessing = self.preprocessing and self.preprocessing.to_json()
+        return {**super().describe(), "classes": list(self.classes), "preprocessing": preprocessing}
+
+    def data_arguments(self) -> dict[str, Any]:
+        return {"classes": self.classes, "preprocessing": self.preprocessing}
+
+    def require_predictable(self) -> None:
+        if self.preprocessing is None:
+            raise CheckpointError(
+                "The model does not say how an image becomes its input.",
+                f"Train it with task={type(self).__name__}(classes, preprocessing).",
+            )
+
+    def read_predict_inputs(self, path: Path) -> Iterator[PredictInput | Prediction]:
+        assert self.preprocessing is not None
+        for file in image_files(path):
+            try:
+                image = decode_image(file)
+            except UnreadableImageError as error:
+                yield Prediction(file, error=error.reason)
+            else:
+                frame = self.preprocessing.frame(image.size)
+                yield PredictInput(file, {"image": self.preprocessing(image)}, context=frame)
+
+    def draw_prediction(self, prediction: Prediction) -> Image.Image:
+        boxes = [
+            (box.xyxy, box.index, f"{legible_name(box.index, self.classes)} {box.score:.2f}")
+            for box in prediction.boxes or ()
+        ]
+        return draw_boxes(decode_image(prediction.file), reversed(boxes))
+
+
+def stored_preprocessing(fields: Any) -> Preprocessing | None:
+    return Preprocessing.from_json(fields) if fields else None

@@ -1,0 +1,79 @@
+"""What goes into a prediction, and what comes out."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from unitrain.data import Batch
+from unitrain.ops.spec import Array
+
+TOP_K = 5
+MIN_SCORE = 0.25
+"""Where boxes are shown to people, this is the least score by default."""
+
+
+class PredictInput(NamedTuple):
+    file: Path
+    arrays: Mapping[str, Array]
+    """One sample's, by the names in `Task.inputs`."""
+    line: int | None = None
+    context: Any = None
+    """What else the task needs for its prediction, such as an image's original size."""
+
+
+class PredictOptions(NamedTuple):
+    top_k: int
+    min_score: float
+
+
+@dataclass(frozen=True)
+class Score:
+    index: int
+    label: str
+    score: float
+
+
+@dataclass(frozen=True)
+class Box(Score):
+    xyxy: tuple[float, ...]
+    """Left, top, right and bottom, in the pixels of the image as a viewer shows it."""
+
+
+@dataclass(frozen=True)
+class Prediction:
+    file: Path
+    top: tuple[Score, ...] = ()
+    """The likeliest classes, best first."""
+    error: str | None = None
+    """Why there is no result."""
+    boxes: tuple[Box, ...] | None = None
+    """What a detector found, best first."""
+    values: Mapping[str, Any] | None = None
+    """Any other task's result, as plain data."""
+    line: int | None = None
+    """Which sample it is, in a file of several."""
+
+    def to_json(self) -> dict[str, Any]:
+        source = {"file": str(self.file), **({"line": self.line} if self.line else {})}
+        if self.error is not None:
+            return {**source, "error": self.error}
+        if self.values is not None:
+            return {**source, **self.values}
+        name, entries = ("top", self.top) if self.boxes is None else ("boxes", self.boxes)
+        return {**source, name: [asdict(entry) for entry in entries]}
+
+
+class Predictions(NamedTuple):
+    """A validation batch and the model's outputs for it, for the report."""
+
+    step: int
+    """Whose weights made them."""
+    names: list[str]
+    """Where a user finds each sample."""
+    batch: Batch
+    outputs: dict[str, Array]
+
+
+def row_of(arrays: Mapping[str, Array], row: int | slice) -> dict[str, Array]:
+    return {name: array[row] for name, array in arrays.items()}
