@@ -43,6 +43,7 @@ def validate(backend, mode, monkeypatch):
 
 def accuracies(logits):
     hits = np.argsort(-logits, axis=1, kind="stable") == LABELS[:, None]
+    hits[np.isnan(logits[range(23), LABELS])] = False
     per_class = [hits[label == LABELS, 0].mean() if label in LABELS else None for label in range(9)]
     return {"top1": hits[:, 0].mean(), "top5": hits[:, :5].any(1).mean(), "per_class": per_class}
 
@@ -53,9 +54,10 @@ def test_only_sums_leave_the_device_and_padding_does_not_count(validate):
     assert downloads == 0
 
 
-def test_nan_ranks_last(validate):
+def test_nan_ranks_last_and_is_never_right(validate):
     logits = np.where(np.random.default_rng(1).random(LOGITS.shape) < 0.4, np.nan, LOGITS)
     logits[:5], logits[5:8, 2] = np.nan, np.inf
+    logits[8:10] = -np.inf
     val, _ = validate(Classification(), logits)
     assert accuracies(logits).items() <= val.items()
 

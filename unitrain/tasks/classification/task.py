@@ -139,13 +139,15 @@ class Classification(ImageTask):
     ) -> dict[str, Tensor]:
         logits, labels = outputs["logits"], batch["label"]
         labels = (labels.argmax(1) if labels.ndim == 2 else labels).astype("int32")
-        # NaN comes last, and a tie goes to the lower index, as in a stable sort.
-        logits = ops.where(logits > -math.inf, logits, -math.inf)
-        own, classes = ops.take_along_axis(logits, labels[:, None], 1), logits.shape[1]
-        lower = labels[:, None] > np.arange(classes, dtype=np.int32)
-        rank = ((logits > own) | ((logits == own) & lower)).astype("float32").sum(1)
-        hits = ops.stack([(rank < k).astype("float32") for k in (classes, 1, 5)])
-        counts = (hits @ ops.one_hot(labels, classes)).astype("int64")
+        # Masks are floats, since the frameworks' logical ops are several times slower on CPU.
+        up_to = (labels[:, None] >= np.arange(logits.shape[1], dtype=np.int32)).astype("float32")
+        own = ops.take_along_axis(logits, labels[:, None], 1)
+        # The best is 1, and a tie goes to the lower index. NaN equals nothing, and so gets 0.
+        rank = ((logits > own).astype("float32") + (logits == own).astype("float32") * up_to).sum(1)
+        hits = [(rank >= low) & (rank <= high) for low, high in ((0, math.inf), (1, 1), (1, 5))]
+        # This counts the labels from each class on, so neighbours differ by one class's count.
+        onwards = ops.pad(ops.stack(hits).astype("float32") @ up_to, [(0, 1)])
+        counts = (onwards[:, :-1] - onwards[:, 1:]).astype("int64")
         return dict(zip(("seen", "top1", "top5"), counts, strict=True))
 
     def metrics(self, tallies: Mapping[str, Any]) -> dict[str, Any]:
