@@ -92,6 +92,8 @@ def test_a_task_with_no_hooks_predicts_for_json_lines(cli, backend_name, monkeyp
     ((lean,),) = onnxruntime.InferenceSession("model.onnx").run(None, {"letters": [letters]})
     assert good == {"file": "in.jsonl", "line": 1, "lean": pytest.approx(lean)}
     assert [line["line"] for line in errors if "letters" in line["error"]] == [3, 4, 5, 6, 7]
+    Path("in.jsonl").write_text("\n")
+    assert "no inputs" in cli("predict", "artifact=model.onnx", task, "input=in.jsonl", code=2).err
 
 
 def test_a_name_belongs_to_one_task():
@@ -105,7 +107,7 @@ def test_a_description_that_its_task_cannot_read_is_refused():
 
 
 def test_all_shipped_models_and_data_have_a_task():
-    assert {each.task for each in MODELS.values()} == {t.task_name for t in registry.SHIPPED}
+    assert {each.task for each in MODELS.values()} == {t.registered_name for t in registry.SHIPPED}
     kinds = {kind for task in registry.SHIPPED for kind in task.data_kinds}
     assert kinds == set(typing.get_args(DataName))
 

@@ -28,7 +28,7 @@ class Scaled(nn.Module):
 @pytest.fixture
 def validate(backend, mode, monkeypatch):
     """Give the metrics, and how many batches of outputs were downloaded."""
-    monkeypatch.setattr(evaluation, "DEVICE_SCORING_SIZE", 0)
+    monkeypatch.setattr(evaluation, "CPU_SCORING_SIZE", 0)
     shapes, read = [], Tensor.numpy
     monkeypatch.setattr(Tensor, "numpy", lambda self: shapes.append(self.shape) or read(self))
 

@@ -172,7 +172,7 @@ def _metric(job: Job, name: str) -> float:
     summary = job.summary or {}
     if not summary.get("val"):
         raise ConfigError(
-            f"Job {job.number} ended before any validation, so Optuna cannot rate it.",
+            f"Job {job.number} ended before any validation, so Optuna cannot score it.",
             "Give the data a validation split, and let train.stop_after reach an epoch's end.",
         )
     known = {**summary, **summary["val"]}

@@ -17,7 +17,7 @@ def shipped_task(config: Config) -> type[Task]:
     """A shipped model decides the task. For a user's own, shipped data does."""
     if "model" in config.replaced:
         return _task_of_data(config)
-    return next(task for task in SHIPPED if task.task_name == MODELS[config.model.name].task)
+    return next(task for task in SHIPPED if task.registered_name == MODELS[config.model.name].task)
 
 
 def _task_of_data(config: Config) -> type[Task]:
@@ -32,7 +32,7 @@ def require_suitable_data(config: Config, task: type[Task], model: str) -> None:
     # The default task comes of leaving model= out, so there the model is the likelier mistake.
     if task is SHIPPED[0]:
         other = _task_of_data(config)
-        example = next(key for key, each in MODELS.items() if each.task == other.task_name)
+        example = next(key for key, each in MODELS.items() if each.task == other.registered_name)
         found, remedy = other.targets_noun, f"a {other.model_noun}, such as model={example}"
     raise ConfigError(f"data={name} has {found}, and {model} {task.model_role}.", f"Use {remedy}.")
 
@@ -46,7 +46,7 @@ def new_task(
 ) -> Task:
     task = shipped_task(config)
     require_own_settings(config, task)
-    settings = config.task_settings.get(task.task_name)
+    settings = config.task_settings.get(task.registered_name)
     count, smoothing = config.model.num_classes, config.train.label_smoothing
     setup = TaskSetup(settings, classes, count, preprocessing, smoothing, weights, train)
     return task.from_setup(setup)
@@ -56,16 +56,17 @@ def trained_task(resolved: ResolvedConfig, description: Mapping[str, Any]) -> Ta
     """Bring a stored task back, with the settings that may change after training."""
     task = stored_task(description)
     require_own_settings(resolved.config, type(task))
-    if (settings := resolved.config.task_settings.get(task.task_name)) is None:
-        return task
-    keys = resolved.stated.get(task.task_name, {})
-    return task.with_stated_settings({key: getattr(settings, key) for key in keys})
+    for name, settings in resolved.config.task_settings.items():
+        if type(settings) is task.settings_schema:
+            keys = resolved.stated.get(name, {})
+            return task.with_stated_settings({key: getattr(settings, key) for key in keys})
+    return task
 
 
 def require_own_settings(config: Config, task: type[Task]) -> None:
     for other in (other for other in SHIPPED if not issubclass(task, other)):
         name, keys = (
-            other.task_name,
+            other.registered_name,
             [k for k in other.output_options if k not in task.output_options],
         )
         changed = name in SETTINGS and config.task_settings[name] != SETTINGS[name]()

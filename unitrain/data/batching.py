@@ -15,7 +15,7 @@ from unitrain.data.dataset import (
 from unitrain.errors import DataError
 from unitrain.utils.seeding import generator
 
-_MAX_STAND_INS = 100
+_MAX_SUBSTITUTES = 100
 
 
 @dataclass(frozen=True)
@@ -24,12 +24,11 @@ class Shard:
 
     rank: int = 0
     world: int = 1
-    parts: int = 1
-    """Each part of an accumulated batch is shared out, so that it has the rows that it would have
-    in one process."""
+    micro_batches: int = 1
+    """Each is shared out, so that it has the rows that it would have in one process."""
 
     def rows(self, batch_size: int) -> list[int]:
-        each = batch_size // (self.world * self.parts)
+        each = batch_size // (self.world * self.micro_batches)
         return [row for row in range(batch_size) if row // each % self.world == self.rank]
 
 
@@ -95,9 +94,9 @@ class BatchMaker:
             try:
                 return self._training_sample(indices[row], epoch)
             except SkippableError as error:
-                stand_in, unreadable = self._stand_in(indices[row], epoch)
+                substitute, unreadable = self._substitute(indices[row], epoch)
                 skipped.update({error.file: error.reason, **unreadable})
-                return stand_in
+                return substitute
 
         samples = [sample_in(row) for row in self._rows]
         if self._mixed:
@@ -118,12 +117,12 @@ class BatchMaker:
             return self._augmented(index, generator(self._seed, "augment", epoch, index))
         return self._dataset[index]
 
-    def _stand_in(self, index: int, epoch: int) -> tuple[Sample, dict[str, str]]:
+    def _substitute(self, index: int, epoch: int) -> tuple[Sample, dict[str, str]]:
         """Draw another sample for a skipped one, because a training batch has to be full."""
         size = len(self._dataset)
         random = generator(self._seed, "stand-in", epoch, index)
         skipped: dict[str, str] = {}
-        for other in random.choice(size, min(size, _MAX_STAND_INS), replace=False).tolist():
+        for other in random.choice(size, min(size, _MAX_SUBSTITUTES), replace=False).tolist():
             try:
                 return self._training_sample(other, epoch), skipped
             except SkippableError as error:

@@ -1,6 +1,6 @@
 """Reading a pickle of plain values and numeric arrays, with no way for it to run code.
 
-A pickle runs code by naming a function. Here the few names that NumPy writes give stand-ins
+A pickle runs code by naming a function. Here the few names that NumPy writes give placeholders
 that only record their arguments, and any other name is refused.
 """
 
@@ -62,7 +62,7 @@ def _latin1(text: str, encoding: str) -> bytes:
     return text.encode("latin1")
 
 
-_STAND_INS = {
+_PLACEHOLDERS = {
     "numpy.dtype": _DType,
     "numpy.ndarray": _Call,
     "numpy.core.multiarray._reconstruct": _Array,
@@ -74,8 +74,8 @@ _STAND_INS = {
 class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         # NumPy 2 renamed its core.
-        if stand_in := _STAND_INS.get(f"{module}.{name}".replace("._core.", ".core.")):
-            return stand_in
+        if placeholder := _PLACEHOLDERS.get(f"{module}.{name}".replace("._core.", ".core.")):
+            return placeholder
         raise pickle.UnpicklingError(f"it asks to run {module}.{name}")
 
 

@@ -32,8 +32,9 @@ Predict = Callable[..., Mapping[str, Tensor]]
 Batches = Iterable[tuple[Batch, int]]
 _Sums = tuple[float, float, Mapping[str, Any]]
 
-DEVICE_SCORING_SIZE = 2**16
-"""Outputs with fewer elements are downloaded and scored sooner than a program is compiled."""
+# Outputs with fewer elements are not worth a second program. On CPU there is no transfer to save,
+# only memory, and NumPy compares faster than the frameworks do.
+DEVICE_SCORING_SIZE, CPU_SCORING_SIZE = 2**16, 2**24
 _CHECKED_BATCHES = 8
 
 
@@ -89,30 +90,32 @@ def predict_batch(predict: Predict, task: Task, batch: Batch) -> dict[str, Array
     return {name: output.numpy() for name, output in outputs.items()}
 
 
+@dataclass
 class Scorer:
     """Scores the real rows of padded batches. With `compile`, on the device if the task allows."""
 
-    def __init__(self, task: Task, compile: Callable[..., Function] | None = None) -> None:
-        self._task, self._compile = task, compile
-        self._functions: dict[object, Function] = {}
+    task: Task
+    compile: Callable[..., Function] | None = None
+    least_size: int = 0
+    _functions: dict[object, Function] = field(default_factory=dict)
 
     def tally(self, predict: Predict, batches: Batches) -> Totals:
         totals = Totals()
         for padded, rows in batches:
-            outputs = predict(**{name: padded[name] for name in self._task.inputs})
+            outputs = predict(**{name: padded[name] for name in self.task.inputs})
             totals.add(rows, *self._score(outputs, row_of(padded, slice(rows)), rows))
         return totals
 
     def _score(self, outputs: Mapping[str, Tensor], batch: Batch, rows: int) -> _Sums:
-        task, names = self._task, self._task.device_targets()
-        is_large = sum(output.size for output in outputs.values()) >= DEVICE_SCORING_SIZE
-        if names is not None and is_large and self._compile:
+        task, names = self.task, self.task.device_targets()
+        is_large = sum(output.size for output in outputs.values()) >= self.least_size
+        if names is not None and is_large and self.compile:
             try:
-                return self._sums(self._compile, outputs, {n: batch[n] for n in names}, rows)
+                return self._sums(self.compile, outputs, {n: batch[n] for n in names}, rows)
             except ModelError as error:
                 # Such as a loss that branches on values. A real fault is raised again below.
                 log.info("Validation is scored on the host: %s", error.cause)
-                self._compile = None
+                self.compile = None
         arrays = {name: output.numpy()[:rows] for name, output in outputs.items()}
         total, count, tallies = self._sums(on_host, arrays, batch, rows)
         return total, count, task.tally(arrays, batch) if names is None else tallies
@@ -120,15 +123,15 @@ class Scorer:
     def _sums(
         self, compile: Callable[..., Function], outputs: Mapping[str, Any], batch: Batch, rows: int
     ) -> _Sums:
-        task, output_names, batch_names = self._task, tuple(outputs), tuple(batch)
+        task, output_names, batch_names = self.task, tuple(outputs), tuple(batch)
 
         def sums(*tensors: Tensor) -> object:
             predicted = {name: x[:rows] for name, x in zip(output_names, tensors, strict=False)}
             given = dict(zip(batch_names, tensors[len(predicted) :], strict=True))
-            in_ops = task.device_targets() is not None
-            return task.loss(predicted, given), task.tally_on_device(
-                predicted, given
-            ) if in_ops else {}
+            tallies = (
+                {} if task.device_targets() is None else task.tally_on_device(predicted, given)
+            )
+            return task.loss(predicted, given), tallies
 
         if (key := (compile, output_names, batch_names, rows)) not in self._functions:
             self._functions[key] = compile(sums)
@@ -158,7 +161,8 @@ class Evaluator:
             compile, backend=backend, mode=mode, seed=seed, deterministic=config.deterministic
         )
         self._predict = self._compile(self.outputs)
-        self._scorer = Scorer(task, self._compile)
+        least_size = CPU_SCORING_SIZE if backend.device.kind == "cpu" else DEVICE_SCORING_SIZE
+        self._scorer = Scorer(task, self._compile, least_size)
 
     def outputs(self, /, **inputs: Tensor) -> dict[str, Tensor]:
         return self._task.predict(self._model, inputs)
@@ -179,18 +183,16 @@ class Evaluator:
 
     def check(self, batches: Batches) -> None:
         """Try the first few validation batches, if the task asks for that before training."""
-        self._task.check_tallies(
-            lambda: self.tally(itertools.islice(batches, _CHECKED_BATCHES)).tallies
-        )
+        first = itertools.islice(batches, _CHECKED_BATCHES)
+        self._task.check_tallies(lambda: self.tally(first).tallies)
 
     def validate(
         self, loader: Callable[..., Loader], workers: int, stored: Predict | None = None
     ) -> Totals:
         # Before any worker starts, since each takes a copy of the task.
         for batch, _ in itertools.islice(loader(workers=0).eval_batches(), 1):
-            self._task.prepare(
-                predict_batch(stored, self._task, batch) if stored else self.predict(batch)
-            )
+            outputs = predict_batch(stored, self._task, batch) if stored else self.predict(batch)
+            self._task.prepare(outputs)
         with loader(workers=workers) as batches:
             return self.tally(batches.eval_batches(), stored)
 

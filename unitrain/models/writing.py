@@ -33,6 +33,7 @@ _TARGETS: dict[Flavour, _Target] = {
     "paddleclas": _Target(".pdparams", to_paddleclas, encode_pdparams),
     "paddle_vision": _Target(".pdparams", to_paddle_vision, encode_pdparams),
 }
+WEIGHT_SUFFIXES: dict[str, str] = {name: target.suffix for name, target in _TARGETS.items()}
 _BASIC_RESNETS = ("resnet18", "resnet34")
 
 

@@ -13,10 +13,10 @@ T = TypeVar("T", bound=type[Task])
 
 SHIPPED: tuple[type[Task], ...] = (Classification, Detection)
 """The first is the default."""
-SETTINGS = {task.task_name: task.settings_schema for task in SHIPPED if task.settings_schema}
+SETTINGS = {task.registered_name: task.settings_schema for task in SHIPPED if task.settings_schema}
 """The sections that they add to the settings."""
 
-_registered = {task.task_name: task for task in SHIPPED}
+_registered = {task.registered_name: task for task in SHIPPED}
 
 
 def register_task(name: str) -> Callable[[T], T]:
@@ -26,7 +26,7 @@ def register_task(name: str) -> Callable[[T], T]:
         # Compared by dotted name, since a notebook defines the same class again and again.
         holder = _registered.get(name, task)
         require(repr(holder) == repr(task), "A task's name", name, f"another than {holder}'s")
-        task.task_name, _registered[name] = name, task
+        task.registered_name, _registered[name] = name, task
         return task
 
     return register

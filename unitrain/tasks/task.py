@@ -51,9 +51,9 @@ class Task(Tracked, ABC):
     """Names the axes of inputs that exports leave free, as `{"ids": {1: "L"}}`. Axes whose sizes
     vary in training are free without this."""
 
-    task_name: ClassVar[str] = ""
+    registered_name: ClassVar[str] = ""
     settings_schema: ClassVar[type[Any] | None] = None
-    """The dataclass of a shipped task's settings, which are the section `task_name`."""
+    """The dataclass of a shipped task's settings, which are the section `registered_name`."""
     data_kinds: ClassVar[tuple[str, ...]] = ()
     """The values of `data=` that suit it. Empty: any."""
     predict_options: ClassVar[tuple[str, ...]] = ()
@@ -111,7 +111,7 @@ class Task(Tracked, ABC):
 
     def describe(self) -> dict[str, Any]:
         """Return plain data that checkpoints and exports carry along."""
-        return {"name": self.task_name or type(self).__name__}
+        return {"name": self.registered_name or type(self).__name__}
 
     @classmethod
     def from_description(cls, description: Mapping[str, Any]) -> Task:
@@ -144,7 +144,7 @@ class Task(Tracked, ABC):
                     fields = json.loads(text)
                     arrays = {name: stacked(name, [fields[name]])[0] for name in self.inputs}
                     yield PredictInput(path, arrays, line)
-            except (DataError, KeyError, TypeError, ValueError):
+            except (DataError, KeyError, RecursionError, TypeError, ValueError):
                 error = f"it is no JSON object with numbers for {', '.join(self.inputs)}"
                 yield Prediction(path, error=error, line=line)
 

@@ -34,10 +34,10 @@ def run(resolved: ResolvedConfig) -> int:
     if settings.record and config.b is None:
         if outputs:
             raise ConfigError("With no b=, nothing is compared.", "Give b=, or leave output= out.")
-        parts = _parts(resolved)
+        made = _assembled(resolved)
         record(
-            *(settings.record, parts.model, parts.optimizer, parts.train),
-            task=parts.task,
+            *(settings.record, made.model, made.optimizer, made.train),
+            task=made.task,
             side=a,
             mode=config.mode,
             seed=config.seed,
@@ -106,10 +106,10 @@ def _report(resolved: ResolvedConfig, a: str | None, b: str | None) -> Compariso
             f"{exports[0]} is taken for an export, but nothing says which weights it should have.",
             "Give the run= or the model.pretrained= that it was made from.",
         )
-    parts = _parts(resolved)
+    made = _assembled(resolved)
     return compare(
-        *(parts.model, parts.optimizer, parts.train),
-        task=parts.task,
+        *(made.model, made.optimizer, made.train),
+        task=made.task,
         a=a,
         b=b,
         mode=config.mode,
@@ -118,7 +118,7 @@ def _report(resolved: ResolvedConfig, a: str | None, b: str | None) -> Compariso
     )
 
 
-def _parts(resolved: ResolvedConfig) -> Assembly:
+def _assembled(resolved: ResolvedConfig) -> Assembly:
     """With run=, the model starts from that run's checkpoint."""
     config = resolved.config
     if config.run is None:

@@ -2,7 +2,7 @@
 
 import logging
 from pathlib import Path
-from typing import Any, cast, get_args
+from typing import Any, cast
 
 from unitrain.cli import sources
 from unitrain.cli.assembly import task_and_data
@@ -14,12 +14,11 @@ from unitrain.export.samples import ExportData
 from unitrain.export.target import default_name
 from unitrain.export.verified import export_model
 from unitrain.models import write_weights
-from unitrain.models.writing import Flavour
+from unitrain.models.writing import WEIGHT_SUFFIXES, Flavour
 from unitrain.utils.address import portable
 
 log = logging.getLogger(__name__)
 
-_WEIGHT_SUFFIXES = {"mindcv": ".ckpt", "paddleclas": ".pdparams", "paddle_vision": ".pdparams"}
 # The keys of `data` that decide which images are the validation set.
 _VALIDATION_KEYS = ("name", "root", "label_names", "val_fraction", "val_every", "limit", "on_error")
 
@@ -27,14 +26,14 @@ _VALIDATION_KEYS = ("name", "root", "label_names", "val_fraction", "val_every", 
 def run(resolved: ResolvedConfig) -> int:
     config = resolved.config
     trained = sources.trained_model(resolved)
-    weight_suffix = _WEIGHT_SUFFIXES.get(config.export.format or "")
+    weight_suffix = WEIGHT_SUFFIXES.get(config.export.format or "")
     name = f"model{weight_suffix}" if weight_suffix else default_name(config.export)
     path = config.output or (config.run or Path()) / name
     if weight_suffix and path.suffix != weight_suffix:
         raise ConfigError(
             f"{path} is no name for {config.export.format}.", f"End it in {weight_suffix}."
         )
-    if path.suffix in _WEIGHT_SUFFIXES.values() and (weight_suffix or not config.export.format):
+    if path.suffix in WEIGHT_SUFFIXES.values() and (weight_suffix or not config.export.format):
         _write_weights(config.export, trained, path)
         return 0
     report = export_model(
@@ -56,7 +55,7 @@ def _write_weights(config: ExportConfig, trained: sources.Trained, path: Path) -
             f"{path} holds only weights, so export.format is the one export.* key that applies.",
             "Leave the others out, or export the whole model.",
         )
-    flavour = cast(Flavour, config.format) if config.format in get_args(Flavour) else None
+    flavour = cast(Flavour, config.format) if config.format in WEIGHT_SUFFIXES else None
     write_weights(trained.state, path, flavour)
     print(f"Wrote the weights of {trained.origin} to {path}.")
 

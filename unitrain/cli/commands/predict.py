@@ -72,6 +72,8 @@ def run(resolved: ResolvedConfig) -> int:
                 record(prediction)
                 if config.pictures and not prediction.error:
                     _draw(prediction, predictor, config.input, config.pictures)
+            if not count:
+                raise DataError(f"{config.input} has no {task.inputs_noun}.", "Check input=.")
     except BrokenPipeError:
         # A reader such as `head` has had enough. Python would complain of stdout as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

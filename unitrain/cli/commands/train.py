@@ -17,12 +17,12 @@ def run(resolved: ResolvedConfig) -> int:
     # The quick checks come first; importing a framework takes seconds.
     choose_backend(config.backend, Device.parse(config.device))
     _refuse_half_of_a_scripts_run(resolved)
-    parts = assemble(resolved)
+    made = assemble(resolved)
     trainer = Trainer(
-        parts.model,
-        parts.optimizer,
-        task=parts.task,
-        schedule=parts.schedule,
+        made.model,
+        made.optimizer,
+        task=made.task,
+        schedule=made.schedule,
         backend=config.backend,
         device=config.device,
         mode=config.mode,
@@ -34,11 +34,11 @@ def run(resolved: ResolvedConfig) -> int:
         callbacks=callbacks_of(resolved),
     )
     summary = trainer.fit(
-        parts.train,
-        parts.val,
+        made.train,
+        made.val,
         batch_size=config.data.batch_size,
         workers=config.data.workers,
-        origin=parts.origin,
+        origin=made.origin,
         config=to_settings(dataclasses.replace(config, backend=trainer.backend.name, out=None)),
     )
     ending = "Finished" if summary["finished"] else "Stopped"

@@ -35,7 +35,7 @@ class Classification(ImageTask):
     accuracies. Both are as in `Supervised`.
     """
 
-    task_name = "classification"
+    registered_name = "classification"
     data_kinds = (
         "sample",
         "fashion_mnist",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -54,7 +55,7 @@ class Detection(ImageTask):
     neither helps nor harms the mAP. Without `config.anchors`, COCO's are used.
     """
 
-    task_name, settings_schema, data_kinds = "detection", DetectionConfig, BOX_FORMATS
+    registered_name, settings_schema, data_kinds = "detection", DetectionConfig, BOX_FORMATS
     predict_options, output_options = ("min_score",), ("pictures", "coco_results")
     picture_suffix = ".boxes.jpg"
     # It learns its boxes' overlap as a soft label, so its least loss is above 0, and unknown.
@@ -178,7 +179,9 @@ class Detection(ImageTask):
                     f"detection.{key} is not what the model was trained with.", "Leave it out."
                 )
         free = {key: value for key, value in stated.items() if key in _FREE_AFTER_TRAINING}
-        return Detection(self.classes, self.preprocessing, dataclasses.replace(self.config, **free))
+        task = copy.copy(self)
+        task.config = dataclasses.replace(self.config, **free)
+        return task
 
     def as_pretrained(self, state: dict[str, Array], source: str) -> Weights:
         return Weights(state, self.preprocessing, self.classes, source, self.anchors)

@@ -20,7 +20,7 @@ from unitrain.data.listing import VAL_NAMES
 from unitrain.errors import DataError
 from unitrain.utils.text import read_text
 
-_PARTS = ("images", "annotations", "categories")
+_LISTS = ("images", "annotations", "categories")
 _FAULTS = (AttributeError, KeyError, OverflowError, TypeError, ValueError)
 _LAYOUT = (
     "Point data.root at the folder that holds annotations/instances_train2017.json and "
@@ -105,10 +105,10 @@ def _parsed(file: Path) -> dict[str, Any]:
         document = json.loads(read_text(file), object_hook=without_mask)
     except (ValueError, RecursionError) as error:
         raise DataError(f"{file} is not valid JSON: {error}.", "Export it again.") from None
-    for part in _PARTS:
-        if not isinstance(document, dict) or not isinstance(document.get(part), list):
+    for key in _LISTS:
+        if not isinstance(document, dict) or not isinstance(document.get(key), list):
             raise DataError(
-                f"{file} has no list of {part}.", f"COCO's annotations have {', '.join(_PARTS)}."
+                f"{file} has no list of {key}.", f"COCO's annotations have {', '.join(_LISTS)}."
             )
     return dict(document)
 
