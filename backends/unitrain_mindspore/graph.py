@@ -23,6 +23,7 @@ import numpy as np
 
 from unitrain.backend import GraphRuntime, Lowerings, Program, Slot
 from unitrain.backend.transfers import one_ahead
+from unitrain.graph.splitting import compile_in_pieces
 from unitrain.ops import ir
 from unitrain.ops.interpreter import Handle
 from unitrain.ops.ir import Body, Graph, Node, Value
@@ -292,9 +293,9 @@ def _restore_sigint() -> None:
 
 
 class Compiler(MindSporeRuntime, GraphRuntime):
-    def __init__(self, lowerings: Lowerings, on_ascend: bool) -> None:
+    def __init__(self, lowerings: Lowerings, kind: str) -> None:
         self._lowerings = lowerings
-        self._on_ascend = on_ascend
+        self._on_cpu, self._on_ascend = kind == "cpu", kind == "ascend"
         self._jit_level = "O0"
         self._arrived: dict[int, Handle] = {}
         # Where a failed compilation leaves its dump, instead of the working folder.
@@ -316,6 +317,10 @@ class Compiler(MindSporeRuntime, GraphRuntime):
         self._jit_level = level
 
     def compile(self, graph: Graph, state: Mapping[str, Slot]) -> Program:
+        whole = functools.partial(self._compile_whole, state=state)
+        return compile_in_pieces(graph, whole, self.read) if self._on_cpu else whole(graph)
+
+    def _compile_whole(self, graph: Graph, state: Mapping[str, Slot]) -> Program:
         cell = build_cell(graph, state, self._lowerings)
         # `fullgraph` is the strict syntax level, for this function alone. Under the default level,
         # what the compiler cannot follow gets zero gradients and a warning that we have hidden.

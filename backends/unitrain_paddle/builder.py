@@ -1,21 +1,36 @@
 """Adding a graph's nodes to a static program, with its gradients and conditions."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import paddle
 from paddle import pir
+from paddle.pir.core import convert_np_dtype_to_dtype_
 
 from unitrain.backend import Lowerings
+from unitrain.graph.splitting import split
 from unitrain.ops import ir
 from unitrain.ops.interpreter import Handle
 from unitrain.ops.ir import Body, Node, Value
 from unitrain.ops.primitive import PRIMITIVES
+from unitrain_paddle.lowering import kernels
+
+
+def placeholder(name: str, shape: Sequence[int], dtype: Any) -> Handle:
+    """This is the op of `paddle.static.data`, which walks the whole program to place it."""
+    kind = convert_np_dtype_to_dtype_(dtype) if isinstance(dtype, str) else dtype
+    return kernels.data(name, list(shape), kind, paddle.base.core.Place())
 
 
 class Builder:
-    def __init__(self, lowerings: Lowerings, values: dict[Value, Handle]) -> None:
+    """With `splits`, a large gradient is taken piece by piece, as autodiff is quadratic too."""
+
+    def __init__(
+        self, lowerings: Lowerings, values: dict[Value, Handle], splits: bool = False
+    ) -> None:
         self.values = values
-        self._lowerings = lowerings
+        self._lowerings, self._splits = lowerings, splits
         self._written: set[Value] = set()
         self._in_condition = False
 
@@ -33,7 +48,7 @@ class Builder:
                 self.values.update(zip(node.outputs, results, strict=True))
 
     def _build_condition(self, condition: Handle, body: Body) -> None:
-        branch = Builder(self._lowerings, self.values)
+        branch = Builder(self._lowerings, self.values, self._splits)
         branch._in_condition = True
         paddle.static.nn.cond(condition, lambda: branch.build(body.nodes))
         self._written |= branch._written
@@ -43,36 +58,89 @@ class Builder:
                 paddle.assign(paddle.assign(self.values[value]), self.values[value])
 
     def _build_gradient(self, region: Node, body: Body) -> None:
-        """Differentiate in a program of its own, and copy the ops from there.
+        """Differentiate in separate programs, and copy the ops from there.
 
         Once any op works in place, Paddle's autodiff walks through all the ops before the loss.
         It then raises for conditions and for the backward ops of an earlier gradient.
         """
-        read = [*(value for node in body.nodes for value in node.inputs), *body.results]
-        outer = {value: self.values[value] for value in read if value in self.values}
-        outer |= zip(body.arguments, (self.values[value] for value in region.inputs), strict=True)
-        program = paddle.static.Program()
-        with paddle.static.program_guard(program, paddle.static.Program()):
-            inner = {value: paddle.static.data(f"v{value.id}", *value.spec) for value in outer}
-            roots = [inner[value] for value in body.arguments]
-            for root in roots:
-                root.stop_gradient = False
-            builder = Builder(self._lowerings, inner)
-            builder.build(body.nodes)
+        self.values |= zip(body.arguments, [self.values[v] for v in region.inputs], strict=True)
+        runs = [piece.nodes for piece in split(body.nodes)] if self._splits else [body.nodes]
+        active, segments = set(body.arguments), []
+        for nodes in runs:
+            segments.append(segment := _Segment(nodes, active))
+            with segment.building():
+                builder = Builder(self._lowerings, segment.values)
+                builder.build(nodes)
             self._written |= builder._written
-            # The copy is a use, also where the loss is a root itself.
-            loss = paddle.assign(inner[body.results[0]])
+            active.update(
+                value for value in segment.made if not segment.values[value].stop_gradient
+            )
+        (loss,) = body.results
+        reached = {loss} & active
+        for segment in reversed(segments):
+            reached.update(segment.differentiate(reached))
+        for segment in segments:
+            self.values |= segment.copy_forward(self.values)
+        gradients = {loss: paddle.ones([], loss.spec.dtype)}
+        for segment in reversed(segments):
+            for value, share in segment.copy_backward(gradients).items():
+                gradients[value] = gradients[value] + share if value in gradients else share
+        for argument, value in zip(body.arguments, region.outputs, strict=True):
+            found = gradients.get(argument)
+            self.values[value] = paddle.zeros(value.spec.shape) if found is None else found
+
+
+class _Segment:
+    """Some nodes of a gradient's body, in a program of their own."""
+
+    def __init__(self, nodes: Sequence[Node], active: set[Value]) -> None:
+        self._program, self._copies = paddle.static.Program(), pir.IrMapping()
+        self.made = dict.fromkeys(value for node in nodes for value in node.outputs)
+        read = dict.fromkeys(v for node in nodes for v in node.inputs if v not in self.made)
+        with self.building():
+            self._inputs = {value: placeholder(f"v{value.id}", *value.spec) for value in read}
+        self._roots = {value: self._inputs[value] for value in read if value in active}
+        for root in self._roots.values():
+            root.stop_gradient = False
+        self.values = dict(self._inputs)
+        self._seeds: dict[Value, Handle] = {}
+        self._gradients: dict[Value, Handle] = {}
+
+    def building(self) -> Any:
+        return paddle.static.program_guard(self._program, paddle.static.Program())
+
+    def differentiate(self, reached: set[Value]) -> Iterable[Value]:
+        """Take the gradients of the `reached` values back, and return the inputs that get one."""
+        ends = [value for value in self.made if value in reached]
+        with self.building():
+            self._divider = placeholder("divider", (), "float32").get_defining_op().id()
+            self._seeds = {value: placeholder(f"d{value.id}", *value.spec) for value in ends}
+            # The copy is a use, also where the value is a root itself.
+            outputs = [paddle.assign(self.values[value]) for value in ends]
             # Paddle logs a warning for a root that nothing uses.
-            used = [root for root in roots if not (loss.stop_gradient or root.use_empty())]
-            found = iter(paddle.static.gradients(loss, used) if used else ())
-            used_ids = set(map(id, used))
-            for value, root in zip(region.outputs, roots, strict=True):
-                gradient = next(found) if id(root) in used_ids else None
-                inner[value] = paddle.zeros(value.spec.shape) if gradient is None else gradient
-        copies = pir.IrMapping()
-        for value, handle in outer.items():
-            copies.add(inner[value], handle)
-        for op in program.global_block().ops[len(outer) :]:
-            for result in op.clone(copies, pir.CloneOptions(True, True, True)).results():
-                result.stop_gradient = True
-        self.values.update({value: copies.look_up(handle) for value, handle in inner.items()})
+            used = {value: root for value, root in self._roots.items() if not root.use_empty()}
+            if outputs and used:
+                seeds = list(self._seeds.values())
+                found = zip(
+                    used, paddle.static.gradients(outputs, [*used.values()], seeds), strict=True
+                )
+                self._gradients = {value: x for value, x in found if x is not None}
+        return self._gradients
+
+    def copy_forward(self, outer: Mapping[Value, Handle]) -> dict[Value, Handle]:
+        self._ops = iter(self._program.global_block().ops)
+        self._copy(self._inputs, outer)
+        return {value: self._copies.look_up(self.values[value]) for value in self.made}
+
+    def copy_backward(self, gradients: Mapping[Value, Handle]) -> dict[Value, Handle]:
+        self._copy(self._seeds, gradients)
+        return {value: self._copies.look_up(x) for value, x in self._gradients.items()}
+
+    def _copy(self, placeholders: Mapping[Value, Handle], outer: Mapping[Value, Handle]) -> None:
+        """Copy the next ops to the current program, up to the divider or the end."""
+        for value, handle in placeholders.items():
+            self._copies.add(handle, outer[value])
+        for op in itertools.takewhile(lambda op: op.id() != self._divider, self._ops):
+            if op.name() != "pd_op.data":
+                for result in op.clone(self._copies, pir.CloneOptions(True, True, True)).results():
+                    result.stop_gradient = True

@@ -10,12 +10,14 @@ import paddle
 
 from unitrain.backend import GraphRuntime, Lowerings, Program, Slot
 from unitrain.backend.transfers import one_ahead
+from unitrain.graph.splitting import Piece, split
 from unitrain.ops.interpreter import Handle
 from unitrain.ops.ir import Graph
 from unitrain.ops.spec import Array
 from unitrain_paddle import onednn, tuned
-from unitrain_paddle.builder import Builder
+from unitrain_paddle.builder import Builder, placeholder
 from unitrain_paddle.fallback import require_writes_in_place, use_in_main_block
+from unitrain_paddle.pieces import PieceRunner
 from unitrain_paddle.running import DirectRunner, Runner, flags_set, static_mode
 from unitrain_paddle.state import ScopeSlot
 from unitrain_paddle.transfers import CardTransfers
@@ -53,25 +55,36 @@ class Compiler(GraphRuntime):
         feeds = {name: self._fresh_name() for name in graph.inputs}
         slots = {value: state[name] for name, value in graph.state.items()}
         slots |= {value: self.allocate(array) for value, array in graph.constants.items()}
+        pieces = split(graph.nodes) if self._tunes_for_cpu else [Piece(graph.nodes)]
+        ends = {}
         with (
             flags_set(flags),
             static_mode(self._place),
             paddle.static.program_guard(program, paddle.static.Program()),
         ):
-            values = {v: paddle.static.data(feeds[n], *v.spec) for n, v in graph.inputs.items()}
+            values = {v: placeholder(feeds[n], *v.spec) for n, v in graph.inputs.items()}
             for value, slot in slots.items():
-                values[value] = paddle.static.data(slot.handle, *value.spec)
+                values[value] = placeholder(slot.handle, *value.spec)
                 values[value].persistable = True
             with warnings.catch_warnings(), paddle.enable_grad():
                 # Paddle's own full_like sets this off, at the start of every gradient.
                 warnings.filterwarnings("ignore", "Tensor do not have 'place' interface")
-                Builder(self._lowerings, values).build(graph.nodes)
+                builder = Builder(self._lowerings, values, splits=self._tunes_for_cpu)
+                for piece in pieces[:-1]:
+                    builder.build(piece.nodes)
+                    marker = paddle.zeros([]).get_defining_op()
+                    ends[marker.id()] = [values[value] for value in piece.conditions]
+                builder.build(pieces[-1].nodes)
             fetches = [paddle.assign(values[value]) for value in graph.outputs.values()]
             if self._on_card:
                 use_in_main_block(values[v] for v in (*graph.inputs.values(), *slots))
             if self._tunes_for_cpu:
                 flags = flags | tuned.flags_for(onednn.move_chosen_ops(program))
-        runner = self._runner(program, fetches, self._place, self._scope)
+        runner: Runner | PieceRunner
+        if ends:
+            runner = PieceRunner(program, fetches, ends, self._place, self._scope)
+        else:
+            runner = self._runner(program, fetches, self._place, self._scope)
 
         def run(inputs: Mapping[str, Any], _alive: object = slots) -> Mapping[str, Handle]:
             feed = {feeds[name]: self._fed(array) for name, array in inputs.items()}

@@ -33,7 +33,7 @@ def as_on_a_card(backend):
         from unitrain_mindspore import lowering
         from unitrain_mindspore.graph import Compiler
 
-        card.graph = Compiler(lowering.lowering, on_ascend=False)
+        card.graph = Compiler(lowering.lowering, "gpu")
         ascend = SimpleNamespace(device_target="Ascend")
         pretence = mock.patch.object(lowering, "get_current_device", return_value=ascend)
     else:

@@ -15,11 +15,12 @@ from tests.programs.program import CALLS, names_in, run
 from unitrain import Device, nn, ops, optim
 from unitrain.backend import providers
 from unitrain.export.onnx_writer import to_onnx
+from unitrain.graph import splitting
 from unitrain.graph.frozen import FrozenModel
 from unitrain.graph.tracer import Tracer
 from unitrain.ops.spec import Spec
 
-ROUTES = ("graph", "eager", "plain-graph", "plain-eager")
+ROUTES = ("graph", "eager", "plain-graph", "plain-eager", "split-graph")
 EXPORTS = ("export", "onnx")
 
 
@@ -114,6 +115,9 @@ def results_on(backend_name, target, program):
     backend = unitrain.load_backend(backend_name)
     if target == "export":
         return _exported(program, functools.partial(_load_native, backend))
+    if target == "split-graph":
+        with mock.patch.multiple(splitting, LARGEST_WHOLE=0, PIECE_SIZE=1 + program.seed % 4):
+            return _compiled(program, backend, "graph")
     plain, _, mode = target.rpartition("-")
     return _compiled(program, plain_backend(backend_name) if plain else backend, mode)
 

@@ -13,6 +13,7 @@ COUNTS = {
     "mindspore": {"graph": 16, "plain-graph": 6, "eager": 10, "plain-eager": 5, "export": 6},
     "": {"onnx": 40},
 }
+COUNTS["paddle"]["split-graph"], COUNTS["mindspore"]["split-graph"] = 20, 6
 CASES = [
     pytest.param(backend_name, target, 100 * place + number, id=f"{backend_name}-{target}-{number}")
     for backend_name, counts in COUNTS.items()
