@@ -9,7 +9,7 @@ import pytest
 import safetensors.numpy
 
 from tests.toys import blobs, losses, records, trainer_for
-from unitrain import TrainConfig, optim
+from unitrain import TrainConfig, nn, optim
 from unitrain.engine.checkpoint import FORMAT, Checkpoint, Checkpoints
 from unitrain.errors import CheckpointError
 from unitrain.graph.executor import on_host
@@ -30,6 +30,25 @@ def test_format_1_resumes_as_the_run_that_wrote_it_went_on(backend, tmp_path):
     train(backend, run)
     unbroken = json.loads((FORMAT_1 / "unbroken.json").read_text())
     np.testing.assert_allclose(losses(run), unbroken, atol=1e-5)
+
+
+def train_with_large_masks(backend, out, stop_after=None):
+    """`format1/large_masks` is this, stopped after step 2. A sample's mask has 4,704 numbers."""
+    wide = nn.Upsample(scale_factor=14), nn.Dropout(0.5), nn.MaxPool2d(2), nn.AvgPool2d(7)
+    model = nn.Sequential(*wide, nn.Flatten(), nn.Linear(24, 3))
+    config = TrainConfig(log_every=1, stop_after=stop_after)
+    trainer_for(backend, out, model, train=config).fit(blobs(20), blobs(3), epochs=1, batch_size=4)
+
+
+@pytest.mark.slow_on("mindspore")
+def test_format_1_keeps_its_dropout_masks_through_every_resume(backend, tmp_path):
+    run = Path(shutil.copytree(FORMAT_1 / "large_masks", tmp_path / "run"))
+    train_with_large_masks(backend, run, stop_after=3)
+    train_with_large_masks(backend, run)
+    unbroken = json.loads((FORMAT_1 / "large_masks.json").read_text())
+    np.testing.assert_allclose(losses(run), unbroken, atol=1e-5)
+    train_with_large_masks(backend, tmp_path / "new")
+    assert not np.allclose(losses(tmp_path / "new"), unbroken, atol=1e-4)
 
 
 def test_format_1_gives_each_parameter_the_step_count_that_all_shared():

@@ -109,7 +109,7 @@ def translate(
     used = {"enable_modelarts", "use_label_smooth", "config_path"}
     for layer in layers:
         for name, key in _SETTINGS.items():
-            # As in a recipe, the file's learning rate must not reach an optimizer that was chosen instead.
+            # As in a recipe, the file's learning rate must not reach another optimizer.
             group = key.partition(".")[0]
             if layer is layers[0] and group in VARIANTS and group in typed:
                 continue

@@ -63,7 +63,7 @@ def _format_for(path: Path, config: ExportConfig) -> Format:
 
 @contextlib.contextmanager
 def drafting(path: Path) -> Iterator[tuple[Path, Path]]:
-    """Yield a temporary name for `path` and a scratch folder. Only success moves the draft into place.
+    """Yield a temporary name for `path`, and a scratch folder. Success moves the draft to `path`.
 
     Files are replaced one by one, so nothing else in a folder that is written to is lost.
     """

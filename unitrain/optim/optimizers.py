@@ -40,7 +40,7 @@ class Optimizer(Tracked, ABC):
     def __post_init__(self) -> None:
         if isinstance(self.lr, Iterable):
             raise ConfigError(
-                f"An optimizer's first argument is its learning rate, not a {type(self.lr).__name__}.",
+                f"An optimizer takes the learning rate first, not a {type(self.lr).__name__}.",
                 "Write it as AdamW(lr=1e-3): the Trainer brings the parameters.",
             )
         require(self.lr >= 0, "optimizer.lr", self.lr, "0 or more")

@@ -27,7 +27,7 @@ from unitrain.parity.sides import ROUNDING, Live
 # by percents. So the weights are moved by more than the sides' long sums differ, once each way:
 # one of those two runs then crosses any kink that lies between the sides.
 SHAKE = 2.0**-16
-# A first step at the full learning rate on a tiny batch can wreck a deep network, and leave only noise.
+# A first step at the full learning rate on a tiny batch can turn a deep network into noise.
 LARGEST_MOVE = 0.01
 
 PROBED_STEP = 1
@@ -106,7 +106,7 @@ class WholeStepCheck:
         ]
 
     def lead(self, plan: Plan, recording: Recording) -> None:
-        """Record the learning rate of the curve, and the state and the gradients that the nodes get."""
+        """Record the curve's learning rate, and the state and gradients that the nodes get."""
         self._restart(recording, 0.0)
         self._functions[plan.steps[0]](**plan.inputs(recording, plan.steps[0], 0, plan.lr))
         sizes, moves = [1.0], []
