@@ -1,14 +1,12 @@
 """Lowerings for the CPU, in place of kernels that are faulty there."""
 
 import math
-from collections.abc import Callable
 
 import paddle
 import paddle.nn.functional as F  # noqa: N812
 
 from unitrain.backend import Lowerings
 from unitrain.ops.interpreter import Call, Handle
-from unitrain.ops.spec import Shape
 from unitrain_paddle import lowering as plain
 
 lowering = Lowerings("Paddle", plain.lowering)
@@ -35,15 +33,11 @@ def layer_norm(call: Call, x: Handle, weight: Handle, bias: Handle, *, eps: floa
     return y * plain.per_feature(weight, x) + plain.per_feature(bias, x)
 
 
-def reduce_rows(reduce: Callable[..., Handle], call: Call, x: Handle, axes: Shape) -> Handle:
-    kept = [axis for axis in range(x.ndim) if axis not in axes]
-    rows = x.transpose([*kept, *axes]).reshape([math.prod(x.shape[axis] for axis in kept), -1])
-    return reduce(call, rows, axes=(1,), keepdims=False).reshape(call.outputs[0].shape)
-
-
 @lowering
 def max_(call: Call, x: Handle, *, axes: tuple[int, ...], keepdims: bool) -> Handle:
     # The backward pass gives wrong numbers for more than four axes.
-    if x.ndim > 4:
-        return reduce_rows(plain.max_, call, x, axes)
-    return plain.max_(call, x, axes=axes, keepdims=keepdims)
+    if x.ndim <= 4:
+        return plain.max_(call, x, axes=axes, keepdims=keepdims)
+    kept = [axis for axis in range(x.ndim) if axis not in axes]
+    rows = x.transpose([*kept, *axes]).reshape([math.prod(x.shape[axis] for axis in kept), -1])
+    return plain.max_(call, rows, axes=(1,), keepdims=False).reshape(call.outputs[0].shape)
