@@ -41,5 +41,5 @@ def test_both_backends_have_the_same_files():
         {file.name for file in folder.glob("*.py")}
         for folder in sorted((ROOT / "backends").glob("unitrain_*"))
     )
-    # Only Paddle has an executor to drive, ops to move to oneDNN, and a fall back to the CPU.
-    assert paddle == mindspore | {"running.py", "onednn.py", "fallback.py"}
+    # Only Paddle has an executor to drive and to cut programs for, oneDNN ops, and a CPU fallback.
+    assert paddle == mindspore | {"running.py", "pieces.py", "onednn.py", "fallback.py"}

@@ -30,8 +30,7 @@ class MindSporeBackend(Backend):
         self._lowerings = cpu.lowering if on_cpu else lowering
         is_tuned = on_cpu and tuning_applies("MindSpore", ms.__version__, tuned.VERSIONS)
         self.eager = Eager(tuned.eager if is_tuned else self._lowerings, blocking=on_cpu)
-        self.graph = Compiler(tuned.graph if is_tuned else self._lowerings, device.kind)
-        self.graph.folds_norms = is_tuned
+        self.graph = Compiler(tuned.graph if is_tuned else self._lowerings, device.kind, is_tuned)
         self.half_precisions = ("float16", "bfloat16") if device.kind == "ascend" else ("float16",)
 
     def join(self) -> Callable[[Array], Array]:

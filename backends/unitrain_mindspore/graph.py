@@ -14,6 +14,7 @@ import signal
 import sys
 import tempfile
 import threading
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,7 @@ from unitrain_mindspore.state import MindSporeRuntime, ParameterSlot, upload
 from unitrain_mindspore.transfers import CardTransfers
 
 _cell_numbers = itertools.count()
+_dropped_cells: list[Any] = []
 _ONE = np.ones((), np.float32)
 _WRITING_KERNELS = (ms.ops.Assign, ms.ops.ApplyMomentum, ms.ops.Adam)
 _PARAMETER_WRITES = ("assign", "momentum_update", "adam_update")
@@ -285,6 +287,14 @@ def build_cell(graph: Graph, state: Mapping[str, Slot], lowerings: Lowerings) ->
     return cell
 
 
+def _free(cell: Any) -> None:
+    """MindSpore keeps what `jit` has compiled until the process ends, unless it is told this."""
+    from mindspore.graph.api import _cell_graph_executor
+
+    _cell_graph_executor.del_net_res(cell, set(cell.phase_cache.values()))
+    Path(str(sys.modules.pop(type(cell).__name__).__file__)).unlink()
+
+
 def _restore_sigint() -> None:
     """Each run of a graph leaves a handler behind that turns Ctrl-C into SIGTERM."""
     handler = signal.getsignal(signal.SIGINT)
@@ -293,8 +303,9 @@ def _restore_sigint() -> None:
 
 
 class Compiler(MindSporeRuntime, GraphRuntime):
-    def __init__(self, lowerings: Lowerings, kind: str) -> None:
+    def __init__(self, lowerings: Lowerings, kind: str, is_tuned: bool = False) -> None:
         self._lowerings = lowerings
+        self._is_tuned = self.folds_norms = is_tuned
         self._on_cpu, self._on_ascend = kind == "cpu", kind == "ascend"
         self._jit_level = "O0"
         self._arrived: dict[int, Handle] = {}
@@ -317,6 +328,9 @@ class Compiler(MindSporeRuntime, GraphRuntime):
         self._jit_level = level
 
     def compile(self, graph: Graph, state: Mapping[str, Slot]) -> Program:
+        # Not when they are dropped: the garbage collector may run inside MindSpore's compiler.
+        while _dropped_cells:
+            _free(_dropped_cells.pop())
         whole = functools.partial(self._compile_whole, state=state)
         return compile_in_pieces(graph, whole, self.read) if self._on_cpu else whole(graph)
 
@@ -331,6 +345,8 @@ class Compiler(MindSporeRuntime, GraphRuntime):
             results = results if len(graph.outputs) > 1 else [results] * len(graph.outputs)
             return dict(zip(graph.outputs, results, strict=True))
 
+        if self._is_tuned:  # Freeing uses a private API.
+            weakref.finalize(run, _dropped_cells.append, cell)
         return run
 
     def _on_device(self, x: Array | Handle) -> Handle:

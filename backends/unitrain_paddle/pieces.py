@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import paddle
 from paddle import pir
+from paddle.base.libpaddle.pir import get_used_external_value
 
 from unitrain.graph import splitting
 from unitrain.ops.interpreter import Handle
@@ -109,7 +110,7 @@ class PieceRunner:
 
 
 def _operands(op: Any) -> list[Handle]:
-    values = pir.get_used_external_value(op) if op.num_regions() else op.operands_source()
+    values = get_used_external_value(op) if op.num_regions() else op.operands_source()
     return [value for value in values if value.get_defining_op() is not None]
 
 

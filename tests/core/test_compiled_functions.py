@@ -35,6 +35,24 @@ def test_a_result_of_another_runtime_comes_through_the_host(backend):
     np.testing.assert_array_equal(graph(eager(graph(X))), X + 3)
 
 
+def test_results_and_variables_outlive_a_dropped_program(backend, monkeypatch):
+    monkeypatch.setenv("UNITRAIN_MAX_PROGRAMS", "2")
+    total = nn.Buffer(np.zeros(3))
+
+    def add(x):
+        total.assign(total + x.sum(0))
+        return x * 2, ops.tensor([1.0, 2.0]), total * 1
+
+    function, sizes = unitrain.compile(add, backend), [1, 2, 3, 4, 1, 4, 2]
+    results = [function(np.ones((size, 3))) for size in sizes]
+    for (doubled, constant, running), size, expected in zip(
+        results, sizes, np.cumsum(sizes), strict=True
+    ):
+        np.testing.assert_array_equal(doubled, np.full((size, 3), 2))
+        np.testing.assert_array_equal(constant, [1, 2])
+        np.testing.assert_array_equal(running, [expected] * 3)
+
+
 class Counting(GraphRuntime):
     """Its programs return their input."""
 

@@ -33,7 +33,7 @@ def test_three_processes_match_one_and_the_other_backend_goes_on_alone(
     backend_name, launch, tmp_path
 ):
     data = tmp_path / "花卉 (v2),a=b"
-    shutil.copytree(Path(unitrain.data.__file__).parent / "sample", data)
+    shutil.copytree(Path(unitrain.data.__file__).parent / "images/sample", data)
     words = [*RECIPE, "data=idx", f"data.root={data}", "out=run", "data.augment.mixup=0.2"]
     assert main([f"backend={backend_name}", *words, f"out={tmp_path / 'one'}"]) == 0
     note = "callbacks.note._target_=tests.distributed.faults.NoteEnvironment"

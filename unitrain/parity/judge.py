@@ -13,10 +13,10 @@ MARGIN = 10.0
 # every call is broken, and its own noise must not excuse it.
 _MOST_LOPSIDED = 1000.0
 # Vendors compute these with polynomials and tables. Those are off by a few more bits, and by the
-# same amount on every run, so that no perturbation shows it.
+# same amount on every run, so that no perturbation shows it. The last two contain a softmax.
 _APPROXIMATED = (
     *("exp", "log", "power", "sin", "cos", "erf", "tanh", "sigmoid", "silu", "gelu"),
-    *("softmax", "log_softmax"),
+    *("softmax", "log_softmax", "cross_entropy", "attention"),
 )
 _APPROXIMATION = 16 * ROUNDING["float32"]
 

@@ -15,6 +15,7 @@ SHIPPED: tuple[type[Task], ...] = (Classification, Detection)
 """The first is the default."""
 SETTINGS = {task.registered_name: task.settings_schema for task in SHIPPED if task.settings_schema}
 """The sections that they add to the settings."""
+EXAMPLE = "Supervised(loss)"
 
 _registered = {task.registered_name: task for task in SHIPPED}
 

@@ -13,7 +13,7 @@ from unitrain.interop.wrap_native import NativeModule, natives_in
 from unitrain.monitor.config import MonitorConfig
 from unitrain.nn import Module
 from unitrain.optim import Optimizer
-from unitrain.tasks import Task
+from unitrain.tasks import Task, registry
 
 _BUILT_IN = ("model", "optimizer", "task", "backend", "mode", "seed")
 _BUILT_IN_SETTINGS = (
@@ -21,7 +21,7 @@ _BUILT_IN_SETTINGS = (
     *("jit_level", "sync_bn", "profile", "sanity"),
 )
 _OPTIONAL: dict[str, tuple[Any, str]] = {
-    "task": (Task, "those in unitrain.tasks"),
+    "task": (Task, registry.EXAMPLE),
     "schedule": (Callable, "optim.Cosine()"),
     "train": (TrainConfig, "TrainConfig(ema=0.999)"),
     "checkpoint": (CheckpointConfig, "CheckpointConfig(keep=3)"),

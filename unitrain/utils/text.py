@@ -45,11 +45,11 @@ def guess_encoding(content: bytes, western: str = "windows-1252") -> str:
     if b"\0" not in content[:_SAMPLE_BYTES] and content[:2] not in (codecs.BOM_LE, codecs.BOM_BE):
         # The library reads a few chunks, and would miss the one Chinese name in a large file.
         words = [] if content.isascii() else _NON_ASCII_WORD.findall(content)
-        sample = b" ".join(dict.fromkeys(words)) + b" "
         # It also takes some valid UTF-8 for GBK, and most damaged UTF-8 for Western text.
-        as_utf8 = sample.decode("utf-8", "replace")
+        as_utf8 = b" ".join(words).decode("utf-8", "replace")
         if 10 * as_utf8.count("\ufffd") <= sum(not letter.isascii() for letter in as_utf8):
             return "utf-8"
+        sample = b" ".join(dict.fromkeys(words)) + b" "
         sample, choices = sample * (1 + _SAMPLE_BYTES // len(sample)), ["gb18030", western]
     import charset_normalizer  # Slow to import, and most files are in UTF-8.
 
