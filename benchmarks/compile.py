@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import logging
 import multiprocessing
 import os
 import time
@@ -69,6 +70,7 @@ def first_step(backend: str, layers: int) -> tuple[float, float]:
 
 
 def memory_over_shapes(backend: str) -> list[float]:
+    logging.disable(logging.WARNING)  # So many shapes are what unitrain warns of.
     step, found = step_of(backend, 1), []
     for number in range(SHAPES[-1]):
         step(batch_of(1 + number % 10, 4 + number // 10)).loss.item()

@@ -289,9 +289,11 @@ def build_cell(graph: Graph, state: Mapping[str, Slot], lowerings: Lowerings) ->
 
 def _free(cell: Any) -> None:
     """MindSpore keeps what `jit` has compiled until the process ends, unless it is told this."""
+    from mindspore.graph._parse.parser import Parser
     from mindspore.graph.api import _cell_graph_executor
 
     _cell_graph_executor.del_net_res(cell, set(cell.phase_cache.values()))
+    Parser.ast_cache.clear()
     Path(str(sys.modules.pop(type(cell).__name__).__file__)).unlink()
 
 
