@@ -1,6 +1,6 @@
 """Hooks into the training loop."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -64,7 +64,7 @@ class RunState:
     timed_steps: int = 0
     gradients_every: int | None = None
     """Set it in `on_start`, and `trainer.gradients()` has those of every so many steps."""
-    signals: list[int] = field(default_factory=list)
+    signals: Sequence[int] = ()
     """The signals that have asked the run to end. A slow callback should give way."""
     stop: bool = False
     """Checkpoint and end after the current step."""

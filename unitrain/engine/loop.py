@@ -41,11 +41,12 @@ class Loop:
         checkpoint: Callable[[], Checkpoint],
         callbacks: Sequence[Callback],
         group: Group,
+        signals: list[int],
     ) -> None:
         self._run, self._step, self._evaluator = run, step, evaluator
         self._checkpoint, self._callbacks, self._group = checkpoint, callbacks, group
         self._config, self._checkpointing = run.trainer.config, run.trainer.checkpointing
-        self._folder, self._vote = RunFolder(run.folder), StopVote(group, run.signals)
+        self._folder, self._vote = RunFolder(run.folder), StopVote(group, signals)
         # Outcomes stay on the device until a point where the host has to wait anyway.
         self._unread: dict[int, Outcome] = {}
 

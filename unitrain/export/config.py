@@ -34,9 +34,6 @@ class ExportConfig:
     """The ONNX opset, from 11 to 21; paddle2onnx also writes 10. Unset: 17, or 13 for lite."""
     batch_size: int | None = None
     """Fix the batch size, for devices that need static shapes. Unset: any size."""
-    length: int | None = None
-    """Fix the length, for a model that was trained on several. Unset: any length; for a format
-    that cannot do that, the longest of the training."""
     normalise: bool = False
     """Put the normalisation inside the graph, which then takes pixel values from 0 to 255."""
     softmax: bool = False
@@ -48,6 +45,9 @@ class ExportConfig:
     max_drop: float = 0.015
     """The most validation accuracy that quantising may cost, as a fraction."""
     lite: LiteConfig = field(default_factory=LiteConfig)
+    length: int | None = None
+    """Fix the length, for a model that was trained on several. Unset: any length; for a format
+    that cannot do that, the longest of the training."""
 
     def __post_init__(self) -> None:
         opset, size, count = self.opset, self.batch_size, self.calibration_images

@@ -114,6 +114,10 @@ class Task(Tracked, ABC):
         return {"name": self.registered_name or type(self).__name__}
 
     @classmethod
+    def describes(cls, description: Mapping[str, Any]) -> bool:
+        return description.get("name") == (cls.registered_name or cls.__name__)
+
+    @classmethod
     def from_description(cls, description: Mapping[str, Any]) -> Task:
         return cls()
 

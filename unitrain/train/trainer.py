@@ -286,7 +286,7 @@ class Trainer:
         train = stack.enter_context(self._loader(run.train_set, size, workers, count))
         if run.val_set is not None:
             val = stack.enter_context(self._loader(run.val_set, size, workers))
-        run.signals = stack.enter_context(deferred_signals())
+        signals = run.signals = stack.enter_context(deferred_signals())
         assert self._graph is not None
         callbacks = [self._graph, *map(self._guarded, self.callbacks)]
         step: Step = self._step
@@ -299,9 +299,8 @@ class Trainer:
         # Every rank must compile the same step.
         whole, sampled = self._group.broadcast([run.gradients_every, run.sampled_gradients_every])
         self._step.keep_gradients(whole or sampled, sampled=not whole)
-        summary = Loop(run, step, self._evaluator, checkpoint, callbacks, self._group).fit(
-            train, val
-        )
+        loop = Loop(run, step, self._evaluator, checkpoint, callbacks, self._group, signals)
+        summary = loop.fit(train, val)
         for callback in self.callbacks:
             callback.on_finish(run, summary)
         return summary
