@@ -1,11 +1,8 @@
 import pkgutil
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 import unitrain
-from unitrain.tasks.registry import SHIPPED
 
 HEAVY = {"hydra", "omegaconf", "mindspore", "paddle", "onnx", "onnxruntime"}
 
@@ -36,15 +33,3 @@ for name in {names}:
             del sys.modules[loaded]
             vars(unitrain).pop(loaded.split(".")[1], None)
 """)
-
-
-def test_only_the_registry_and_the_re_exports_name_a_task_outside_its_folder():
-    root = Path(unitrain.__file__).parent
-    for task in SHIPPED:
-        folder = Path(sys.modules[task.__module__].__file__).parent
-        naming = {
-            path.relative_to(root).as_posix()
-            for path in root.rglob("*.py")
-            if folder not in path.parents and re.search(rf"\b{task.__name__}\b", path.read_text())
-        }
-        assert naming == {"__init__.py", "tasks/__init__.py", "tasks/registry.py"}

@@ -5,11 +5,12 @@ import logging
 import numpy as np
 import pytest
 
+from tests.toys import summary_of
 from unitrain import ExportConfig, Task, TrainConfig, Trainer, nn, ops, optim
-from unitrain.errors import ConfigError, ExportError, ShapeError
+from unitrain.errors import ConfigError, ExportError, ShapeError, UnitrainError
 from unitrain.export.lite import LiteWriter
 from unitrain.export.writers import OnnxWriter
-from unitrain.inference import load_artifact
+from unitrain.inference import Predictor, load_artifact
 
 WORDS, WIDTH, POSITIONS = 9, 8, 40
 
@@ -102,6 +103,63 @@ class TestOnOneBackend:
             load_artifact(path)(ids=np.ones((1, 7), np.int64))
         with pytest.raises(ConfigError, match=r"export\.length"):
             ExportConfig(length=0)
+
+    def test_a_length_past_the_positions_is_blamed_on_the_model(self, backend, tmp_path):
+        with pytest.raises(ExportError, match="checkpoint itself gives NaN"):
+            trained(backend, tmp_path / "run").export(
+                tmp_path / "model.onnx", ExportConfig(length=POSITIONS + 1)
+            )
+
+    def test_a_model_that_fixes_its_length_exports_at_that_one(
+        self, backend, tmp_path, caplog, monkeypatch
+    ):
+        def scaled(self, ids, forward=Tagger.forward):
+            return forward(self, ids) / ids.shape[1] ** 0.5
+
+        monkeypatch.setattr(Tagger, "forward", scaled)
+        trainer = trained(backend, tmp_path / "run")
+        assert "as will eval and predict" in caplog.text
+        path = trainer.export(tmp_path / "model.onnx")
+        (_, length) = load_artifact(path).card.inputs[0].shape
+        assert length in (5, 7)
+        assert_same_predictions(trainer, path, [length, length])
+
+    @pytest.mark.parametrize(
+        ("hook", "replacement", "message"),
+        [
+            ("inputs", "ids", "Padded.inputs is 'ids'"),
+            ("inputs", ("tokens",), r"out of \('ids',\)"),
+            ("collate", lambda _, samples: tuple(samples), "collate returned a tuple"),
+            ("predict", lambda _, model, x: model(x["ids"]), "predict returned a Tensor"),
+            ("predict", lambda _, model, x: {"y": model(x["ids"]).reshape(-1)}, "one row for each"),
+            ("loss", lambda _, y, batch: y["scores"].sum(), "loss returned a Tensor"),
+            ("tally", lambda _, y, batch: {"n": batch["ids"].sum(0)}, "tally n has another shape"),
+        ],
+    )
+    def test_a_mistake_in_a_hook_is_named(
+        self, backend, tmp_path, monkeypatch, hook, replacement, message
+    ):
+        monkeypatch.setattr(Padded, hook, replacement)
+        with pytest.raises(UnitrainError, match=message):
+            trained(backend, tmp_path)
+
+    def test_metrics_may_be_numpys(self, backend, tmp_path, monkeypatch):
+        found = {"share": np.float32(0.5), "by_tag": {"a": np.arange(2), "b": [np.int64(3)]}}
+        monkeypatch.setattr(Padded, "metrics", lambda *_: found)
+        trained(backend, tmp_path)
+        val = summary_of(tmp_path)["val"]
+        assert (val["share"], val["by_tag"]) == (0.5, {"a": [0, 1], "b": [3]})
+
+    def test_ids_are_never_rounded(self, backend, tmp_path):
+        exported = load_artifact(trained(backend, tmp_path / "run").export(tmp_path / "m.onnx"))
+        with pytest.raises(ShapeError, match="no int64"):
+            exported(ids=np.array([[1.5, 2]]))
+        lines = tmp_path / "in.jsonl"
+        rows = [[1, 2], [1.5, 2], [[1, 2]], 3, [1.0, 2.0]]
+        lines.write_text("".join(f'{{"ids": {ids}}}\n' for ids in rows))
+        first, *bad, last = Predictor(exported, Padded()).predict(lines)
+        assert [each.error for each in bad] == ["its ids is not int64 numbers nested 1 deep"] * 3
+        assert first.values["scores"] == last.values["scores"]
 
     @pytest.mark.parametrize("declares", [True, False])
     def test_a_format_that_cannot_says_so_and_takes_the_longest(

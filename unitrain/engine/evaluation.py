@@ -15,7 +15,7 @@ from unitrain.data import Batch, Dataset, Loader
 from unitrain.distributed.group import Group
 from unitrain.engine.config import TrainConfig
 from unitrain.engine.step import TrainStep
-from unitrain.errors import DataError, ModelError
+from unitrain.errors import DataError, ModelError, ShapeError
 from unitrain.graph.executor import on_host
 from unitrain.graph.frozen import FrozenModel
 from unitrain.graph.function import Function, Mode, compile
@@ -24,6 +24,7 @@ from unitrain.nn.modes import pause_training
 from unitrain.ops.spec import Array
 from unitrain.ops.tensors import Tensor
 from unitrain.tasks import Task
+from unitrain.tasks.checks import checked_loss, checked_outputs, require_rows
 from unitrain.tasks.predictions import row_of
 
 log = logging.getLogger(__name__)
@@ -52,7 +53,13 @@ class Totals:
         self.loss_sum += total
         self.loss_count += count
         for name, tally in tallies.items():
-            self.tallies[name] = self.tallies[name] + tally if name in self.tallies else tally
+            try:
+                self.tallies[name] = self.tallies[name] + tally if name in self.tallies else tally
+            except ValueError as error:
+                raise ShapeError(
+                    f"The tally {name} has another shape from batch to batch.",
+                    "Sum it to a fixed shape, or return it in a list to have the batches joined.",
+                ) from error
 
     def over_ranks(self, group: Group) -> Totals:
         if group.world == 1:
@@ -103,6 +110,7 @@ class Scorer:
         totals = Totals()
         for padded, rows in batches:
             outputs = predict(**{name: padded[name] for name in self.task.inputs})
+            require_rows(outputs, len(padded[self.task.inputs[0]]))
             totals.add(rows, *self._score(outputs, row_of(padded, slice(rows)), rows))
         return totals
 
@@ -131,7 +139,7 @@ class Scorer:
             tallies = (
                 {} if task.device_targets() is None else task.tally_on_device(predicted, given)
             )
-            return task.loss(predicted, given), tallies
+            return checked_loss(task, task.loss(predicted, given)), tallies
 
         if (key := (compile, output_names, batch_names, rows)) not in self._functions:
             self._functions[key] = compile(sums)
@@ -165,10 +173,12 @@ class Evaluator:
         self._scorer = Scorer(task, self._compile, least_size)
 
     def outputs(self, /, **inputs: Tensor) -> dict[str, Tensor]:
-        return self._task.predict(self._model, inputs)
+        return checked_outputs(self._task, self._task.predict(self._model, inputs))
 
-    def prepare(self, example: Batch) -> None:
-        self._task.prepare(self.predict(example))
+    def prepare(self, example: Batch, validates: bool) -> None:
+        self._task.prepare(outputs := self.predict(example))
+        if validates:
+            require_rows(outputs, len(example[self._task.inputs[0]]))
 
     def predict(self, batch: Batch) -> dict[str, Array]:
         self._switch_to_evaluation()

@@ -17,6 +17,7 @@ from unitrain.engine.run_folder import RunFolder
 from unitrain.engine.step import Outcome
 from unitrain.engine.stopping import StopVote
 from unitrain.errors import DataError, require
+from unitrain.tasks.predictions import plain
 from unitrain.utils.files import write_json
 
 log = logging.getLogger(__name__)
@@ -171,7 +172,7 @@ class Loop:
         signalled, _ = self._vote.hold(progress.step, False)
         if signalled:
             return
-        val = totals.over_ranks(self._group).metrics(task)
+        val = plain(totals.over_ranks(self._group).metrics(task))
         if not math.isfinite(val["loss"]):
             cause = f"The validation loss is {val['loss']} after step {progress.step}."
             raise self._folder.diverged(cause)

@@ -98,9 +98,9 @@ class RunFolder:
         kept = f"The last good checkpoint is of step {steps[-1]}." if steps else None
         return DivergenceError(
             f"{cause} {kept or 'Nothing was saved.'}",
-            "Check the data for values that are not finite. Then start a new run: lower "
-            "optimizer.lr, or add schedule.warmup_epochs or train.clip_norm. "
-            "With train.amp, try bfloat16 or O0.",
+            "Check the data for values that are not finite, and for labels or ids out of range. "
+            "Then start a new run: lower optimizer.lr, or add schedule.warmup_epochs or "
+            "train.clip_norm. With train.amp, try bfloat16 or O0.",
         )
 
     def _logged_lines(self) -> list[bytes]:

@@ -30,6 +30,7 @@ from unitrain.ops.tracking import Tracked
 from unitrain.ops.variables import Variable
 from unitrain.optim import Optimizer
 from unitrain.tasks import Task
+from unitrain.tasks.checks import checked_loss
 
 
 class Outcome(NamedTuple):
@@ -175,7 +176,7 @@ class TrainStep(Tracked):
             if self._config.sync_bn and self._group.world > 1:
                 passes.enter_context(synchronised_norms(self._group.rank, self._group.world))
             outputs = self._task.predict(self._model, inputs)
-        return self._task.loss(outputs, batch)
+        return checked_loss(self._task, self._task.loss(outputs, batch))
 
     def _sums_of(self, batch: Mapping[str, Tensor]) -> Tensor:
         return ops.stack([ops.tensor(x, "float32") for x in self._loss(batch)])

@@ -28,6 +28,10 @@ class CheckBatch(NamedTuple):
     expected: dict[str, Array]
     lengths: dict[str, int]
 
+    @property
+    def has_nan(self) -> bool:
+        return any(np.isnan(x).any() for x in self.expected.values())
+
 
 def check_batches(source: Deployable, samples: Batch) -> list[CheckBatch]:
     """Cut a batch of each size from `samples`, and add batches of lengths that are new."""
@@ -35,12 +39,18 @@ def check_batches(source: Deployable, samples: Batch) -> list[CheckBatch]:
     batches = [{name: x[start:stop] for name, x in samples.items()} for start, stop in bounds]
     own = {name: _own_length(length, samples) for name, length in source.lengths.items()}
     found = [_at_lengths(source, batch, source.fixed_lengths or own) for batch in batches]
+    if any(batch.has_nan for batch in found):
+        shapes = ", ".join(f"{name} of shape {x.shape}" for name, x in found[0].inputs.items())
+        raise ExportError(
+            f"The checkpoint itself gives NaN for {shapes}, so no export can be checked.",
+            "Check the data. With export.length, stay within the model's table of positions.",
+        )
     free = source.graph.lengths
     for candidates in (_shorter, _longer) if free else ():
         for sizes in zip(*map(candidates, free.values()), strict=False):
             batch = _at_lengths(source, batches[-1], dict(zip(free, sizes, strict=True)))
             # Past the end of a table of positions, the model itself has no result.
-            if not any(np.isnan(x).any() for x in batch.expected.values()):
+            if not batch.has_nan:
                 found.append(batch)
                 break
     return found

@@ -9,7 +9,7 @@ import numpy as np
 
 from unitrain.data import Batch, DataConfig, Dataset, Loader, Preprocessing, Sample, load_data
 from unitrain.errors import DataError
-from unitrain.ops.free_sizes import evaluate
+from unitrain.ops.free_sizes import evaluate, is_symbolic
 from unitrain.ops.ir import Graph
 from unitrain.tasks import Task
 from unitrain.utils.seeding import generator
@@ -62,7 +62,10 @@ def check_batch(
     if data is not None and (len(data.val) or len(data.train)):
         dataset, split = (data.val, "validation") if len(data.val) else (data.train, "training")
         loader = Loader(_Drawn(dataset, size), size, collate=data.task.collate)
-        return next(loader.eval_batches())[0], f"{split} images"
+        batch, noun = next(loader.eval_batches())[0], f"{split} {data.task.inputs_noun}"
+        if task.get("preprocessing") or not (fitted := _at_fixed_sizes(batch, graph)):
+            return batch, noun
+        return {**batch, **fitted}, f"{noun}, cut or repeated to the model's shape,"
     if task.get("preprocessing"):
         batch = _shipped_images(Preprocessing.from_json(task["preprocessing"]), size)
         substitute = "the Fashion-MNIST images that ship with unitrain"
@@ -70,6 +73,17 @@ def check_batch(
         batch, substitute = _noise(graph, size), "random noise"
     log.warning("The model's own data is not at hand, so the check runs on %s.", substitute)
     return batch, substitute
+
+
+def _at_fixed_sizes(batch: Batch, graph: Graph) -> Batch:
+    """Return the inputs that had to change, for a model whose length could not be left free."""
+    fitted: Batch = {}
+    for name, value in graph.inputs.items():
+        sizes = zip(value.spec.shape, batch[name].shape, strict=False)
+        for axis, (size, own) in enumerate(sizes):
+            if axis and not is_symbolic(size) and size != own:
+                fitted[name] = fitted.get(name, batch[name]).take(range(size), axis, mode="wrap")
+    return fitted
 
 
 def _shipped_images(preprocessing: Preprocessing, size: int) -> Batch:

@@ -57,7 +57,8 @@ class FrozenModel:
         if lengths and not tracer.lengths:
             shapes = ", ".join(f"{name} in shape {spec.shape[1:]}" for name, spec in inputs.items())
             remedy = "For any length, use it only in shapes, slices, ops.arange and tensor math."
-            log.warning(f"{causes[True]} Exports will take each {shapes} only. {remedy}")
+            effect = f"Exports will take each {shapes} only, as will eval and predict."
+            log.warning(f"{causes[True]} {effect} {remedy}")
         return cls(tracer.graph, tracer.variables)
 
     @classmethod

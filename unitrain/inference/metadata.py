@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from unitrain.errors import CheckpointError
+from unitrain.errors import CheckpointError, ShapeError
 from unitrain.inference.errors import damaged, foreign
 from unitrain.ops.free_sizes import Length, is_symbolic
 from unitrain.ops.ir import Graph
@@ -46,8 +46,17 @@ class Port:
         batch, channels, *size = self.shape
         return Port(self.name, self.dtype, [batch, *size, channels], "NHWC")
 
+    def would_change(self, array: Array) -> bool:
+        """Whether this port takes whole numbers, and `array` has some that it cannot hold."""
+        if "float" in self.dtype or array.dtype == self.dtype:
+            return False
+        with np.errstate(invalid="ignore"):
+            return not np.array_equal(array.astype(self.dtype), array)
+
     def arranged(self, array: Array) -> Array:
         """Return a batch in this port's layout and element type. Images come as NCHW."""
+        if self.would_change(array):
+            raise ShapeError(f"{self.name} has values that are no {self.dtype}.", "Correct them.")
         array = array.transpose(0, 2, 3, 1) if self.layout == "NHWC" else array
         return np.ascontiguousarray(array, self.dtype)
 

@@ -17,6 +17,7 @@ from unitrain.inference.metadata import PROBABILITIES, ExportMetadata
 from unitrain.ops.free_sizes import bind
 from unitrain.ops.spec import Array
 from unitrain.ops.tensors import Tensor
+from unitrain.tasks.checks import require_rows
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class LoadedModel:
         columns = zip(self.card.outputs, zip(*parts, strict=True), strict=True)
         if size == count:
             return {port.name: column[0] for port, column in columns}
+        require_rows({p.name: x for p, x in zip(self.card.outputs, parts[0], strict=True)}, size)
         return {port.name: np.concatenate(column)[:count] for port, column in columns}
 
     def task_outputs(self, /, **inputs: Array) -> dict[str, Tensor]:
@@ -64,7 +66,7 @@ class LoadedModel:
                 raise ShapeError(
                     f"The model takes each {port.name} in shape {tuple(port.shape[1:])}, "
                     f"not {rows.shape[1:]}.",
-                    "Prepare it as in training.",
+                    "Prepare it as in training. If its length is fixed, pad or cut it to that.",
                 )
         bind(self.card.lengths, {name: rows.shape for name, rows in feed.items()})
         return self.run(feed)

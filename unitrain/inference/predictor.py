@@ -22,6 +22,7 @@ from unitrain.inference.config import RuntimeConfig
 from unitrain.inference.loading import load_artifact
 from unitrain.inference.model import LoadedModel
 from unitrain.tasks import PredictInput, Prediction, PredictOptions, Task
+from unitrain.tasks.checks import require_rows, wrong_result
 from unitrain.tasks.predictions import MIN_SCORE, TOP_K, row_of
 from unitrain.tasks.registry import stored_task
 
@@ -77,21 +78,37 @@ class Predictor:
         paths = [images] if isinstance(images, str | os.PathLike) else images
         task, options = self.task, PredictOptions(top_k, min_score)
         samples = (each for path in paths for each in task.read_predict_inputs(Path(path)))
+        if type(task).read_predict_inputs is Task.read_predict_inputs:
+            samples = (self._checked(sample) for sample in samples)
         for batch in _read_ahead(samples, batch_size):
             outputs, rows = {}, itertools.count()
             if readable := [each for each in batch if isinstance(each, PredictInput)]:
                 inputs = task.collate_predict_inputs(readable)
                 outputs = predict_batch(self.model.task_outputs, task, inputs)
+                require_rows(outputs, len(readable))
             for sample in batch:
                 if isinstance(sample, Prediction):
                     yield sample
                     continue
                 row = row_of(outputs, next(rows))
                 if all(np.isfinite(output.max()) for output in row.values()):
-                    yield task.make_prediction(sample, row, options)
+                    made = task.make_prediction(sample, row, options)
+                    if not isinstance(made, Prediction):
+                        raise wrong_result(task, "make_prediction", made, "a Prediction")
+                    yield made
                 else:
                     error = "the model's output for it is not finite"
                     yield Prediction(sample.file, error=error, line=sample.line)
+
+    def _checked(self, sample: PredictInput | Prediction) -> PredictInput | Prediction:
+        """A line that does not suit the model must not cost the rest of its batch."""
+        if isinstance(sample, PredictInput):
+            for port in self.model.card.inputs:
+                array, axes = sample.arrays[port.name], len(port.shape) - 1
+                if array.ndim != axes or port.would_change(array):
+                    error = f"its {port.name} is not {port.dtype} numbers nested {axes} deep"
+                    return Prediction(sample.file, error=error, line=sample.line)
+        return sample
 
     def draw(self, prediction: Prediction) -> Image.Image:
         """Return the prediction as a picture: for a detector, the image with its boxes."""

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from unitrain.errors import ShapeError
 from unitrain.ops.activations import dropout, softmax
 from unitrain.ops.creation import arange, tensor
 from unitrain.ops.elementwise import broadcast_shapes, where
@@ -150,7 +151,11 @@ def _groups(query: Shape, key: Shape, value: Shape) -> int:
 
 def _leading(query: Shape, other: Shape, groups: int) -> Shape:
     heads = other[:-2] if groups == 1 else (*other[:-3], other[-3] * groups)
-    return broadcast_shapes("attention", query[:-2], heads)
+    try:
+        return broadcast_shapes("attention", query[:-2], heads)
+    except ShapeError as error:
+        remedy = f"{error.remedy} For fewer heads of keys than of queries, set enable_gqa=True."
+        raise ShapeError(error.cause, remedy) from None
 
 
 def _checked(mask: Tensor, scores: Shape) -> Tensor:

@@ -59,7 +59,7 @@ class Prediction:
         if self.error is not None:
             return {**source, "error": self.error}
         if self.values is not None:
-            return {**source, **self.values}
+            return {**source, **plain(self.values)}
         name, entries = ("top", self.top) if self.boxes is None else ("boxes", self.boxes)
         return {**source, name: [asdict(entry) for entry in entries]}
 
@@ -77,3 +77,12 @@ class Predictions(NamedTuple):
 
 def row_of(arrays: Mapping[str, Array], row: int | slice) -> dict[str, Array]:
     return {name: array[row] for name, array in arrays.items()}
+
+
+def plain(value: Any) -> Any:
+    """Return `value` with NumPy's numbers and arrays as Python's, which JSON can hold."""
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(plain, value))
+    return value.tolist() if hasattr(value, "tolist") else value

@@ -148,12 +148,15 @@ class Task(Tracked, ABC):
                     fields = json.loads(text)
                     arrays = {name: stacked(name, [fields[name]])[0] for name in self.inputs}
                     yield PredictInput(path, arrays, line)
-            except (DataError, KeyError, RecursionError, TypeError, ValueError):
+            except (DataError, KeyError, RecursionError, TypeError, ValueError) as found:
                 error = f"it is no JSON object with numbers for {', '.join(self.inputs)}"
+                if isinstance(found, json.JSONDecodeError):
+                    error += f" ({found.msg}, at column {found.colno})"
                 yield Prediction(path, error=error, line=line)
 
     def collate_predict_inputs(self, samples: Sequence[PredictInput]) -> Batch:
-        return {name: stacked(name, [s.arrays[name] for s in samples]) for name in self.inputs}
+        remedy = "Set data.batch_size=1, or pad them in the task's collate_predict_inputs."
+        return {n: stacked(n, [each.arrays[n] for each in samples], remedy) for n in self.inputs}
 
     def make_prediction(
         self, sample: PredictInput, outputs: Mapping[str, Array], options: PredictOptions
@@ -189,12 +192,12 @@ def overrides(task: Task, base: type[Task], *methods: str) -> bool:
     return any(getattr(type(task), name) is not getattr(base, name) for name in methods)
 
 
-def stacked(name: str, values: Sequence[Any]) -> Array:
+def stacked(name: str, values: Sequence[Any], remedy: str = "Pad or crop them to one.") -> Array:
     shapes = {np.shape(value) for value in values}
     if len(shapes) > 1:
         raise DataError(
             f"The samples' {name} has several shapes, such as {min(shapes)} and {max(shapes)}.",
-            "Pad or crop them to one.",
+            remedy,
         )
     array = np.stack(values)
     if array.dtype.kind not in "fiub":

@@ -49,6 +49,7 @@ from unitrain.ops.spec import Array
 from unitrain.optim import Constant, Optimizer, Schedule
 from unitrain.parity.nan_tracker import AnomalyDetector
 from unitrain.tasks import Task
+from unitrain.tasks.checks import require_batch
 from unitrain.tasks.registry import default_task
 from unitrain.train.arguments import adopt, require_effect, require_inputs, require_kinds
 from unitrain.utils.signals import Interrupted, deferred_signals
@@ -156,8 +157,9 @@ class Trainer:
         probe = Loader(train_set, batch_size, collate=self.task.collate, seed=self.seed)
         rows = self._shard(batch_size, train.accumulate).rows(batch_size)
         first = next(probe.train_batches(0, 1))
+        require_batch(self.task, first)
         example = {name: x[rows] for name, x in first.items()}
-        self._evaluator.prepare(example)
+        self._evaluator.prepare(example, validates=val_set is not None)
         self._train_set, self._val_set = train_set, () if val_set is None else val_set
         self._evaluator.check(self._loader(self._val_set, batch_size, 0).eval_batches())
         inputs = {name: example[name] for name in self.task.inputs}

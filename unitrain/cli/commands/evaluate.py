@@ -7,6 +7,7 @@ from unitrain.data import Dataset, Loader
 from unitrain.engine.display import format_metrics
 from unitrain.engine.evaluation import Scorer
 from unitrain.errors import ConfigError
+from unitrain.tasks.predictions import plain
 from unitrain.tasks.registry import stored_task
 from unitrain.utils.files import require_writable, write_json
 
@@ -39,7 +40,7 @@ def run(resolved: ResolvedConfig) -> int:
     size, workers = model.card.fixed_batch or config.data.batch_size, config.data.workers
     with Loader(samples, size, collate=task.collate, workers=workers) as loader:
         totals = Scorer(task).tally(model.task_outputs, loader.eval_batches())
-    val = totals.metrics(task)
+    val = plain(totals.metrics(task))
     print(f"{origin}: {format_metrics(val)}")
     if config.output:
         write_json(config.output, val)
