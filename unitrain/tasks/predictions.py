@@ -84,5 +84,7 @@ def plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return list(map(plain, value))
+        # Outputs can be large, and are mostly plain already.
+        is_plain = set(map(type, value)) <= {float, int}
+        return list(value if is_plain else map(plain, value))
     return value.tolist() if hasattr(value, "tolist") else value

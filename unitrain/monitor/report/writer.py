@@ -51,7 +51,9 @@ class ReportWriter(Callback):
             return []
         predictions = best_predictions(run, dataset, self._samples)
         found = run.trainer.task.report_sections(predictions, metrics, len(dataset))
-        return [] if run.signals else [found] if isinstance(found, Html) else found
+        if run.signals:
+            return []
+        return [found] if isinstance(found, Html) else found
 
     def _write(self, run: RunState, ending: str, seconds: float, *particular: str) -> None:
         cards = f"{run.world} x {run.device}" if run.world > 1 else run.device
