@@ -141,3 +141,5 @@ class Provider:
     """The module whose `bridge` takes custom ops, and the framework's own models and datasets."""
     versions: str = ""
     """The supported versions of the framework, as a pip specifier."""
+    importer: str | None = None
+    """The module whose `importer` turns the framework's models into ones for every backend."""

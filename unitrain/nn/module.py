@@ -112,6 +112,10 @@ class Module(Tracked):
         """Set every variable. Unless all names and shapes match, nothing is changed."""
         load_variables(self.variables(), state)
 
+    def __members__(self) -> dict[str, Any]:
+        """Return where variables and submodules are looked for."""
+        return vars(self)
+
     def _find(self, kind: type[T]) -> dict[str, T]:
         return {path: item for path, item in _walk(self, "", set()) if isinstance(item, kind)}
 
@@ -129,7 +133,7 @@ def _walk(item: object, path: str, seen: set[int]) -> Iterator[tuple[str, object
     yield path, item
     if isinstance(item, Variable):
         return
-    members = vars(item) if isinstance(item, Module) else item
+    members = item.__members__() if isinstance(item, Module) else item
     for key, child in members.items() if isinstance(members, dict) else enumerate(members):
         yield from _walk(child, f"{path}.{key}" if path else str(key), seen)
 
