@@ -1,0 +1,29 @@
+"""Differentiation through autograd, whatever modes the caller's own PyTorch code is in."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+import torch
+
+from unitrain.ops.interpreter import Handle
+
+
+@contextlib.contextmanager
+def recording() -> Iterator[None]:
+    """Inside the caller's `no_grad` or `inference_mode`, every gradient would silently be zero."""
+    with torch.inference_mode(False), torch.enable_grad():
+        yield
+
+
+def watched(x: Handle) -> Handle:
+    """Return a placeholder for `x` that autograd follows."""
+    return x.detach().requires_grad_()
+
+
+def gradients(loss: Handle, placeholders: Sequence[Handle]) -> Sequence[Handle]:
+    found: Sequence[Handle] = [None] * len(placeholders)
+    if loss.requires_grad:
+        found = torch.autograd.grad(loss, placeholders, allow_unused=True)
+    return [
+        torch.zeros_like(x) if g is None else g for x, g in zip(placeholders, found, strict=True)
+    ]

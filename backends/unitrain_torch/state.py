@@ -1,0 +1,54 @@
+"""Moving arrays to and from the device, and where variables live on it."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from unitrain.backend import Lowerings, Runtime, Slot
+from unitrain.ops.interpreter import Call, Handle
+from unitrain.ops.spec import Array
+
+
+def upload(array: Array, device: Any) -> Handle:
+    """Copy the array, also on CPU: its owner may change it later."""
+    if any(stride < 0 for stride in array.strides):
+        array = array.copy()
+    # Inside the caller's inference mode, the tensor could never take part in a gradient.
+    with torch.inference_mode(False):
+        return torch.tensor(array, device=device).contiguous()
+
+
+def download(tensor: Handle) -> Array:
+    return np.array(tensor.numpy(force=True), order="C")
+
+
+class TensorSlot(Slot):
+    def __init__(self, array: Array, device: Any) -> None:
+        self.handle = upload(array, device)
+
+    def read(self) -> Array:
+        return download(self.handle)
+
+    def write(self, array: Array) -> None:
+        # In place, since compiled programs hold the tensor.
+        self.handle.copy_(upload(array, self.handle.device))
+
+
+class TorchRuntime(Runtime):
+    """What the two modes share."""
+
+    def __init__(self, lowerings: Lowerings, device: Any) -> None:
+        self._lowerings = lowerings
+        self._device = device
+        self.runs_ahead = device.type != "cpu"
+        self.largest_flat_update = np.inf if self.runs_ahead else 0
+
+    def fuses(self, call: Call) -> bool:
+        return self._lowerings.fuses(call)
+
+    def allocate(self, array: Array) -> Slot:
+        return TensorSlot(array, self._device)
+
+    def read(self, handle: Handle) -> Array:
+        return download(handle)
