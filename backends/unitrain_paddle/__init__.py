@@ -24,6 +24,7 @@ provider = Provider(
     diagnosis=PaddleDiagnosis(),
     export_format="paddle",
     onnx_converter="paddle2onnx",
+    oldest_opset=10,
     bridge="unitrain_paddle.bridge",
     # In 3.0, some gradients of max and maximum are silently wrong.
     versions=">=3.1,<3.4",

@@ -143,3 +143,5 @@ class Provider:
     """The supported versions of the framework, as a pip specifier."""
     importer: str | None = None
     """The module whose `importer` turns the framework's models into ones for every backend."""
+    oldest_opset: int = 11
+    """The oldest ONNX opset that `onnx_converter` writes."""

@@ -4,14 +4,27 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from unitrain.backend import providers
 from unitrain.errors import require
-
-FormatName = Literal["onnx", "mindir", "paddle", "lite", "mindcv", "paddleclas", "paddle_vision"]
+from unitrain.inference.formats import formats
+from unitrain.models.writing import WEIGHT_SUFFIXES
 
 # The first with LayerNormalization.
 DEFAULT_OPSET = 17
 # The newest that both onnx 1.17 and ONNX Runtime 1.20 know.
 _NEWEST_OPSET = 21
+_OLDEST_OPSET = 11
+_OWN_WRITER = "unitrain"
+
+
+def format_names() -> list[str]:
+    """Return what `export.format` takes. Each backend may add a format of its own."""
+    return [*formats(), *WEIGHT_SUFFIXES]
+
+
+def _converters() -> dict[str, int]:
+    """Return the backends' own routes to ONNX, with the oldest opset that each one writes."""
+    return {p.onnx_converter: p.oldest_opset for p in providers().values() if p.onnx_converter}
 
 
 @dataclass(frozen=True)
@@ -25,10 +38,10 @@ class LiteConfig:
 
 @dataclass(frozen=True)
 class ExportConfig:
-    format: FormatName | None = None
+    format: str | None = None
     """onnx, mindir, paddle and lite hold the whole model; mindcv, paddleclas and paddle_vision
     hold a ResNet's weights for that library. Unset: as the suffix of output says, else onnx."""
-    via: Literal["unitrain", "paddle2onnx"] = "unitrain"
+    via: str = _OWN_WRITER
     """What writes ONNX: unitrain, which needs no framework, or Paddle's own paddle2onnx."""
     opset: int | None = None
     """The ONNX opset, from 11 to 21; paddle2onnx also writes 10. Unset: 17, or 13 for lite."""
@@ -50,6 +63,12 @@ class ExportConfig:
     that cannot do that, the longest of the training."""
 
     def __post_init__(self) -> None:
+        if self.format is not None:
+            names = format_names()
+            require(self.format in names, "export.format", self.format, " or ".join(names))
+        if self.via != _OWN_WRITER:
+            names = [_OWN_WRITER, *_converters()]
+            require(self.via in names, "export.via", self.via, " or ".join(names))
         opset, size, count = self.opset, self.batch_size, self.calibration_images
         oldest, reason = self._oldest_opset()
         within = opset is None or oldest <= opset <= _NEWEST_OPSET
@@ -66,4 +85,9 @@ class ExportConfig:
     def _oldest_opset(self) -> tuple[int, str]:
         if self.int8:
             return 13, ", because export.int8 gives each channel its own scale"
-        return (10, "") if self.via == "paddle2onnx" else (11, "; export.via=paddle2onnx writes 10")
+        if self.via != _OWN_WRITER:
+            return _converters()[self.via], ""
+        if self.opset is None:
+            return _OLDEST_OPSET, ""
+        older = {via: oldest for via, oldest in _converters().items() if oldest < _OLDEST_OPSET}
+        return _OLDEST_OPSET, "".join(f"; export.via={v} writes {n}" for v, n in older.items())
