@@ -1,26 +1,25 @@
 """The command line of msrun. This module does not import MindSpore."""
 
+import functools
 import os
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from unitrain.backend.launch import PATIENCE_SECONDS, Command, Launch, Launcher, card_names
+from unitrain.backend.launch import (
+    PATIENCE_SECONDS,
+    Command,
+    Launch,
+    Launcher,
+    ProcessInfo,
+    number_in,
+    showing_only,
+)
 
-_VISIBLE = {"ascend": "ASCEND_RT_VISIBLE_DEVICES", "gpu": "CUDA_VISIBLE_DEVICES"}
 # Notebook images export a table of all their cards. MindSpore would follow it instead of msrun.
 _RANK_TABLES = "RANK_TABLE_FILE", "MINDSPORE_HCCL_CONFIG_PATH"
 # Processes wait 3 to 5 s between their messages to the scheduler, for the sake of large clusters.
 _INTERVALS = "MS_RETRY_INTERVAL_LOWER", "MS_RETRY_INTERVAL_UPPER"
-
-
-def _showing(kind: str, cards: Sequence[int], environment: Mapping[str, str]) -> dict[str, str]:
-    """msrun has no list of cards: each worker takes the visible one at its local rank."""
-    if kind not in _VISIBLE:
-        return {}
-    # CANN wants the list in rising order.
-    names = card_names(sorted(cards), [_VISIBLE[kind]], environment)
-    return {_VISIBLE[kind]: ",".join(names)}
 
 
 def _command(
@@ -49,10 +48,36 @@ def _command(
             "MS_WORKER_IP": launch.address,
             **dict.fromkeys(_INTERVALS if is_small else (), "1"),
             **{name: value for name, value in environment.items() if name not in _RANK_TABLES},
-            **_showing(launch.kind, launch.cards, environment),
+            # msrun has no list of cards: each worker takes the visible one at its local rank.
+            **showing_only(launch.kind, launch.cards, environment),
             "PATH": path,
         },
     )
 
 
-launcher = Launcher(_command, lambda kind, card, environment: _showing(kind, [card], environment))
+def _process_info(environment: Mapping[str, str]) -> ProcessInfo | None:
+    number = functools.partial(
+        number_in, environment, hint="For msrun on several hosts, give --node_rank."
+    )
+    if environment.get("MS_ROLE") == "MS_SCHED":
+        return ProcessInfo(world=number("MS_WORKER_NUM"), scheduler=True)
+    if environment.get("MS_ROLE") != "MS_WORKER":
+        return None
+    rank = number("MS_NODE_ID", "RANK_ID")
+    return ProcessInfo(rank, number("MS_WORKER_NUM"), number("DEVICE_ID", default=rank))
+
+
+def _from_rank_table(environment: Mapping[str, str]) -> ProcessInfo | None:
+    # A platform that starts one process a host gives the table too, but no rank.
+    if not any(map(environment.get, _RANK_TABLES)) or "RANK_ID" not in environment:
+        return None
+    number = functools.partial(number_in, environment)
+    local = number("ASCEND_DEVICE_ID", "DEVICE_ID", default=0)
+    return ProcessInfo(number("RANK_ID"), number("RANK_SIZE", default=1), local)
+
+
+def _one_card(kind: str, card: int, environment: Mapping[str, str]) -> dict[str, str]:
+    return showing_only(kind, [card], environment)
+
+
+launcher = Launcher(_command, _one_card, _process_info, _from_rank_table)

@@ -1,11 +1,8 @@
 """Joining the other processes of a training."""
 
 import contextlib
-import fcntl
 import io
 import os
-import socket
-import struct
 from collections.abc import Callable
 
 import numpy as np
@@ -14,9 +11,9 @@ import paddle
 from unitrain.backend import Device
 from unitrain.backend.launch import PATIENCE_SECONDS
 from unitrain.ops.spec import Array
+from unitrain.utils.network import interface_with
 
 _LIBRARIES = {"xpu": "bkcl", "gpu": "nccl", "cpu": "gloo"}
-_SIOCGIFADDR = 0x8915
 
 
 def join(device: Device) -> Callable[[Array], Array]:
@@ -28,7 +25,7 @@ def join(device: Device) -> Callable[[Array], Array]:
         os.environ.setdefault("BKCL_TIMEOUT", str(PATIENCE_SECONDS))
         # Gloo would take the address that the host's name resolves to, often a loopback one.
         address = os.environ.get("PADDLE_CURRENT_ENDPOINT", "").partition(":")[0]
-        if interface := _interface_with(address):
+        if interface := interface_with(address):
             os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
         # It lists the flags that differ from their defaults, of which Paddle itself sets one.
         with contextlib.redirect_stderr(io.StringIO()):
@@ -40,13 +37,3 @@ def _sum(array: Array) -> Array:
     tensor = paddle.to_tensor(array)
     paddle.distributed.all_reduce(tensor)
     return np.array(tensor.numpy())
-
-
-def _interface_with(address: str) -> str | None:
-    with socket.socket() as handle:
-        for _, name in socket.if_nameindex():
-            with contextlib.suppress(OSError):
-                answer = fcntl.ioctl(handle, _SIOCGIFADDR, struct.pack("256s", name.encode()))
-                if socket.inet_ntoa(answer[20:24]) == address:
-                    return name
-    return None

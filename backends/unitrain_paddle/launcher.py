@@ -4,7 +4,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from unitrain.backend.launch import Command, Launch, Launcher, card_names
+from unitrain.backend.launch import Command, Launch, Launcher, ProcessInfo, card_names, number_in
 from unitrain.errors import ConfigError
 
 # In the order in which the launcher looks at them. Each also decides the kind of card.
@@ -50,4 +50,12 @@ def _one_card(kind: str, card: int, environment: Mapping[str, str]) -> dict[str,
     return {f"FLAGS_selected_{kind}s": str(card)}
 
 
-launcher = Launcher(_command, _one_card)
+def _process_info(environment: Mapping[str, str]) -> ProcessInfo | None:
+    if "PADDLE_TRAINERS_NUM" not in environment:
+        return None
+    rank = number_in(environment, "PADDLE_TRAINER_ID")
+    local = number_in(environment, "PADDLE_LOCAL_RANK", "PADDLE_RANK_IN_NODE", default=rank)
+    return ProcessInfo(rank, number_in(environment, "PADDLE_TRAINERS_NUM"), local)
+
+
+launcher = Launcher(_command, _one_card, _process_info)

@@ -1,4 +1,4 @@
-"""Differentiation through autograd, whatever modes the caller's own PyTorch code is in."""
+"""Differentiation through autograd, whatever grad mode the caller's own PyTorch code is in."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -12,6 +12,13 @@ from unitrain.ops.interpreter import Handle
 def recording() -> Iterator[None]:
     """Inside the caller's `no_grad` or `inference_mode`, every gradient would silently be zero."""
     with torch.inference_mode(False), torch.enable_grad():
+        yield
+
+
+@contextlib.contextmanager
+def not_recording() -> Iterator[None]:
+    """What is computed here can still be a constant of a later gradient."""
+    with torch.inference_mode(False), torch.no_grad():
         yield
 
 

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Sequence
 
-import torch
-
 from unitrain.backend import EagerRuntime
 from unitrain.ops.interpreter import Call, Handle
 from unitrain.ops.spec import Array
@@ -21,7 +19,7 @@ class Eager(TorchRuntime, EagerRuntime):
         if self._differentiating:
             return self._lowerings.lower(call, call, inputs)
         # What a gradient's function has computed still leads back to its placeholders.
-        with torch.inference_mode(False), torch.no_grad():
+        with autodiff.not_recording():
             return self._lowerings.lower(call, call, inputs)
 
     def differentiate(

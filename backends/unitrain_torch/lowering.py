@@ -8,7 +8,6 @@ import torch.distributed as dist
 import torch.nn.functional as F  # noqa: N812
 
 from unitrain.backend import Lowerings
-from unitrain.ops.free_sizes import is_symbolic
 from unitrain.ops.interpreter import Call, Handle
 from unitrain.ops.spatial import Interpolation, Pair
 from unitrain.ops.spec import DType, Shape
@@ -113,13 +112,13 @@ def log_softmax(call: Call, x: Handle, *, axis: int) -> Handle:
 
 @lowering
 def reshape(call: Call, x: Handle, *, shape: Shape) -> Handle:
-    return x.reshape(shape)
+    return x.reshape(call.outputs[0].shape)
 
 
 @lowering
 def reshape_to(call: Call, x: Handle, *free: Handle, shape: Shape) -> Handle:
-    values = iter(free)
-    return x.reshape([int(next(values)) if is_symbolic(size) else size for size in shape])
+    # Free sizes are known by the time of a call, so no tensor has to be read for them.
+    return x.reshape(call.outputs[0].shape)
 
 
 @lowering
@@ -129,7 +128,7 @@ def axis_size(call: Call, x: Handle, *, axis: int) -> Handle:
 
 @lowering
 def range_(call: Call, count: Handle, *, size: int) -> Handle:
-    return torch.arange(int(count), device=count.device)
+    return torch.arange(call.outputs[0].shape[0], device=count.device)
 
 
 @lowering
@@ -139,7 +138,7 @@ def permute(call: Call, x: Handle, *, axes: tuple[int, ...]) -> Handle:
 
 @lowering
 def broadcast_to(call: Call, x: Handle, *, shape: Shape) -> Handle:
-    return x.expand(shape)
+    return x.expand(call.outputs[0].shape)
 
 
 @lowering

@@ -10,13 +10,21 @@ from unitrain.ops.interpreter import Call, Handle
 from unitrain.ops.spec import Array
 
 
-def upload(array: Array, device: Any) -> Handle:
-    """Copy the array, also on CPU: its owner may change it later."""
+def on_host(array: Array) -> Handle:
+    """Copy the array, since its owner may change it later."""
     if any(stride < 0 for stride in array.strides):
         array = array.copy()
     # Inside the caller's inference mode, the tensor could never take part in a gradient.
     with torch.inference_mode(False):
-        return torch.tensor(array, device=device).contiguous()
+        return torch.tensor(array, device="cpu").contiguous()
+
+
+def upload(array: Array, device: Any) -> Handle:
+    if device.type == "cpu":
+        return on_host(array)
+    # From memory that is not pinned, the copy would wait for all that the card has yet to do.
+    with torch.inference_mode(False):
+        return on_host(array).pin_memory().to(device, non_blocking=True)
 
 
 def download(tensor: Handle) -> Array:
@@ -25,14 +33,15 @@ def download(tensor: Handle) -> Array:
 
 class TensorSlot(Slot):
     def __init__(self, array: Array, device: Any) -> None:
-        self.handle = upload(array, device)
+        with torch.inference_mode(False):
+            self.handle = on_host(array).to(device)
 
     def read(self) -> Array:
         return download(self.handle)
 
     def write(self, array: Array) -> None:
         # In place, since compiled programs hold the tensor.
-        self.handle.copy_(upload(array, self.handle.device))
+        self.handle.copy_(on_host(array))
 
 
 class TorchRuntime(Runtime):

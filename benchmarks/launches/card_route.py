@@ -22,6 +22,13 @@ def as_on_a_card(backend: Backend, kind: str = "gpu") -> Backend:
 
         lowerings = fused.for_card(chip.Chip(kind))
         card.graph = graph.Compiler(lowerings, "gpu")
+    elif backend.name == "torch":
+        import unitrain_torch.chip
+        import unitrain_torch.fused
+        import unitrain_torch.graph
+
+        lowerings = unitrain_torch.fused.for_card(unitrain_torch.chip.Chip(kind), card.torch_device)
+        card.graph = unitrain_torch.graph.Compiler(lowerings, card.torch_device)
     else:
         import paddle
 

@@ -1,6 +1,7 @@
 """Run as `python -m benchmarks.step` on an idle machine. It prints Markdown tables."""
 
 import argparse
+import sys
 import tempfile
 from pathlib import Path
 
@@ -20,7 +21,7 @@ DEFAULT_MODELS = [
     *TRANSFORMERS,
     "mlp",
 ]
-BACKENDS = ("mindspore", "paddle")
+BACKENDS = ("mindspore", "paddle", "torch")
 
 
 def contenders(model: str, folder: str, options: argparse.Namespace) -> dict[str, Contender]:
@@ -31,6 +32,8 @@ def contenders(model: str, folder: str, options: argparse.Namespace) -> dict[str
     for backend in options.backends:
         for mode in ("graph", "eager") if model == "mlp" or options.eager else ("graph",):
             chosen[f"unitrain {backend} {mode}"] = taking("with_unitrain", backend, mode)
+        if backend == "torch":
+            continue
         tuned = chosen[f"unitrain {backend} graph"]
         chosen[f"{backend} plain lowerings"] = tuned._replace(environment={"UNITRAIN_TUNED": "0"})
         if model in TRANSFORMERS or options.no_hand_written:
@@ -42,8 +45,9 @@ def contenders(model: str, folder: str, options: argparse.Namespace) -> dict[str
     if "mindspore graph" in chosen:
         chosen["mindspore graph, blocking"] = blocking = chosen["mindspore graph"]
         chosen["mindspore graph"] = blocking._replace(environment={"MS_DEV_JIT_PIPELINE": "1"})
-    if options.torch and model != "yolov5n":
-        chosen["torch eager"] = taking("by_hand_torch", "eager")._replace(python=options.torch)
+    if (options.torch or "torch" in options.backends) and model != "yolov5n":
+        python = options.torch or sys.executable
+        chosen["torch eager"] = taking("by_hand_torch", "eager")._replace(python=python)
     return chosen
 
 
@@ -78,7 +82,9 @@ def main() -> None:
     parser.add_argument(
         "--no-hand-written", action="store_true", help="leave out MindSpore's and Paddle's own"
     )
-    parser.add_argument("--torch", metavar="PYTHON", help="an interpreter that has PyTorch")
+    parser.add_argument(
+        "--torch", metavar="PYTHON", help="another interpreter for hand-written PyTorch"
+    )
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.7, help="the least length of a turn")
     options = parser.parse_args()

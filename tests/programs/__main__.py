@@ -12,11 +12,12 @@ from tests.programs.generator import draw_program
 from tests.programs.shrinking import shrink
 from tests.programs.targets import EXPORTS, ROUTES
 from tests.programs.worker import Worker
+from unitrain.backend import providers
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("backend", choices=("mindspore", "paddle"))
+    parser.add_argument("backend", choices=providers())
     parser.add_argument("target", choices=(*ROUTES, *EXPORTS), help="export is the backend's own")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     length = parser.add_mutually_exclusive_group()

@@ -145,3 +145,8 @@ class Provider:
     """The module whose `importer` turns the framework's models into ones for every backend."""
     oldest_opset: int = 11
     """The oldest ONNX opset that `onnx_converter` writes."""
+    is_optional: bool = False
+    """Whether the framework is often installed for other ends. Unless the backend is named,
+    `doctor` then does not fail for it, and a job does not count on it."""
+    seeded: Callable[[int], AbstractContextManager[None]] | None = None
+    """Seeds, for a block, the generator that the framework's data transforms draw from."""

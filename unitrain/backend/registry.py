@@ -44,6 +44,12 @@ def fitting_backends(name: str | None, device: Device) -> list[str]:
     return fitting if name is None else [name]
 
 
+def required_backends(name: str | None, device: Device) -> list[str]:
+    """As `fitting_backends`, but an optional one counts only if it is named or no other fits."""
+    fitting = fitting_backends(name, device)
+    return [other for other in fitting if not providers()[other].is_optional] or fitting
+
+
 def choose_backend(name: str | None, device: Device) -> str:
     """Check that backend `name` is installed, supported and fits `device`, or find one that is."""
     known, candidates = providers(), fitting_backends(name, device)
@@ -62,9 +68,10 @@ def choose_backend(name: str | None, device: Device) -> str:
         return candidate
     if refusals:
         raise BackendError(refusals[0].text, refusals[0].remedy)
+    needed = required_backends(name, device)
     raise BackendError(
-        f"The backend {' or '.join(candidates)} is needed, but its framework is not installed.",
-        "\n".join(known[candidate].install_hint for candidate in candidates),
+        f"The backend {' or '.join(needed)} is needed, but its framework is not installed.",
+        "\n".join(known[candidate].install_hint for candidate in needed),
     )
 
 

@@ -115,7 +115,8 @@ def _has_framework(
     frameworks: dict[str, str], backends: Sequence[str], theirs: str, any_version: bool
 ) -> bool:
     for provider in (providers()[name] for name in backends):
-        if version := frameworks.get(provider.framework):
+        # The name of an image may have a "py" that the framework's module lacks.
+        if version := frameworks.get(provider.framework, frameworks.get(f"py{provider.framework}")):
             if any_version or SpecifierSet(provider.versions).contains(version, prereleases=True):
                 return True
         # A framework that the image has is never replaced, but one that it lacks can be added.

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from unitrain.backend import Device
-from unitrain.backend.registry import fitting_backends
+from unitrain.backend.registry import required_backends
 from unitrain.cloud.images import FIRST_GENERATION, hardware_in, require_runnable
 from unitrain.cloud.packing import BOOT_FILE, CONFIG_FOLDER, Package
 from unitrain.cloud.remote_run import JOB_FOLDER
@@ -115,9 +115,9 @@ def _device_and_backends(config: Config, stated: Container[str]) -> tuple[str, l
     """Unless `device` is stated, the job takes its host's cards."""
     if "device" in stated or (kind := hardware_in(config.job.flavor).kind) is None:
         device = Device.parse(config.device)
-        return device.kind, fitting_backends(config.backend, device)
+        return device.kind, required_backends(config.backend, device)
     try:
-        return kind, fitting_backends(config.backend, Device.parse(kind))
+        return kind, required_backends(config.backend, Device.parse(kind))
     except BackendError as error:
         raise ConfigError(f"job.flavor means device={kind}. {error.cause}", error.remedy) from None
 

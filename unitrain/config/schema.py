@@ -52,8 +52,8 @@ OPEN_SECTIONS = (*GROUPS, "task", "callbacks")
 @dataclass(frozen=True, kw_only=True)
 class Config:
     backend: str | None = None
-    """mindspore or paddle. Unset: the one that the device needs, else the one that is installed;
-    with both, mindspore."""
+    """mindspore, paddle or torch. Unset: the first of these that is installed and runs on the
+    device."""
     device: str = "cpu"
     """cpu, gpu, ascend, xpu, or custom for a Paddle plug-in's; xpu:1 names a card."""
     devices: int | tuple[int, ...] = 1

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import random
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from unitrain.backend import providers
 from unitrain.data.dataset import Augmentable, Dataset, Mixable, Sample
 from unitrain.errors import DataError
 from unitrain.interop.bridge import backend_of, bridge_of
@@ -53,10 +56,22 @@ def repeatable(dataset: Dataset) -> Dataset:
     return dataset if drawless or isinstance(dataset, Augmentable | Mixable) else _Seeded(dataset)
 
 
+@contextlib.contextmanager
+def seeded_globals(seed: int) -> Iterator[None]:
+    """Seed the global generators that the frameworks' transforms draw from, and restore them."""
+    with contextlib.ExitStack() as stack:
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())
+        random.seed(seed)
+        np.random.seed(seed)
+        for provider in providers().values():
+            if provider.seeded and provider.framework in sys.modules:
+                stack.enter_context(provider.seeded(seed))
+        yield
+
+
 @dataclass(frozen=True)
 class _Seeded:
-    """Seeds Python's and NumPy's global generators, as used by `paddle.vision.transforms`."""
-
     dataset: Dataset
 
     def __len__(self) -> int:
@@ -69,14 +84,8 @@ class _Seeded:
         return self._sample(index, int(stream.integers(2**32)))
 
     def _sample(self, index: int, seed: int) -> Sample:
-        python, numpy = random.getstate(), np.random.get_state()
-        random.seed(seed)
-        np.random.seed(seed)
-        try:
+        with seeded_globals(seed):
             return self.dataset[index]
-        finally:
-            random.setstate(python)
-            np.random.set_state(numpy)
 
 
 @dataclass

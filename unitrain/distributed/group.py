@@ -18,6 +18,7 @@ import safetensors.numpy
 from unitrain.backend import Backend
 from unitrain.distributed.buckets import BUCKET_SIZE
 from unitrain.distributed.placement import Placement
+from unitrain.errors import ConfigError
 from unitrain.ops.spec import Array
 
 
@@ -36,6 +37,12 @@ class Group:
         placement = Placement.from_environment()
         if placement.world == 1 and not placement.scheduler:
             return Group()
+        if placement.backend != backend.name:
+            raise ConfigError(
+                f"This process was started as one of {placement.world} for {placement.backend}, "
+                f"but the backend is {backend.name}.",
+                f"Set backend={placement.backend}, or leave the launch to devices=.",
+            )
         total = backend.join()
         if placement.scheduler:
             sys.exit()

@@ -47,6 +47,12 @@ def check_framework(backend: str, needed: bool) -> Iterator[Finding]:
         yield from _check_loading(backend, Device())
 
 
+def describe_optional(backend: str) -> Iterator[Finding]:
+    """It is installed, but perhaps not for unitrain, so nothing about it is a fault."""
+    version = check_version(providers()[backend]).text.removesuffix(".")
+    yield note(f"{version}. doctor backend={backend} checks it.")
+
+
 def check_device(backend: str, device: Device) -> Iterator[Finding]:
     yield from diagnosis_of(backend).check_toolkit(device.kind)
     if _is_usable(backend):

@@ -40,7 +40,7 @@ class TrainConfig:
     dtype: Literal["float16", "bfloat16"] = "float16"
     """The half precision of train.amp. With float16 the loss is scaled, dynamically."""
     jit_level: Literal["O0", "O1"] = "O0"
-    """MindSpore's level of optimisation in graph mode. O1 fuses ops, and compiles for longer."""
+    """O1 fuses ops in graph mode, and compiles for longer. On torch, it means torch.compile."""
     prefetch: bool = True
     """In graph mode, copy the next batch to the card while it computes this one."""
     sync_bn: bool = False

@@ -77,11 +77,11 @@ class Bridge(ABC):
     def to_native(
         self, backend: Backend, training: Graph, evaluation: Graph, state: Mapping[str, Variable]
     ) -> Any:
-        """Build a Cell or a Layer with a copy of `state`. The graphs may hold `random_like`."""
+        """Build a `model_class` with a copy of `state`. The graphs may hold `random_like`."""
 
-    @abstractmethod
     def export(self, graph: Graph, weights: Mapping[str, Array], path: Path, card: str) -> None:
         """Do as `Backend.export`, on whatever device this process already uses."""
+        raise NotImplementedError("This backend has no format of its own.")
 
     def is_pipeline(self, dataset: object) -> bool:
         """Whether it is one of the framework's datasets that can only be read in order."""

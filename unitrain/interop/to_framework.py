@@ -1,4 +1,4 @@
-"""From a neutral model to a Cell or a Layer that the framework's own tools train and save."""
+"""From a neutral model to one that a framework's own tools train and save."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 def to_native(model: Module, backend: Backend | str, *example: ArrayLike) -> Any:
-    """Return a `mindspore.nn.Cell` or a `paddle.nn.Layer` with a copy of the model's weights.
+    """Return a Cell, a Layer or a `torch.nn.Module` with a copy of the model's weights.
 
     It takes inputs like those of the `example` batch, in a batch of any size.
     """
