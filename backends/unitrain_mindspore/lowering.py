@@ -13,9 +13,11 @@ from unitrain.ops.free_sizes import is_symbolic
 from unitrain.ops.interpreter import Handle
 from unitrain.ops.spatial import Interpolation, Pair
 from unitrain.ops.spec import DType, Shape
+from unitrain_mindspore import ordering, recurrent
 from unitrain_mindspore.builder import DTYPES, Builder, cached
 
 lowering = Lowerings("MindSpore")
+lowering.table |= ordering.lowering.table | recurrent.lowering.table
 
 _LOWEST = {"float32": -3.4028234e38, "bfloat16": -3.3895313e38, "float16": -65504.0}
 _DIRECT = {

@@ -58,6 +58,15 @@ for _op in ("add", "subtract", "multiply"):
     lowering.table[_op] = _exact_for_integers(_at_one_rank(lowering.table[_op]))
 
 
+def _for_inference(lower: Callable[..., Handle]) -> Callable[..., Handle]:
+    """Otherwise the kernel would keep all its gates for a backward pass."""
+    return lambda call, *operands: lower(call, *(plain.detach(call, x) for x in operands))
+
+
+for _op in ("lstm", "gru"):
+    lowering.table[_op] = _for_inference(lowering.table[_op])
+
+
 @lowering
 def conv2d(call: Call, x: Handle, *weights: Handle, padding: Pair, **settings: Any) -> Handle:
     if plain.has_empty_windows(call):

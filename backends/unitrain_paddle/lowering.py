@@ -13,8 +13,10 @@ from unitrain.ops.free_sizes import is_symbolic
 from unitrain.ops.interpreter import Call, Handle
 from unitrain.ops.spatial import Interpolation, Pair
 from unitrain.ops.spec import DType, Shape
+from unitrain_paddle import ordering, recurrent
 
 lowering = Lowerings("Paddle")
+lowering.table |= ordering.lowering.table | recurrent.lowering.table
 # For the few kernels without a public functional form. Their type stubs are out of date.
 kernels: Any = paddle._C_ops
 # Their signatures are private. On any other version, public functions take their place.

@@ -11,8 +11,10 @@ from unitrain.backend import Lowerings
 from unitrain.ops.interpreter import Call, Handle
 from unitrain.ops.spatial import Interpolation, Pair
 from unitrain.ops.spec import DType, Shape
+from unitrain_torch import ordering, recurrent
 
 lowering = Lowerings("torch")
+lowering.table |= ordering.lowering.table | recurrent.lowering.table
 
 _DIRECT = {
     **{

@@ -1,5 +1,6 @@
 """What a lowering adds ONNX nodes through."""
 
+import copy
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -26,9 +27,31 @@ class Builder:
         self._numbers = itertools.count()
 
     def __call__(self, op: str, *inputs: str, **attrs: Any) -> str:
+        return self.several(op, 1, *inputs, **attrs)[0]
+
+    def several(self, op: str, count: int, *inputs: str, **attrs: Any) -> list[str]:
+        """Add a node with `count` results."""
         name = f"/{self.scope}/{op}_{next(self._numbers)}"
-        self.nodes.append(helper.make_node(op, inputs, [name], name, **attrs))
-        return name
+        results = [name, *(f"{name}:{number}" for number in range(1, count))]
+        self.nodes.append(helper.make_node(op, inputs, results, name, **attrs))
+        return results
+
+    def inner(self) -> "Builder":
+        """Return a builder for a loop's body, which may read all that this one has."""
+        body = copy.copy(self)
+        body.nodes = []
+        return body
+
+    def as_body(self, inputs: Sequence[str], outputs: Sequence[str]) -> onnx.GraphProto:
+        ends = (
+            [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in names]
+            for names in (inputs, outputs)
+        )
+        return helper.make_graph(self.nodes, f"{outputs[0]}/body", next(ends), next(ends))
+
+    def with_axes(self, op: str, x: str, *axes: int) -> str:
+        """Add a Squeeze or an Unsqueeze, whose axes are an input from opset 13 on."""
+        return self(op, x, self.integers(*axes)) if self.opset >= 13 else self(op, x, axes=axes)
 
     def constant(self, value: Any, dtype: str | None = None, name: str = "") -> str:
         name = name or f"/constant_{next(self._numbers)}"

@@ -4,12 +4,13 @@ import math
 from collections.abc import Callable
 
 from unitrain.backend import Lowerings
+from unitrain.export import onnx_recurrences
 from unitrain.export.onnx_builder import Builder, element_type
 from unitrain.ops.free_sizes import is_symbolic
 from unitrain.ops.spatial import Interpolation, Pair
 from unitrain.ops.spec import DType, Shape
 
-lowering = Lowerings("ONNX")
+lowering = Lowerings("ONNX", onnx_recurrences.lowering)
 
 _DIRECT = {
     "negative": "Neg",
@@ -204,6 +205,30 @@ def max_(w: Builder, x: str, *, axes: tuple[int, ...], keepdims: bool) -> str:
 @lowering
 def argmax(w: Builder, x: str, *, axis: int) -> str:
     return w("ArgMax", x, axis=axis, keepdims=0)
+
+
+@lowering
+def argsort(w: Builder, x: str) -> str:
+    # TopK puts the earlier of equal elements first.
+    size = w("Gather", w("Shape", x), w.integers(-1))
+    return w.several("TopK", 2, x, size, axis=-1, largest=0)[1]
+
+
+@lowering
+def cumsum(w: Builder, x: str, *, axis: int) -> str:
+    return w("CumSum", x, w.constant(axis, "int64"))
+
+
+@lowering
+def scatter_add(w: Builder, x: str, positions: str, source: str) -> str:
+    if w.opset >= 16:
+        return w("ScatterElements", x, positions, source, axis=1, reduction="add")
+    # Older opsets can only replace elements, so each position is compared with each place.
+    zero, one = (w.constant(number, "int64") for number in (0, 1))
+    places = w("Range", zero, w("Gather", w("Shape", x), one), one)
+    positions, source = (w.with_axes("Unsqueeze", each, 2) for each in (positions, source))
+    spread = w("Where", w("Equal", positions, places), source, w.like_input(0))
+    return w("Add", x, w.reduce("ReduceSum", spread, (1,), False))
 
 
 @lowering

@@ -10,12 +10,13 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from unitrain.backend import EagerRuntime, Lowerings, Slot
+from unitrain.graph import recurrences
 from unitrain.graph.function import Function
 from unitrain.ops.interpreter import Call, Handle, model_error
 from unitrain.ops.spatial import Interpolation, Pair, bilinear_matrix, nearest_sources
 from unitrain.ops.spec import Array, Shape, dtype_name
 
-lowering = Lowerings("NumPy")
+lowering = Lowerings("NumPy", recurrences.lowering)
 
 
 class _HostSlot(Slot):
@@ -94,6 +95,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "sum": lambda x, axes, keepdims: x.sum(axes, keepdims=keepdims),
     "mean": lambda x, axes, keepdims: x.mean(axes, keepdims=keepdims),
     "max": lambda x, axes, keepdims: x.max(axes, keepdims=keepdims),
+    "cumsum": np.cumsum,
+    "argsort": lambda x: np.argsort(x, kind="stable"),
     "linear": lambda x, weight, bias=0: x @ weight.T + bias,
     "assign": np.copyto,
 }
@@ -104,6 +107,13 @@ for _name, _function in _FUNCTIONS.items():
 @lowering
 def broadcast_to(call: Call, x: Array, *, shape: Shape) -> Array:
     return np.broadcast_to(x, call.outputs[0].shape)
+
+
+@lowering
+def scatter_add(call: Call, x: Array, positions: Array, source: Array) -> Array:
+    total = x.copy()
+    np.add.at(total, (np.arange(len(x))[:, None], positions), source)
+    return total
 
 
 @lowering

@@ -5,7 +5,7 @@ import numpy as np
 from unitrain.ops.indexing import take
 from unitrain.ops.interpreter import shape_error
 from unitrain.ops.padding import pad
-from unitrain.ops.spatial import Pair, Size, conv2d, pair
+from unitrain.ops.spatial import Pair, Size, conv2d, padded_for, pair, per_axis
 from unitrain.ops.spec import Array
 from unitrain.ops.tensors import Tensor
 
@@ -14,15 +14,51 @@ def conv1d(
     x: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
-    stride: int = 1,
-    padding: int = 0,
-    dilation: int = 1,
+    stride: Size = 1,
+    padding: Size | str = 0,
+    dilation: Size = 1,
     groups: int = 1,
 ) -> Tensor:
     """Correlate (batch, channels, length) with a weight of shape (out, in / groups, width)."""
     _require_fit("conv1d", 3, x, weight, weight.shape[1] * groups if weight.ndim > 1 else 0)
-    settings = (1, stride), (0, padding), (1, dilation)
+    x, padding = padded_for(x, weight, padding, stride, dilation)
+    (step,), (width,), (gap,) = _settings(1, stride, padding, dilation)
+    settings = (1, step), (0, width), (1, gap)
     return conv2d(x.unsqueeze(2), weight.unsqueeze(2), bias, *settings, groups).squeeze(2)
+
+
+def conv3d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Size = 1,
+    padding: Size | str = 0,
+    dilation: Size = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Like `conv2d`, for (batch, channels, depth, height, width)."""
+    _require_fit("conv3d", 5, x, weight, weight.shape[1] * groups if weight.ndim > 1 else 0)
+    x, padding = padded_for(x, weight, padding, stride, dilation)
+    settings = _settings(3, stride, padding, dilation)
+    step, width, gap = (each[0] for each in settings)
+    taps = np.arange(weight.shape[2]) * gap
+    starts = np.arange(0, int(x.shape[2]) + 2 * width - taps[-1], step)
+    if not len(starts):
+        raise shape_error(
+            f"conv3d got an input of shape {x.shape}, less deep than its window of {taps[-1] + 1}.",
+            "Use deeper volumes, more padding, or fewer layers that shrink them.",
+        )
+    # Each slice of the result is one image, and the slices that its window covers are channels.
+    slices = take(pad(x, [(width, width), (0, 0), (0, 0)]), starts[:, None] + taps, 2)
+    images = slices.transpose(1, 2).reshape(-1, x.shape[1] * len(taps), *x.shape[3:])
+    steps, widths, gaps = (each[1:] for each in settings)
+    y = conv2d(images, weight.flatten(1, 2), bias, steps, widths, gaps, groups)
+    return y.reshape(x.shape[0], len(starts), *y.shape[1:]).transpose(1, 2)
+
+
+def _settings(axes: int, stride: Size, padding: Size, dilation: Size) -> list[tuple[int, ...]]:
+    named = (stride, "stride", 1), (padding, "padding", 0), (dilation, "dilation", 1)
+    return [per_axis(value, axes, name, least) for value, name, least in named]
 
 
 def conv_transpose1d(
@@ -107,7 +143,7 @@ def _taps(kernel: int, stride: int, dilation: int) -> Array:
 
 def _require_fit(op: str, ndim: int, x: Tensor, weight: Tensor, channels: int) -> None:
     if not x.ndim == weight.ndim == ndim or x.shape[1] != channels:
-        layout = "length" if ndim == 3 else "height, width"
+        layout = {3: "length", 4: "height, width", 5: "depth, height, width"}[ndim]
         raise shape_error(
             f"{op} got an input of shape {x.shape} and a weight of shape {weight.shape}.",
             f"It takes (batch, channels, {layout}), with as many channels as in_channels.",

@@ -31,14 +31,14 @@ def _take_along_axis(x: Spec, positions: Spec, *, axis: int) -> Spec:
     return Spec(positions.shape, x.dtype)
 
 
-class _Positions(NamedTuple):
+class Positions(NamedTuple):
     safe: Tensor
     """As int64, counted from the start, and moved inside the axis."""
     inside: Tensor | None
     """Which ones were inside it. None if the host could check them all."""
 
 
-def _positions(positions: Any, size: int) -> _Positions:
+def resolve_positions(positions: Any, size: int) -> Positions:
     known = None if isinstance(positions, Tensor) else np.asarray(positions)
     if known is not None and not known.size:
         raise shape_error("there are no positions.", "Tensors cannot be empty: pick at least one.")
@@ -52,13 +52,13 @@ def _positions(positions: Any, size: int) -> _Positions:
         for position in (known.min(), known.max()):
             _check_position(int(position), size)
         if is_symbolic(size):
-            return _Positions(tensor(known, "int64") + tensor(known < 0, "int64") * size, None)
-        return _Positions(tensor(known.astype(np.int64) % size), None)
+            return Positions(tensor(known, "int64") + tensor(known < 0, "int64") * size, None)
+        return Positions(tensor(known.astype(np.int64) % size), None)
     end: Any = size_tensor(size=size) if is_symbolic(size) else size
     # A device cannot raise an error, and some kernels would read whatever lies there.
     counted = cast(where(positions < 0, positions + end, positions), "int64")
     safe = clip(counted, 0, end - 1)
-    return _Positions(safe, safe == counted)
+    return Positions(safe, safe == counted)
 
 
 def _spoil_outside(picked: Tensor, inside: Tensor | None, later_axes: int = 0) -> Tensor:
@@ -75,7 +75,7 @@ def _check_position(position: int, size: int) -> None:
         )
 
 
-def _take_resolved(x: Tensor, positions: _Positions, axis: int) -> Tensor:
+def _take_resolved(x: Tensor, positions: Positions, axis: int) -> Tensor:
     picked = _take(x, flatten(positions.safe), axis=axis)
     picked = picked.reshape((*x.shape[:axis], *positions.safe.shape, *x.shape[axis + 1 :]))
     return _spoil_outside(picked, positions.inside, x.ndim - axis - 1)
@@ -88,7 +88,7 @@ def take(x: Tensor, positions: Any, axis: int = 0) -> Tensor:
     In a tensor it picks NaN from floats, and the nearest end from integers and booleans.
     """
     axis = normalize_axis(axis, x.ndim)
-    return _take_resolved(x, _positions(positions, x.shape[axis]), axis)
+    return _take_resolved(x, resolve_positions(positions, x.shape[axis]), axis)
 
 
 def take_along_axis(x: Tensor, positions: Any, axis: int) -> Tensor:
@@ -97,10 +97,20 @@ def take_along_axis(x: Tensor, positions: Any, axis: int) -> Tensor:
     Positions outside the axis act as in `take`.
     """
     axis = normalize_axis(axis, x.ndim)
-    safe, inside = _positions(positions, x.shape[axis])
+    safe, inside = resolve_positions(positions, x.shape[axis])
+    return _spoil_outside(take_along_inside(x, safe, axis), inside)
+
+
+def take_inside(x: Tensor, positions: Tensor, axis: int) -> Tensor:
+    """`take`, for int64 positions that are known to lie inside the axis."""
+    return _take_resolved(x, Positions(positions, None), normalize_axis(axis, x.ndim))
+
+
+def take_along_inside(x: Tensor, positions: Tensor, axis: int) -> Tensor:
+    """`take_along_axis`, for int64 positions that are known to lie inside the axis."""
     # Paddle has no kernel for booleans.
-    picked = _take_along_axis(cast(x, "int32") if x.dtype == "bool" else x, safe, axis=axis)
-    return _spoil_outside(cast(picked, x.dtype), inside)
+    numbers = cast(x, "int32") if x.dtype == "bool" else x
+    return cast(_take_along_axis(numbers, positions, axis=normalize_axis(axis, x.ndim)), x.dtype)
 
 
 def take_class(scores: Tensor, labels: Tensor) -> Tensor:
@@ -189,13 +199,13 @@ def _free_slice(x: Tensor, axis: int, item: slice) -> Tensor:
 def _pick(x: Tensor, picks: dict[int, Any], adjacent: bool) -> Tensor:
     """Apply several arrays of positions at once, as one array into their merged axes."""
     first, *rest = picks
-    merged, inside = _positions(picks[first], x.shape[first])
+    merged, inside = resolve_positions(picks[first], x.shape[first])
     for axis in rest:
-        safe, also_inside = _positions(picks[axis], x.shape[axis])
+        safe, also_inside = resolve_positions(picks[axis], x.shape[axis])
         merged = merged * x.shape[axis] + safe
         if also_inside is not None:
             inside = also_inside if inside is None else inside & also_inside
     if not adjacent:
         # NumPy puts the picked axes first when slices stand between the arrays.
         x, first = permute(x, [*picks, *(a for a in range(x.ndim) if a not in picks)]), 0
-    return _take_resolved(flatten(x, first, first + len(rest)), _Positions(merged, inside), first)
+    return _take_resolved(flatten(x, first, first + len(rest)), Positions(merged, inside), first)

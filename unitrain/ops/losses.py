@@ -70,7 +70,7 @@ def cross_entropy(
     spread = -label_smoothing * weighted.mean(1) if label_smoothing else None
     if soft:
         losses = (label_smoothing - 1) * (target * weighted).sum(1)
-        return _reduced(losses if spread is None else losses + spread, reduction)
+        return reduced(losses if spread is None else losses + spread, reduction)
     losses = (label_smoothing - 1) * take_class(scores, _counted_labels(target, ignore_index))
     return _over_labels(losses, spread, target, reduction, factors, ignore_index)
 
@@ -91,11 +91,11 @@ def nll_loss(
 
 
 def mse_loss(x: Tensor, target: Tensor, reduction: Reduction = "mean") -> Tensor:
-    return _reduced((x - _like("mse_loss", x, target)) ** 2, reduction)
+    return reduced((x - _like("mse_loss", x, target)) ** 2, reduction)
 
 
 def l1_loss(x: Tensor, target: Tensor, reduction: Reduction = "mean") -> Tensor:
-    return _reduced(abs(x - _like("l1_loss", x, target)), reduction)
+    return reduced(abs(x - _like("l1_loss", x, target)), reduction)
 
 
 def huber_loss(
@@ -105,7 +105,7 @@ def huber_loss(
     require(delta > 0, "huber_loss's delta", delta, "more than 0")
     error = abs(x - _like("huber_loss", x, target))
     inner = where(error < delta, error, delta)
-    return _reduced(inner * (error - 0.5 * inner), reduction)
+    return reduced(inner * (error - 0.5 * inner), reduction)
 
 
 def smooth_l1_loss(
@@ -128,7 +128,7 @@ def binary_cross_entropy_with_logits(
     target = _like("binary_cross_entropy_with_logits", logits, target)
     positive = target if pos_weight is None else target * tensor(pos_weight)
     losses = positive * softplus(-logits) + (1 - target) * softplus(logits)
-    return _reduced(losses, reduction)
+    return reduced(losses, reduction)
 
 
 def kl_div(
@@ -148,7 +148,7 @@ def kl_div(
         losses = target * (log(where(target == 0, 1.0, target)) - log_probabilities)
     if reduction == "batchmean":
         return losses.sum(range(1, losses.ndim)).mean()
-    return _reduced(losses, reduction)
+    return reduced(losses, reduction)
 
 
 def _class_factors(weight: Tensor | ArrayLike | None, scores: Tensor) -> Tensor | None:
@@ -184,7 +184,7 @@ def _over_labels(
         shares = counted.astype("float32") if shares is None else where(counted, shares, 0.0)
     if shares is not None and reduction == "mean":
         return WeightedMean(losses.sum(), shares.sum())
-    return _reduced(losses, reduction)
+    return reduced(losses, reduction)
 
 
 def _require_classes(op: str, scores: Tensor, target: Tensor, soft: bool) -> None:
@@ -208,7 +208,7 @@ def _like(op: str, x: Tensor, target: Tensor) -> Tensor:
     return target
 
 
-def _reduced(losses: Tensor, reduction: Reduction) -> Tensor:
+def reduced(losses: Tensor, reduction: Reduction) -> Tensor:
     if reduction not in ("mean", "sum", "none"):
         raise ConfigError(f"There is no reduction {reduction!r}.", "Use mean, sum or none.")
     if reduction == "none":

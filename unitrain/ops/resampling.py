@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -70,12 +70,21 @@ def _sizes(
     )
 
 
+def cubic_near(distance: Any) -> Any:
+    """The cubic kernel's weight within one pixel."""
+    return ((_SLOPE + 2) * distance - (_SLOPE + 3)) * distance * distance + 1
+
+
+def cubic_far(distance: Any) -> Any:
+    """The cubic kernel's weight between one and two pixels."""
+    return _SLOPE * (distance - 1) * (distance - 2) ** 2
+
+
 def _matrix(centres: Array, old: int, cubic: bool) -> Array:
     """Return the (old, new) weights. A neighbour beyond an end is that end."""
     neighbours = np.floor(centres).astype(int) + np.arange(-1, 3)[:, None]
     d = np.abs(neighbours - centres)
-    near, far = ((_SLOPE + 2) * d - (_SLOPE + 3)) * d * d + 1, _SLOPE * (d - 1) * (d - 2) ** 2
-    weights = np.where(d <= 1, near, far) if cubic else np.maximum(1 - d, 0)
+    weights = np.where(d <= 1, cubic_near(d), cubic_far(d)) if cubic else np.maximum(1 - d, 0)
     matrix = np.zeros((old, len(centres)))
     np.add.at(matrix, (neighbours.clip(0, old - 1), np.arange(len(centres))), weights)
     return matrix

@@ -1,4 +1,4 @@
-"""Convolution, pooling and resizing of images laid out as (batch, channels, height, width)."""
+"""Convolution and resizing of images laid out as (batch, channels, height, width)."""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +10,8 @@ from unitrain.ops.creation import tensor
 from unitrain.ops.indexing import take
 from unitrain.ops.interpreter import shape_error
 from unitrain.ops.linalg import check_bias
-from unitrain.ops.primitive import Primitive, primitive, require_float
+from unitrain.ops.padding import pad
+from unitrain.ops.primitive import primitive, require_float
 from unitrain.ops.spec import Array, Spec
 from unitrain.ops.tensors import Tensor
 
@@ -29,7 +30,43 @@ def pair(value: Size, name: str, least: int = 1) -> Pair:
     return int(values[0]), int(values[-1])
 
 
-def _require_images(op: str, x: Spec) -> None:
+def per_axis(value: Size, axes: int, name: str, least: int = 1) -> tuple[int, ...]:
+    """Read one integer for all of so many axes, or one for each."""
+    values = np.atleast_1d(value)
+    if values.dtype.kind not in "iu" or values.shape not in ((1,), (axes,)) or values.min() < least:
+        raise shape_error(
+            f"{name} is {value!r}.", f"Give one integer of at least {least}, or one for each axis."
+        )
+    return tuple(np.broadcast_to(values, axes).tolist())
+
+
+def padded_for(
+    x: Tensor, weight: Tensor, padding: Size | str, stride: Size, dilation: Size
+) -> tuple[Tensor, Size]:
+    """Turn a convolution's "same" or "valid" into pixels. An odd pixel is added to `x`'s ends."""
+    if not isinstance(padding, str):
+        return x, padding
+    widths = border_widths(weight.shape[2:], padding, stride, dilation)
+    return pad(x, [(0, after - before) for before, after in widths]), [n for n, _ in widths]
+
+
+def border_widths(
+    kernel: Sequence[int], padding: Size | str, stride: Size, dilation: Size
+) -> list[Pair]:
+    """Return a convolution's padding before and after each axis."""
+    if not isinstance(padding, str):
+        return [(n, n) for n in per_axis(padding, len(kernel), "padding", least=0)]
+    if padding != "valid" and (padding != "same" or np.any(np.not_equal(stride, 1))):
+        raise shape_error(
+            f"padding is {padding!r}, at a stride of {stride}.",
+            'Give pixels, "valid", or at a stride of 1 "same".',
+        )
+    gaps = per_axis(dilation, len(kernel), "dilation")
+    totals = (gap * (k - 1) * (padding == "same") for gap, k in zip(gaps, kernel, strict=True))
+    return [(total // 2, total - total // 2) for total in totals]
+
+
+def require_images(op: str, x: Spec) -> None:
     require_float(op, x)
     if x.ndim != 4:
         raise shape_error(
@@ -38,7 +75,7 @@ def _require_images(op: str, x: Spec) -> None:
         )
 
 
-def _windows(op: str, x: Spec, span: Sequence[int], stride: Pair, padding: Pair) -> list[int]:
+def count_windows(op: str, x: Spec, span: Sequence[int], stride: Pair, padding: Pair) -> list[int]:
     """Count the places of a window, down and across."""
     slack = [size + 2 * p - k for size, p, k in zip(x.shape[2:], padding, span, strict=True)]
     if min(slack) < 0:
@@ -53,7 +90,7 @@ def _windows(op: str, x: Spec, span: Sequence[int], stride: Pair, padding: Pair)
 def _conv2d(
     x: Spec, weight: Spec, *bias: Spec, stride: Pair, padding: Pair, dilation: Pair, groups: int
 ) -> Spec:
-    _require_images("conv2d", x)
+    require_images("conv2d", x)
     require_float("conv2d", weight, *bias)
     if weight.ndim != 4 or x.shape[1] != weight.shape[1] * groups or weight.shape[0] % groups:
         raise shape_error(
@@ -64,30 +101,13 @@ def _conv2d(
         )
     check_bias("conv2d", weight, *bias)
     span = [d * (k - 1) + 1 for d, k in zip(dilation, weight.shape[2:], strict=True)]
-    size = _windows("conv2d", x, span, stride, padding)
+    size = count_windows("conv2d", x, span, stride, padding)
     return Spec((x.shape[0], weight.shape[0], *size), x.dtype)
-
-
-def _pool(name: str) -> Primitive:
-    @primitive(name)
-    def rule(x: Spec, *, kernel: Pair, stride: Pair, padding: Pair) -> Spec:
-        _require_images(name, x)
-        if any(2 * p > k for p, k in zip(padding, kernel, strict=True)):
-            raise shape_error(
-                f"{name} got the padding {padding} for a window of {kernel}.",
-                "Pad by at most half the window.",
-            )
-        return Spec((*x.shape[:2], *_windows(name, x, kernel, stride, padding)), x.dtype)
-
-    return rule
-
-
-_MAX_POOL, _AVG_POOL = _pool("max_pool2d"), _pool("avg_pool2d")
 
 
 @primitive("resize")
 def _resize(x: Spec, *, size: Pair, mode: Interpolation) -> Spec:
-    _require_images("resize", x)
+    require_images("resize", x)
     return Spec((*x.shape[:2], *size), x.dtype)
 
 
@@ -96,11 +116,15 @@ def conv2d(
     weight: Tensor,
     bias: Tensor | None = None,
     stride: Size = 1,
-    padding: Size = 0,
+    padding: Size | str = 0,
     dilation: Size = 1,
     groups: int = 1,
 ) -> Tensor:
-    """Correlate with a weight of shape (out, in / groups, height, width), padding with zeros."""
+    """Correlate with a weight of shape (out, in / groups, height, width), padding with zeros.
+
+    `padding` is in pixels, or "same" or "valid".
+    """
+    x, padding = padded_for(x, weight, padding, stride, dilation)
     return _conv2d(
         x,
         weight,
@@ -112,52 +136,9 @@ def conv2d(
     )
 
 
-def _window(kernel_size: Size, stride: Size | None, padding: Size) -> dict[str, Pair]:
-    return {
-        "kernel": pair(kernel_size, "kernel_size"),
-        "stride": pair(kernel_size if stride is None else stride, "stride"),
-        "padding": pair(padding, "padding", least=0),
-    }
-
-
-def max_pool2d(
-    x: Tensor, kernel_size: Size, stride: Size | None = None, padding: Size = 0
-) -> Tensor:
-    """Take each window's maximum. Padding never wins, and the stride defaults to the window."""
-    return _MAX_POOL(x, **_window(kernel_size, stride, padding))
-
-
-def avg_pool2d(
-    x: Tensor, kernel_size: Size, stride: Size | None = None, padding: Size = 0
-) -> Tensor:
-    """Take each window's mean. Padding counts as zeros, and the stride defaults to the window."""
-    return _AVG_POOL(x, **_window(kernel_size, stride, padding))
-
-
-def adaptive_avg_pool2d(x: Tensor, output_size: Size) -> Tensor:
-    """Average over a grid of `output_size` cells that covers the image."""
-    _require_images("adaptive_avg_pool2d", x.spec)
-    (height, width), (rows, columns) = x.shape[2:], pair(output_size, "output_size")
-    if (rows, columns) == (height, width):
-        return x
-    if (rows, columns) == (1, 1):
-        return x.mean((2, 3), keepdims=True)
-    if height % rows == 0 and width % columns == 0:
-        return avg_pool2d(x, (height // rows, width // columns))
-    return tensor(_cell_means(height, rows)) @ x @ tensor(_cell_means(width, columns).T)
-
-
-def _cell_means(size: int, cells: int) -> Array:
-    matrix = np.zeros((cells, size))
-    for cell in range(cells):
-        start, stop = cell * size // cells, -(-(cell + 1) * size // cells)
-        matrix[cell, start:stop] = 1 / (stop - start)
-    return matrix
-
-
 def resize(x: Tensor, size: Size, mode: Interpolation = "nearest") -> Tensor:
     """Resample as PyTorch's `interpolate` does, without `align_corners` or antialiasing."""
-    _require_images("resize", x.spec)
+    require_images("resize", x.spec)
     if mode not in ("nearest", "bilinear"):
         raise shape_error(f"resize has no mode {mode!r}.", "Use nearest or bilinear.")
     size = pair(size, "size")
