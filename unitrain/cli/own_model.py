@@ -1,4 +1,4 @@
-"""`model._target_`, when it may give a Cell or a Layer, or register ops as it is imported."""
+"""`model._target_`, when it may give a framework's model, or register ops as it is imported."""
 
 import sys
 from typing import Any
@@ -9,7 +9,7 @@ from unitrain.config.targets import PARTIAL, TARGET, Target, implied_backend, si
 from unitrain.engine.checkpoint import Checkpoint
 from unitrain.graph.frozen import NATIVE, FrozenModel
 from unitrain.interop.bridge import backend_of, bridge_of
-from unitrain.interop.wrap_native import NativeModule
+from unitrain.interop.imported.module import as_module
 
 
 def own_model(resolved: ResolvedConfig, **offered: Any) -> Any:
@@ -31,7 +31,7 @@ def own_model(resolved: ResolvedConfig, **offered: Any) -> Any:
                 load_backend(name, config.device)
             bridge_of(name).seed(config.seed)
     model = target.build("model", resolved.config_dir, **offered)
-    return NativeModule(model) if backend_of(model) else model
+    return as_module(model) if backend_of(model) else model
 
 
 def stored_model(resolved: ResolvedConfig, checkpoint: Checkpoint) -> FrozenModel:

@@ -124,4 +124,6 @@ def _reason(error: Exception) -> Exception:
 def implied_backend(target: Target | None) -> str | None:
     """Name the backend for a target inside a framework, such as `paddle.vision.models.vgg11`."""
     package = target and target[TARGET].replace(":", ".").partition(".")[0]
-    return next((name for name, p in providers().items() if p.framework == package), None)
+    # An imported model runs on any backend.
+    own = (name for name, p in providers().items() if p.framework == package and not p.importer)
+    return next(own, None)

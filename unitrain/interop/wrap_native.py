@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from unitrain import ops
-from unitrain.backend import Runtime, Slot
+from unitrain.backend import Runtime, Slot, providers
 from unitrain.backend.lowering import EXTERNAL
 from unitrain.errors import ModelError, UnitrainError
 from unitrain.graph.frozen import NATIVE
@@ -45,10 +45,15 @@ class NativeModule(Module):
 
     def __init__(self, model: Any) -> None:
         backend = backend_of(model)
+        if backend and providers()[backend].importer:
+            raise ModelError(
+                f"A {backend} model is imported, not wrapped.", "Use interop.from_torch(model)."
+            )
         if backend is None or not isinstance(model, bridge_of(backend).model_class):
             raise ModelError(
                 f"The model is a {type(model).__name__}.",
-                "Pass an instance of unitrain.nn.Module, mindspore.nn.Cell or paddle.nn.Layer.",
+                "Pass an instance of unitrain.nn.Module, torch.nn.Module, mindspore.nn.Cell "
+                "or paddle.nn.Layer.",
             )
         self.backend = backend
         self.jit = False

@@ -94,6 +94,8 @@ class Interpreter(Origin):
 
     def __init__(self) -> None:
         self.modules: list[Caller] = []
+        self.line = ""
+        """The line that the running op came from, where that is not on the stack."""
         self.differentiating = False
         # Tensors under `value_and_grad`, by id, and the handles that stand for them there.
         self.watched: dict[int, Handle] = {}
@@ -170,7 +172,7 @@ class Interpreter(Origin):
 
     def source(self) -> str:
         """Return the user's line that led here, or else the one that made the layer."""
-        return user_line() or (self.modules[-1].created_at if self.modules else "")
+        return self.line or user_line() or (self.modules[-1].created_at if self.modules else "")
 
 
 def active() -> Interpreter | None:

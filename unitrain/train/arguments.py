@@ -9,7 +9,8 @@ from unitrain.engine.callbacks import Callback
 from unitrain.engine.config import CheckpointConfig, TrainConfig
 from unitrain.errors import BackendError, ConfigError, DataError
 from unitrain.graph.function import Mode
-from unitrain.interop.wrap_native import NativeModule, natives_in
+from unitrain.interop.imported.module import as_module
+from unitrain.interop.wrap_native import natives_in
 from unitrain.monitor.config import MonitorConfig
 from unitrain.nn import Module
 from unitrain.optim import Optimizer
@@ -81,7 +82,7 @@ def adopt(
 
     Those are eager around a native model. In graph mode, its framework compiles the model itself.
     """
-    model = model if isinstance(model, Module) else NativeModule(model)
+    model = as_module(model)
     natives = natives_in(model).values()
     for native in natives:
         backend = backend or native.backend

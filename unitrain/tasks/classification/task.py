@@ -100,6 +100,8 @@ class Classification(ImageTask):
 
     def predict(self, model: Module, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         logits = model(inputs["image"])
+        # The models of `transformers` name their outputs.
+        logits = logits.get("logits", logits) if isinstance(logits, Mapping) else logits
         if not isinstance(logits, Tensor):
             raise ShapeError(
                 f"The model returns a {type(logits).__name__}, not a tensor of logits.",
