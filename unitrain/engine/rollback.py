@@ -94,9 +94,13 @@ class Rollback(Tracked):
 
     def _groups(self) -> list[tuple[int, ...]]:
         others = {key: x for key, x in self._moved.items() if key not in self._statistics}
-        floats = tuple(key for key, x in others.items() if x.dtype == "float32")
-        singles = [(key,) for key in others if key not in floats]
-        return [keys for keys in (tuple(self._statistics), floats, *singles) if keys]
+        # An imported model has an int64 counter in each BatchNorm.
+        floats, counters = (
+            tuple(key for key, x in others.items() if x.dtype == dtype)
+            for dtype in ("float32", "int64")
+        )
+        singles = [(key,) for key in others if key not in floats + counters]
+        return [keys for keys in (tuple(self._statistics), floats, counters, *singles) if keys]
 
     def _joined(self, keys: tuple[int, ...], values: Mapping[int, Tensor]) -> Tensor:
         return flat.join(values.get(key, self._moved[key]) for key in keys)

@@ -24,7 +24,6 @@ from unitrain.errors import require
 from unitrain.graph.function import Function, Mode, compile
 from unitrain.graph.rng import RngKey
 from unitrain.nn import Buffer, Module, Parameter
-from unitrain.nn.layers import BatchNorm
 from unitrain.nn.modes import trains
 from unitrain.ops.effects import clear_overflow, read_overflow
 from unitrain.ops.precision import mixed_precision
@@ -174,8 +173,9 @@ class TrainStep(Tracked):
             n for n in self._model.parameters() if n not in trainable
         )
         self._sums = {}
-        norms = (m for m in self._model.named_modules().values() if isinstance(m, BatchNorm))
-        self._statistics = [x for m in norms if trains(m) for x in (m.running_mean, m.running_var)]
+        modules = filter(trains, self._model.named_modules().values())
+        found = (m.__members__().get(n) for m in modules for n in ("running_mean", "running_var"))
+        self._statistics = [x for x in found if isinstance(x, Buffer) and x.dtype == "float32"]
         if self.kept_gradients:
             self.kept_gradients = self._kept_buffers()
 

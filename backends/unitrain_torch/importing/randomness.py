@@ -1,4 +1,4 @@
-"""Giving PyTorch and the imported program the same random numbers, so that dropout is checked too."""
+"""The same random numbers for PyTorch and the imported program, so that dropout is checked too."""
 
 import contextvars
 from collections.abc import Sequence

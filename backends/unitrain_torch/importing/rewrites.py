@@ -57,7 +57,7 @@ def _recurrent(layer: Any, input: Any, hx: Any = None) -> tuple[Any, Any]:
 
 
 def _pack(x: Tensor, lengths: Tensor, batch_first: bool) -> tuple[Tensor, Tensor]:
-    """The size of packed data depends on values. So it stays padded, beside a (time, batch) mask."""
+    """Packed data has a size that depends on values. So it stays padded, beside a mask."""
     x = x.transpose(0, 1) if batch_first else x
     return x, (torch.arange(x.shape[0])[:, None] < lengths).long()
 

@@ -73,7 +73,7 @@ class Sizes:
         return list({repr(condition): condition for condition in found}.values())
 
     def _is_about_layout(self, guard: Any) -> bool:
-        """To choose strides, PyTorch asks whether sizes happen to be equal. Values stay the same."""
+        """To choose strides, PyTorch asks whether sizes happen to be equal. No value changes."""
         place = guard.sloc.framework_loc
         file = getattr(place, "filename", str(place))
         return isinstance(guard.expr, sympy.Ne) and file.startswith(_TORCH_FOLDER)

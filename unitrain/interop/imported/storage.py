@@ -1,4 +1,4 @@
-"""An imported model as one safetensors file: the weights, and its programs as JSON in the header."""
+"""An imported model as one safetensors file: its weights, with its programs in the header."""
 
 import dataclasses
 import json
