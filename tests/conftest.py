@@ -18,7 +18,7 @@ sys.dont_write_bytecode = False
 from hypothesis import HealthCheck, settings
 
 import unitrain
-from tests.schedule import BACKENDS, DurationRecorder, Schedule
+from tests.schedule import BACKENDS, TORCH, DurationRecorder, Schedule
 
 settings.register_profile(
     "seeded",
@@ -37,6 +37,11 @@ def pytest_addoption(parser):
         action="store_true",
         help="Write the time that each test file took to tests/durations.json.",
     )
+    parser.addoption(
+        "--all-on-torch",
+        action="store_true",
+        help="Run every test that takes a backend on PyTorch too, not only the chosen ones.",
+    )
 
 
 def pytest_configure(config):
@@ -50,7 +55,7 @@ def pytest_collection_finish():
     gc.freeze()
 
 
-@pytest.fixture(scope="session", params=BACKENDS)
+@pytest.fixture(scope="session", params=(*BACKENDS, TORCH))
 def backend_name(request):
     return request.param
 

@@ -3,6 +3,7 @@
 Each worker collects everything. The even ones keep the tests that load MindSpore, and the odd ones
 those that load Paddle: in one process Paddle would run on MindSpore's build of oneDNN, which is not
 what users get. The other tests are shared out file by file, by their recorded durations.
+PyTorch shares a process with either framework, and runs only the tests that are chosen for it.
 """
 
 import json
@@ -12,7 +13,17 @@ from pathlib import Path
 import pytest
 
 BACKENDS = ("mindspore", "paddle")
-EITHER = "either"
+TORCH, EITHER = "torch", "either"
+# These run on PyTorch too, as do the tests that name it as their `backend_name`.
+ON_TORCH = (
+    "tests/conformance/test_cases.py::test_value",
+    "tests/conformance/test_cases.py::test_gradients",
+    "tests/conformance/test_gradients.py",
+    "tests/conformance/test_optimizers.py",
+    "tests/conformance/test_randomness.py",
+    "tests/conformance/test_state.py",
+    "tests/train/test_flat_step.py::test_it_takes_and_skips_the_same_steps",
+)
 DURATIONS = Path(__file__).with_name("durations.json")
 UNRECORDED_SECONDS = 3.0
 
@@ -30,9 +41,9 @@ def split(groups, recorded, count):
     """Return the worker of each group: the longest goes to the fitting worker with least to do."""
     seconds = {group: recorded.get(group, UNRECORDED_SECONDS) for group in groups}
     workers, load = {}, Counter()
-    for group in sorted(groups, key=lambda group: (group.endswith(EITHER), -seconds[group], group)):
-        framework = group.rpartition(" ")[2]
-        fitting = [n for n in range(count) if framework in (EITHER, BACKENDS[n % len(BACKENDS)])]
+    for group in sorted(groups, key=lambda g: (not g.endswith(BACKENDS), -seconds[g], g)):
+        own = [n for n in range(count) if group.endswith(BACKENDS[n % len(BACKENDS)])]
+        fitting = own or range(count)
         workers[group] = min(fitting, key=load.__getitem__)
         load[workers[group]] += seconds[group]
     return workers
@@ -42,6 +53,8 @@ class Schedule:
     @pytest.hookimpl(wrapper=True)
     def pytest_collection_modifyitems(self, config, items):
         items[:] = [item for item in items if not _is_redundant(item)]
+        if not config.option.all_on_torch:
+            items[:] = [i for i in items if framework_of(i) != TORCH or _is_chosen_for_torch(i)]
         for item in items:
             if any(framework_of(item) in mark.args for mark in item.iter_markers("slow_on")):
                 item.add_marker(pytest.mark.slow)
@@ -73,6 +86,11 @@ class Schedule:
 def _is_redundant(item):
     marks = item.iter_markers("only_on")
     return any(framework_of(item) not in (EITHER, *mark.args) for mark in marks)
+
+
+def _is_chosen_for_torch(item):
+    marks = item.iter_markers("parametrize")
+    return item.nodeid.startswith(ON_TORCH) or any("backend_name" in m.args[0] for m in marks)
 
 
 def _deselect_slow(config, items):

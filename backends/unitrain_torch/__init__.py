@@ -31,6 +31,7 @@ provider = Provider(
     framework="torch",
     devices=("cpu", "gpu", "ascend"),
     install_hint='For PyTorch, run pip install "unitrain[torch]".',
+    plugins={"ascend": "torch_npu"},
     launcher=launcher,
     diagnosis=TorchDiagnosis(),
     priority=-1,

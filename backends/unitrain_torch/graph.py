@@ -13,6 +13,7 @@ from unitrain.errors import BackendError, ConfigError
 from unitrain.ops.interpreter import Handle
 from unitrain.ops.ir import Graph, Node
 from unitrain.ops.spec import Array
+from unitrain.utils.allocator import keep_freed_memory
 from unitrain_torch import autodiff
 from unitrain_torch.builder import Builder, Function
 from unitrain_torch.state import TorchRuntime, upload
@@ -41,6 +42,9 @@ class Compiler(TorchRuntime, GraphRuntime):
         self._jit_level = level
 
     def compile(self, graph: Graph, state: Mapping[str, Slot]) -> Program:
+        if self._device.type == "cpu":
+            # PyTorch takes each tensor from malloc, and fresh pages have to be faulted in.
+            keep_freed_memory()
         held = {value: state[name].handle for name, value in graph.state.items()}
         held |= {value: self.allocate(array).handle for value, array in graph.constants.items()}
         optimize = None if self._jit_level == "O0" else _with_torch_compile

@@ -26,7 +26,7 @@ def test_default_backend_is_the_one_that_the_device_needs(device, expected):
 @pytest.mark.parametrize(
     ("name", "device", "text"),
     [
-        ("torch", "cpu", "no backend 'torch'.\nUse mindspore or paddle"),
+        ("jax", "cpu", "no backend 'jax'.\nUse mindspore or paddle or torch"),
         (None, "tpu", "no device 'tpu'.\nUse cpu, gpu, ascend, xpu"),
         ("paddle", "ascend", "does not run on ascend.\nUse backend=mindspore"),
         ("mindspore", "xpu", "does not run on xpu.\nUse backend=paddle"),

@@ -11,6 +11,7 @@ from tests.programs.targets import EXPORTS, fault_on
 COUNTS = {
     "paddle": {"graph": 60, "plain-graph": 20, "eager": 20, "plain-eager": 10, "export": 20},
     "mindspore": {"graph": 16, "plain-graph": 6, "eager": 10, "plain-eager": 5, "export": 6},
+    "torch": {"graph": 30, "eager": 10},
     "": {"onnx": 40},
 }
 COUNTS["paddle"]["split-graph"], COUNTS["mindspore"]["split-graph"] = 20, 6

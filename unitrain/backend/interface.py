@@ -6,7 +6,7 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -148,5 +148,8 @@ class Provider:
     is_optional: bool = False
     """Whether the framework is often installed for other ends. Unless the backend is named,
     `doctor` then does not fail for it, and a job does not count on it."""
+    plugins: Mapping[str, str] = field(default_factory=dict, hash=False)
+    """The module that the framework needs for a kind of device. Without it, the backend is never
+    the default there."""
     seeded: Callable[[int], AbstractContextManager[None]] | None = None
     """Seeds, for a block, the generator that the framework's data transforms draw from."""

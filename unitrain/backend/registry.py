@@ -8,6 +8,7 @@ import logging
 import sys
 
 from unitrain.backend.device import Device
+from unitrain.backend.diagnosis import Finding
 from unitrain.backend.interface import Backend, Provider
 from unitrain.backend.versions import check_version
 from unitrain.errors import BackendError
@@ -50,13 +51,21 @@ def required_backends(name: str | None, device: Device) -> list[str]:
     return [other for other in fitting if not providers()[other].is_optional] or fitting
 
 
+def installed_backends(name: str | None, device: Device) -> list[str]:
+    """Return those of `fitting_backends` that are installed. A named one may lack its plug-in."""
+
+    def is_installed(provider: Provider) -> bool:
+        plugin = None if name else provider.plugins.get(device.kind)
+        return all(map(importlib.util.find_spec, filter(None, (provider.framework, plugin))))
+
+    return [other for other in fitting_backends(name, device) if is_installed(providers()[other])]
+
+
 def choose_backend(name: str | None, device: Device) -> str:
     """Check that backend `name` is installed, supported and fits `device`, or find one that is."""
-    known, candidates = providers(), fitting_backends(name, device)
-    refusals = []
-    for candidate in candidates:
-        if importlib.util.find_spec(known[candidate].framework) is None:
-            continue
+    known = providers()
+    refusals: list[Finding] = []
+    for candidate in installed_backends(name, device):
         finding = check_version(known[candidate])
         if finding.level == "FAILED":
             refusals.append(finding)

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from unitrain.backend import Device, providers
-from unitrain.backend.registry import fitting_backends, required_backends
+from unitrain.backend.registry import installed_backends, required_backends
 from unitrain.config.loading import ResolvedConfig
 from unitrain.config.schema import Config
 from unitrain.doctor import frameworks, host, operators
@@ -34,10 +34,9 @@ def run(resolved: ResolvedConfig) -> int:
             report.add(frameworks.check_other_cards(backend))
         elif needed or frameworks.is_installed(backend):
             _check_device(report, backend, device, config)
-    if config.backend is None:
-        for other in filter(frameworks.is_installed, fitting_backends(None, device or Device())):
-            if other not in backends:
-                report.section(f"Backend {other}", frameworks.describe_optional(other))
+    for other in installed_backends(config.backend, device or Device()):
+        if other not in backends:
+            report.section(f"Backend {other}", frameworks.describe_optional(other))
     shown = [*host.VARIABLES, *(v for b in backends for v in frameworks.diagnosis_of(b).variables)]
     report.attach(["", "Variables"])
     report.attach(
@@ -61,10 +60,8 @@ def _device(config: Config) -> Device:
 
 def _backends(name: str | None, device: Device) -> list[str]:
     """An optional backend is checked if it is named, or if a training would fall to it."""
-    required = required_backends(name, device)
-    if any(map(frameworks.is_installed, required)):
-        return required
-    return list(filter(frameworks.is_installed, fitting_backends(name, device))) or required
+    required, installed = required_backends(name, device), installed_backends(name, device)
+    return installed if installed and set(installed).isdisjoint(required) else required
 
 
 def _check_device(report: DoctorReport, backend: str, device: Device, config: Config) -> None:
