@@ -1,8 +1,11 @@
+import importlib.metadata
 import shutil
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
+
+from packaging.requirements import Requirement
 
 ROOT = Path(__file__).parents[1]
 FOLDERS = {
@@ -10,6 +13,7 @@ FOLDERS = {
     "conf": "unitrain_conf",
     "backends/unitrain_mindspore": "unitrain_mindspore",
     "backends/unitrain_paddle": "unitrain_paddle",
+    "backends/unitrain_torch": "unitrain_torch",
 }
 
 
@@ -36,11 +40,21 @@ def test_the_wheel_holds_every_source_file_and_takes_no_generic_name(tmp_path):
     assert "unitrain/py.typed" in expected
 
 
-def test_both_backends_have_the_same_files():
-    mindspore, paddle = (
-        {file.name for file in folder.glob("*.py")}
+def test_the_backends_have_the_same_files():
+    mindspore, paddle, torch = (
+        {file.stem for file in folder.glob("*.py")}
         for folder in sorted((ROOT / "backends").glob("unitrain_*"))
     )
     # Only Paddle has programs to cut and reorder, oneDNN ops, and a CPU fallback.
-    own = {"pieces.py", "overlap.py", "onednn.py", "fallback.py"}
-    assert paddle == mindspore | own
+    assert paddle - mindspore == {"pieces", "overlap", "onednn", "fallback"}
+    assert mindspore - paddle == {"gru_loop"}
+    assert torch - paddle == {"autodiff"}
+    # PyTorch has no format of its own and needs no private calls, and its models are imported.
+    absent = {"export", "export_runtime", "running", "tuned", "wrap_native"}
+    assert (mindspore & paddle) - torch == absent
+
+
+def test_no_extra_for_users_brings_pytorch_but_its_own():
+    needs = map(Requirement, importlib.metadata.requires("unitrain"))
+    with_torch = [need for need in needs if need.name == "torch" or "torch" in need.extras]
+    assert {str(need.marker) for need in with_torch} == {'extra == "torch"', 'extra == "test"'}

@@ -8,6 +8,7 @@ import torch
 
 from unitrain.backend import Backend
 from unitrain.data.framework_datasets import seeded_globals
+from unitrain.errors import DataError
 from unitrain.interop.bridge import Bridge
 from unitrain.ops.interpreter import Handle
 from unitrain.ops.ir import Graph
@@ -40,8 +41,13 @@ class TorchBridge(Bridge):
         return isinstance(dataset, torch.utils.data.IterableDataset)
 
     def pipeline_length(self, pipeline: Any) -> int:
-        # Counting its samples might never end.
-        return len(pipeline) if isinstance(pipeline, Sized) else super().pipeline_length(pipeline)
+        if not isinstance(pipeline, Sized):
+            # Counting its samples might never end.
+            raise DataError(
+                f"The dataset, a {type(pipeline).__name__}, has no length.",
+                "Give it a __len__ that returns the number of samples in an epoch.",
+            )
+        return len(pipeline)
 
     def pipeline_samples(self, pipeline: Any, seed: int) -> Iterator[Any]:
         # Chained, so that `__iter__` is called at the first sample, under its seed.

@@ -53,6 +53,7 @@ def adam_update(
     root = math.sqrt(1 - float(powers[1]))
     factor = root / (1 - float(powers[0]))
     steps = lr.new_full((), math.inf)
+    beta1, beta2 = plain.in_float32(beta1, beta2)
     adam(
         *([parameter], [gradient.contiguous()], [mean], [square], [], [steps]),
         fused=True,

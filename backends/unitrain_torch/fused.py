@@ -108,6 +108,7 @@ def adam_update_many(
     parameters, means, squares = state[:count], state[count:-count], state[-count:]
     shapes = tuple(spec.shape for spec in call.inputs[-count:])
     gradients = _pieces(gradient, shapes)
+    beta1, beta2 = plain.in_float32(beta1, beta2)
     _decay(means, beta1, apply)
     torch._foreach_add_(means, gradients, alpha=1 - beta1)
     _decay(squares, beta2, apply)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F  # noqa: N812
@@ -246,6 +247,11 @@ def momentum_update(
     parameter.addcmul_(direction, lr, value=-1)
 
 
+def in_float32(*betas: float) -> list[float]:
+    """The powers that correct the bias are float32, where 1 - 0.999 is off by 1e-5 of itself."""
+    return [float(np.float32(beta)) for beta in betas]
+
+
 @lowering
 def adam_update(
     call: Call,
@@ -260,6 +266,7 @@ def adam_update(
     eps: float,
     weight_decay: float,
 ) -> None:
+    beta1, beta2 = in_float32(beta1, beta2)
     mean.lerp_(gradient, 1 - beta1)
     square.mul_(beta2).addcmul_(gradient, gradient, value=1 - beta2)
     root = (square / (1 - powers[1])).sqrt_().add_(eps)

@@ -81,10 +81,12 @@ def require_runnable(job: JobConfig, backends: Sequence[str], device: str, their
         faults += [f"{framework} {version}" for framework, version in frameworks.items()]
     if faults:
         ranges = [f"{providers()[b].framework}{providers()[b].versions}" for b in backends]
+        others = (b for b in providers() if b not in backends and providers()[b].is_optional)
+        named = [f" Or set backend={b}." for b in others if _has_framework(frameworks, [b], "")]
         raise ConfigError(
             f"{key} has {' and '.join(faults)}, which cannot run this job.",
             f"Choose an image with Python {pythons[0]} to {pythons[-1]} and "
-            f"{' or '.join(ranges)}.{retag}",
+            f"{' or '.join(ranges)}.{retag}{''.join(named)}",
         )
     unread += [] if python else ["Python"]
     unread += [] if frameworks else ["framework"]
@@ -112,7 +114,7 @@ def require_runnable(job: JobConfig, backends: Sequence[str], device: str, their
 
 
 def _has_framework(
-    frameworks: dict[str, str], backends: Sequence[str], theirs: str, any_version: bool
+    frameworks: dict[str, str], backends: Sequence[str], theirs: str, any_version: bool = False
 ) -> bool:
     for provider in (providers()[name] for name in backends):
         # The name of an image may have a "py" that the framework's module lacks.
