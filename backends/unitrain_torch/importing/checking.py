@@ -38,9 +38,14 @@ class Check:
             for name, x in parameters.items()
         }
         differentiated = [name for name, x in parameters.items() if x.requires_grad]
-        differentiated += [f"input {n}" for n, x in enumerate(inputs) if x.is_floating_point()]
-        self._case = Case(inputs, state, differentiated)
-        self._expected = self._original(self._case)
+        floats = [f"input {n}" for n, x in enumerate(inputs) if x.is_floating_point()]
+        try:
+            self._case = Case(inputs, state, differentiated + floats)
+            self._expected = self._original(self._case)
+        except ExampleError:
+            # A model that sets `requires_grad` on its input fails if that has a gradient already.
+            self._case = Case(inputs, state, differentiated)
+            self._expected = self._original(self._case)
 
     def require_match(self, program: Program) -> None:
         if not (faults := self._faults(program, self._case, self._expected)):

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
-import torch._decomp
 from torch.export import Dim, ExportedProgram
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
@@ -74,24 +73,8 @@ def _quiet() -> Iterator[None]:
 
 
 def _decompositions() -> dict[Any, Callable[..., Any]]:
-    """Break down all that has no converter. The defaults alone stop at PyTorch's core operators."""
-    further = {
-        op: function
-        for op, function in torch._decomp.decomposition_table.items()
-        if isinstance(op, torch._ops.OpOverload) and str(op) in _FURTHER
-    }
-    table = further | torch.export.default_decompositions().materialize()
+    table = torch.export.default_decompositions().materialize()
     return {op: function for op, function in table.items() if not has_converter(str(op))}
-
-
-_FURTHER = {
-    "aten.col2im.default",
-    "aten.native_layer_norm.default",
-    "aten.native_group_norm.default",
-    "aten.upsample_trilinear3d.vec",
-    "aten.upsample_trilinear3d.default",
-    "aten.round.decimals",
-}
 
 
 def _inline_regions(module: torch.fx.GraphModule) -> None:

@@ -3,10 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from unitrain import ops
 from unitrain.interop.imported.converters.registry import aten, unsupported
 from unitrain.interop.imported.converters.shapes import slice_
 from unitrain.ops.resampling import Resampling
+from unitrain.ops.spec import Array
 from unitrain.ops.tensors import Tensor
 
 Sizes = Sequence[int]
@@ -149,6 +152,43 @@ def _upsample(mode: Resampling) -> Callable[..., Tensor]:
 aten("upsample_linear1d.vec")(_upsample("linear"))
 aten("upsample_bilinear2d.vec")(_upsample("bilinear"))
 aten("upsample_bicubic2d.vec")(_upsample("bicubic"))
+
+
+@aten("upsample_trilinear3d.vec")
+def upsample_trilinear(
+    x: Tensor, size: Sizes | None, corners: bool, factors: Sequence[float] | None
+) -> Tensor:
+    for axis in range(3):
+        lines = x.transpose(2 + axis, -1)
+        wanted = size and size[axis], factors and factors[axis]
+        y = ops.interpolate(ops.flatten(lines, 1, 3), *wanted, "linear", corners)  # type: ignore[arg-type]
+        x = y.reshape(*lines.shape[:-1], -1).transpose(2 + axis, -1)
+    return x
+
+
+def _antialiased(kernel: Callable[[Array], Array]) -> Callable[..., Tensor]:
+    """To shrink, the kernel is widened by the same factor. Its weights add up to 1 at the edges."""
+
+    def converter(x: Tensor, size: Sizes, corners: bool, *factors: float | None) -> Tensor:
+        if corners:
+            unsupported("antialiasing with align_corners")
+        for axis, new, factor in zip((2, 3), size, factors, strict=True):
+            step = 1 / factor if factor else x.shape[axis] / new
+            distances = np.arange(x.shape[axis])[:, None] + 0.5 - (np.arange(new) + 0.5) * step
+            weights = kernel(np.abs(distances) / max(step, 1))
+            x = (x.transpose(axis, -1) @ ops.tensor(weights / weights.sum(0))).transpose(axis, -1)
+        return x
+
+    return converter
+
+
+def _cubic(d: Array) -> Array:
+    """Pillow's kernel, whose slope at a distance of one pixel is -0.5."""
+    return np.where(d < 1, (1.5 * d - 2.5) * d * d + 1, -0.5 * (d - 1) * np.minimum(d - 2, 0) ** 2)
+
+
+aten("_upsample_bilinear2d_aa.default")(_antialiased(lambda d: np.maximum(1 - d, 0)))
+aten("_upsample_bicubic2d_aa.default")(_antialiased(_cubic))
 
 
 @aten("grid_sampler_2d")
