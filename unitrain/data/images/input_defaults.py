@@ -38,6 +38,7 @@ def with_overrides(base: Preprocessing, config: DataConfig) -> Preprocessing:
         interpolation=config.interpolation or base.interpolation,
         crop_fraction=config.crop_fraction or base.crop_fraction,
         resize=config.resize or base.resize,
+        floors_crop=base.floors_crop,
     )
 
 

@@ -1,7 +1,7 @@
 """From a decoded image to a model's input. It travels with the weights."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, get_args
@@ -60,6 +60,8 @@ class Preprocessing:
     resize: Resize = "crop"
     """Whether that resize keeps the image's proportions (crop) or not (squash). letterbox keeps
     them and the whole image, and pads it."""
+    floors_crop: bool = False
+    """Whether the crop's offset is rounded down, as in transformers, and not to the nearest."""
 
     def __post_init__(self) -> None:
         if not len(self.mean) == len(self.std) == self.channels:
@@ -115,7 +117,8 @@ class Preprocessing:
             padded.paste(image.resize((frame.width, frame.height), self.resampling), frame[:2])
             return padded
         full_width, full_height = self._resized(*image.size)
-        left, top = round((full_width - width) / 2), round((full_height - height) / 2)
+        whole: Callable[[float], int] = math.floor if self.floors_crop else round
+        left, top = whole((full_width - width) / 2), whole((full_height - height) / 2)
         # Resizing only the part that is kept is faster, and safe for a very long, thin image.
         box = (
             left * image.width / full_width,
@@ -153,6 +156,8 @@ class Preprocessing:
             "interpolation": self.interpolation,
             "crop_fraction": self.crop_fraction,
             "resize": self.resize,
+            # Only where it is set, so that runs which began without the key still resume.
+            **({"floors_crop": True} if self.floors_crop else {}),
         }
 
     @classmethod
