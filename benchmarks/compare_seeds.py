@@ -15,6 +15,7 @@ from pathlib import Path
 from unitrain.backend import Device
 from unitrain.cli.assembly import assemble
 from unitrain.config.loading import load_config
+from unitrain.models import catalog
 from unitrain.parity import Report
 from unitrain.parity.comparison import report_on
 from unitrain.parity.observe import observe_everything
@@ -23,7 +24,7 @@ from unitrain.parity.report import check_of, name_of
 from unitrain.parity.sides import Live
 from unitrain.utils.processes import FreshProcess
 
-MODELS = sorted(path.stem for path in (Path(__file__).parents[1] / "conf/model").glob("*.yaml"))
+MODELS = sorted(catalog.MODELS)
 
 
 def compared(words: list[str], path: Path, one: FreshProcess, other: FreshProcess) -> Report:

@@ -54,7 +54,21 @@ def test_the_backends_have_the_same_files():
     assert (mindspore & paddle) - torch == absent
 
 
-def test_no_extra_for_users_brings_pytorch_but_its_own():
-    needs = map(Requirement, importlib.metadata.requires("unitrain"))
-    with_torch = [need for need in needs if need.name == "torch" or "torch" in need.extras]
-    assert {str(need.marker) for need in with_torch} == {'extra == "torch"', 'extra == "test"'}
+def packages_needed_by(requirement):
+    """Follow the metadata of the installed packages to any depth."""
+    seen, waiting = set(), [Requirement(requirement)]
+    while waiting:
+        need = waiting.pop()
+        for extra in {"", *need.extras}:
+            if (need.name, extra) not in seen:
+                seen.add((need.name, extra))
+                further = map(Requirement, importlib.metadata.requires(need.name) or ())
+                waiting += [
+                    r for r in further if not r.marker or r.marker.evaluate({"extra": extra})
+                ]
+    return {name for name, _ in seen}
+
+
+def test_the_extra_all_brings_no_pytorch():
+    assert "torch" in packages_needed_by("unitrain[torch]")
+    assert "torch" not in packages_needed_by("unitrain[all,paddle2onnx]")

@@ -40,4 +40,5 @@ provider = Provider(
     seeded=_seeded,
     versions=">=2.7,<2.15",
     importer="unitrain_torch.importing",
+    hub="unitrain_torch.hub",
 )

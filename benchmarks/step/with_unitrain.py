@@ -12,7 +12,6 @@ from unitrain import nn
 from unitrain.distributed.group import Group
 from unitrain.graph.function import Mode
 from unitrain.models.catalog import MODELS, InputShape
-from unitrain.models.config import ModelName
 from unitrain.models.vision.mobilenet import MobileNetV2
 
 
@@ -23,7 +22,7 @@ def model_of(workload: Workload) -> nn.Module:
     if workload.name == "decoder":
         return decoder(workload.classes).init(0)
     shape = cast(InputShape, workload.batch_shape[1:])
-    model = MODELS[cast(ModelName, workload.name)].build(workload.classes, shape)
+    model = MODELS[workload.name].build(workload.classes, shape)
     if isinstance(model, MobileNetV2):
         # The frameworks would draw other masks.
         model.dropout = nn.Dropout(0.0)

@@ -153,3 +153,5 @@ class Provider:
     the default there."""
     seeded: Callable[[int], AbstractContextManager[None]] | None = None
     """Seeds, for a block, the generator that the framework's data transforms draw from."""
+    hub: str | None = None
+    """The module whose `hub` reads the framework's own files, and builds the models of the hub."""

@@ -1,20 +1,28 @@
 """From the settings to the objects of a training: shipped ones, or those that `_target_` names."""
 
+import dataclasses
 import hashlib
 import logging
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from unitrain.cli.own_model import own_model
-from unitrain.cli.sources import data_for, data_of_model, pretrained_weights
+from unitrain.cli.sources import data_for, data_of_model, pretrained_weights, with_model_of
 from unitrain.cli.tasks import new_task, trained_task
 from unitrain.config.loading import ResolvedConfig
+from unitrain.config.schema import Config
 from unitrain.config.targets import TARGET, Target
 from unitrain.data import Dataset, Preprocessing, Splits
 from unitrain.data.framework_datasets import indexable
 from unitrain.errors import ConfigError
+from unitrain.interop import ImportedModule
 from unitrain.models import Weights, build_model
-from unitrain.models.build import freeze
+from unitrain.models.architecture import require_shipped_network
+from unitrain.models.catalog import InputShape
+from unitrain.models.config import AUTO, IMPORTED
+from unitrain.models.fine_tuning import fine_tuning_optimizer
+from unitrain.models.freezing import freeze
+from unitrain.models.imported import build_imported, load_by_name
 from unitrain.nn import Module
 from unitrain.optim import Optimizer, Schedule
 from unitrain.tasks import Task
@@ -43,6 +51,8 @@ class Assembly(NamedTuple):
     schedule: Schedule
     origin: dict[str, Any]
     """Where model and data come from, which a resume must match."""
+    config: Config
+    """With the architecture and the optimizer that follow from the weights."""
 
 
 def assemble(resolved: ResolvedConfig) -> Assembly:
@@ -54,16 +64,43 @@ def assemble(resolved: ResolvedConfig) -> Assembly:
             f"Name it again, or trust the run's own config with --config-dir {config.run}.",
         )
     weights = pretrained_weights(config)
-    optimizer = _own(resolved, "optimizer", Optimizer) or config.optimizer
+    config = with_model_of(config, weights)
+    is_from_weights = resolved.config.model.name in (AUTO, IMPORTED)
+    resolved = resolved._replace(config=config)
+    own_optimizer = _own(resolved, "optimizer", Optimizer)
     schedule = _schedule(resolved)
+    data, task = data_and_task(resolved, weights)
+    source = config.replaced.get("model", {"name": config.model.name})
+    origin = {"model": {**source, "pretrained": weights and _digest(weights)}, **data.origin}
+    count = config.model.num_classes or len(data.classes) or None
+    model = model_for(
+        resolved, weights, data.classes, count, input_shape(config, weights, data, task)
+    )
+    if is_from_weights and not resolved.stated.get("optimizer"):
+        config = _for_fine_tuning(config, model)
+    optimizer = own_optimizer or config.optimizer
+    return Assembly(model, task, data.train, data.val, optimizer, schedule, origin, config)
+
+
+def data_and_task(resolved: ResolvedConfig, weights: Weights | None) -> tuple[Data, Task]:
+    config = resolved.config
     data = _own_data(resolved) or _shipped_data(resolved, weights)
     known = {"classes": data.classes, "preprocessing": data.preprocessing}
     task = _own_task(resolved, label_smoothing=config.train.label_smoothing, **known)
-    task = task or new_task(config, data.classes, data.preprocessing, weights, data.train)
-    source = config.replaced.get("model", {"name": config.model.name})
-    origin = {"model": {**source, "pretrained": weights and _digest(weights)}, **data.origin}
-    model = _model(resolved, data, weights, task)
-    return Assembly(model, task, data.train, data.val, optimizer, schedule, origin)
+    return data, task or new_task(config, data.classes, data.preprocessing, weights, data.train)
+
+
+def _for_fine_tuning(config: Config, model: Module) -> Config:
+    optimizer = fine_tuning_optimizer(config.model, model)
+    if optimizer is None:
+        return config
+    scales = ",".join(f"{pattern}:{scale:g}" for pattern, scale in optimizer.lr_scales.items())
+    log.info(
+        "No optimizer is set, so this fine-tunes with optimizer=adamw optimizer.lr=%g "
+        "optimizer.decay_vectors=false 'optimizer.lr_scales={%s}'.",
+        *(optimizer.lr, scales),
+    )
+    return dataclasses.replace(config, optimizer=optimizer)
 
 
 def callbacks_of(resolved: ResolvedConfig) -> list[Callback]:
@@ -130,35 +167,62 @@ def _shipped_data(resolved: ResolvedConfig, weights: Weights | None) -> Data:
     return _of_splits(data, origin)
 
 
-def _model(resolved: ResolvedConfig, data: Data, weights: Weights | None, task: Task) -> Module:
-    config = resolved.config.model
-    count = config.num_classes or len(data.classes) or None
-    shape = data.preprocessing.input_shape if data.preprocessing else None
-    known = {"num_classes": count, "input_shape": shape, "in_channels": shape and shape[0]}
-    if target := resolved.config.replaced.get("model"):
-        model = own_model(resolved, **known)
-        if not isinstance(model, Module):
-            raise _wrong_kind("model", target, model, "a unitrain Module, a Cell or a Layer")
-        if weights is not None:
-            model.load_state(weights.state)
-        freeze(model, config.freeze)
-        return model
+def model_for(
+    resolved: ResolvedConfig,
+    weights: Weights | None,
+    classes: Sequence[str],
+    count: int | None,
+    shape: InputShape | None,
+) -> Module:
+    """The architecture must be settled. Only a user's own model can do without count and shape."""
+    config, seed = resolved.config.model, resolved.config.seed
+    if "model" in resolved.config.replaced:
+        return _own_model(resolved, weights, count, shape)
+    if weights and _is_saved_import(resolved.config, weights):
+        return build_imported(config, weights, count, shape, classes, seed=seed)
     if count is None:
         raise ConfigError(
             f"model={config.name} needs the number of classes, and the data does not say it.",
             "Set model.num_classes, or give the training set an attribute `classes`.",
         )
+    assert shape is not None
     return build_model(
-        config,
-        num_classes=count,
-        input_shape=shape or _image_shape(data.train, task),
-        weights=weights,
-        classes=data.classes,
+        config, num_classes=count, input_shape=shape, weights=weights, classes=classes, seed=seed
     )
 
 
-def _image_shape(dataset: Dataset, task: Task) -> tuple[int, int, int]:
-    shape = task.collate([dataset[0]])[task.inputs[0]].shape[1:]
+def _own_model(
+    resolved: ResolvedConfig, weights: Weights | None, count: int | None, shape: InputShape | None
+) -> Module:
+    model: object = own_model(
+        resolved, num_classes=count, input_shape=shape, in_channels=shape and shape[0]
+    )
+    if not isinstance(model, Module):
+        expected = "a unitrain Module, a Cell, a Layer or a torch.nn.Module"
+        raise _wrong_kind("model", resolved.config.replaced["model"], model, expected)
+    if weights is not None and isinstance(model, ImportedModule):
+        load_by_name(model, weights)
+    elif weights is not None:
+        require_shipped_network(weights)
+        model.load_state(weights.state)
+    freeze(model, resolved.config.model.freeze)
+    return model
+
+
+def _is_saved_import(config: Config, weights: Weights | None) -> bool:
+    return config.model.name == IMPORTED and bool(
+        weights and weights.imported and weights.imported.file
+    )
+
+
+def input_shape(
+    config: Config, weights: Weights | None, data: Data, task: Task
+) -> InputShape | None:
+    if data.preprocessing:
+        return data.preprocessing.input_shape
+    if "model" in config.replaced or _is_saved_import(config, weights):
+        return None
+    shape = task.collate([data.train[0]])[task.inputs[0]].shape[1:]
     if len(shape) != 3:
         raise ConfigError(
             f"The shipped models take images of (channels, height, width), not of {shape}.",

@@ -1,8 +1,10 @@
 """Where the commands get weights from (a run, an export or the hub), and data to suit them."""
 
 import dataclasses
+import logging
 from collections.abc import Mapping
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, NamedTuple, cast
 
 from omegaconf import OmegaConf
@@ -23,10 +25,16 @@ from unitrain.graph.frozen import FrozenModel
 from unitrain.inference import LoadedModel, RuntimeConfig, load_artifact
 from unitrain.interop.stored import place
 from unitrain.models import Weights, build_model, read_weights
+from unitrain.models.architecture import with_architecture
+from unitrain.models.config import AUTO, IMPORTED
 from unitrain.models.head import head_classes
+from unitrain.models.import_info import ImportInfo
+from unitrain.models.imported import stored_metadata
 from unitrain.ops.spec import Array, Spec
 from unitrain.tasks import Task
-from unitrain.tasks.registry import stored_task, task_class
+from unitrain.tasks.registry import default_task, stored_task, task_class
+
+log = logging.getLogger(__name__)
 
 
 class Trained(NamedTuple):
@@ -36,6 +44,7 @@ class Trained(NamedTuple):
     state: Mapping[str, Array]
     task: Mapping[str, Any]
     origin: str
+    model_metadata: Mapping[str, Any] = MappingProxyType({})
 
 
 def pretrained_weights(config: Config) -> Weights | None:
@@ -48,17 +57,36 @@ def pretrained_weights(config: Config) -> Weights | None:
     elif path.is_file() and is_checkpoint(path):
         checkpoint = Checkpoint.load(path)
     else:
-        return read_weights(source)
+        return read_weights(source, None if "model" in config.replaced else config.model.name)
     state = checkpoint.weights(config.checkpoint.ema)
     if task_class(checkpoint.task.get("name")) is None:
-        return Weights(state, None, None, source)
-    return stored_task(checkpoint.task).as_pretrained(state, source)
+        weights = Weights(state, None, None, source)
+    else:
+        weights = stored_task(checkpoint.task).as_pretrained(state, source)
+    return dataclasses.replace(weights, imported=ImportInfo.of(checkpoint.model_metadata))
+
+
+def with_model_of(config: Config, weights: Weights | None) -> Config:
+    """Settle the architecture, if the settings leave it to the weights."""
+    model = with_architecture(config.model, weights)
+    if model != config.model:
+        log.info("The architecture of %s is model=%s.", model.pretrained, model.name)
+    return dataclasses.replace(config, model=model)
 
 
 def data_for(config: Config, weights: Weights | None, **known: Any) -> Splits:
-    require_suitable_data(config, shipped_task(config), f"model={config.model.name}")
+    config = dataclasses.replace(config, model=with_architecture(config.model, weights))
+    task, model = shipped_task(config), f"model={config.model.name}"
+    if config.model.name == IMPORTED and weights and _is_classifier(weights):
+        task, model = type(default_task()), weights.source
+    require_suitable_data(config, task, model)
     preprocessing = weights.preprocessing if weights else None
     return load_data(config.data, seed=config.seed, preprocessing=preprocessing, **known)
+
+
+def _is_classifier(weights: Weights) -> bool:
+    """A saved import may be any model of the user's."""
+    return weights.imported is not None and weights.imported.config is not None
 
 
 def settings_of(run: Path) -> dict[str, Any]:
@@ -78,7 +106,7 @@ def from_run(resolved: ResolvedConfig) -> Trained:
     }
     keys = {"pretrained"} if "model" in config.replaced else {"name", "num_classes", "pretrained"}
     for key in resolved.stated.get("model", {}).keys() & keys:
-        if (asked := getattr(config.model, key)) not in (None, actual.get(key)):
+        if (asked := getattr(config.model, key)) not in (None, AUTO, actual.get(key)):
             raise ConfigError(
                 f"model.{key} is {asked}, but the model of {config.run} has {actual.get(key)}.",
                 f"Leave model.{key} out: run= brings its own model.",
@@ -86,9 +114,8 @@ def from_run(resolved: ResolvedConfig) -> Trained:
     ema = config.checkpoint.ema
     averaged = ", moving average" if ema and checkpoint.state["ema"] else ""
     origin = f"{config.run}, step {checkpoint.progress.step}{averaged}"
-    return Trained(
-        stored_model(resolved, checkpoint), checkpoint.weights(ema), checkpoint.task, origin
-    )
+    model, state = stored_model(resolved, checkpoint), checkpoint.weights(ema)
+    return Trained(model, state, checkpoint.task, origin, checkpoint.model_metadata)
 
 
 def required_weights(config: Config) -> Weights:
@@ -101,8 +128,7 @@ def required_weights(config: Config) -> Weights:
     if weights is None:
         raise ConfigError(
             "There are no weights to read.",
-            "Give run=FOLDER, or model= with model.pretrained=. "
-            "eval and predict also take artifact=.",
+            "Give run=FOLDER, or model.pretrained=. eval and predict also take artifact=.",
         )
     return weights
 
@@ -111,7 +137,7 @@ def from_weights(
     config: Config, weights: Weights, preprocessing: Preprocessing, count: int
 ) -> Trained:
     """Weights for another `count` of classes are refused: no head is ever left to chance."""
-    shape = preprocessing.input_shape
+    config, shape = with_model_of(config, weights), preprocessing.input_shape
     model = build_model(
         dataclasses.replace(config.model, freeze=()),
         num_classes=count,
@@ -126,7 +152,7 @@ def from_weights(
         {task.inputs[0]: Spec((config.data.batch_size, *shape), "float32")},
         model.variables(),
     )
-    return Trained(frozen, model.state(), task.describe(), weights.source)
+    return Trained(frozen, model.state(), task.describe(), weights.source, stored_metadata(model))
 
 
 def trained_model(resolved: ResolvedConfig) -> Trained:
@@ -140,6 +166,7 @@ def trained_model(resolved: ResolvedConfig) -> Trained:
             f"{weights.source} does not say what input it takes.",
             "Put its config.json beside it, or use a run that was trained from it.",
         )
+    config = with_model_of(config, weights)
     count = config.model.num_classes or head_classes(config.model, weights)
     return from_weights(config, weights, with_overrides(weights.preprocessing, config.data), count)
 

@@ -14,8 +14,8 @@ from unitrain.tasks.task import Task, TaskSetup
 
 
 def shipped_task(config: Config) -> type[Task]:
-    """A shipped model decides the task. For a user's own, shipped data does."""
-    if "model" in config.replaced:
+    """A shipped model decides the task. For a user's own or an unknown one, shipped data does."""
+    if "model" in config.replaced or config.model.name not in MODELS:
         return _task_of_data(config)
     return next(task for task in SHIPPED if task.registered_name == MODELS[config.model.name].task)
 

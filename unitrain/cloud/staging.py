@@ -21,6 +21,7 @@ from unitrain.config.schema import Config
 from unitrain.config.targets import Target
 from unitrain.distributed.placement import Placement
 from unitrain.engine.callbacks import Callback
+from unitrain.models.formats.model_configs import CONFIG_FILE, PROCESSOR_FILE
 from unitrain.utils.address import Address, local_copy
 
 log = logging.getLogger(__name__)
@@ -216,7 +217,8 @@ def _copy(store: Store, address: Address, path: Path, key: str) -> None:
 
 def _companions(name: str, key: str) -> list[str]:
     """Weights have their description beside them, and some exported models their card."""
-    return {"model.pretrained": ["config.json"], "artifact": [f"{name}.json"]}.get(key, [])
+    beside = {"model.pretrained": [CONFIG_FILE, PROCESSOR_FILE], "artifact": [f"{name}.json"]}
+    return beside.get(key, [])
 
 
 def _send_changes(store: Store, folder: Path, address: Address, before: dict[str, Any]) -> None:

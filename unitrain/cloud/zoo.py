@@ -66,7 +66,7 @@ SWITCHES = "enable_modelarts", "use_label_smooth", "run_distribute", "run_eval",
 _NEEDLESS = "run_distribute", "device_num", "device_id", "run_eval", "filter_weight"
 FLAGS = frozenset({*_SETTINGS, *SWITCHES, *_NEEDLESS, "config_path"})
 
-_WEIGHTS = ".safetensors", ".ckpt", ".pdparams"
+_WEIGHTS = ".safetensors", ".ckpt", ".pdparams", ".pth", ".pt", ".bin"
 _RESULTS = {"eval": "eval.json", "predict": "predictions.jsonl"}
 _TRUTHS = dict.fromkeys(("true", "1", "yes"), True) | dict.fromkeys(("false", "0", "no"), False)
 _MAX_BYTES = 1 << 20

@@ -101,6 +101,8 @@ def _built(stated: Mapping[str, Any]) -> Config:
             }
             replaced[section] = Target.checked(arguments, section)
     config = build_config(settings)
+    if config.model.pretrained and "name" not in stated["model"] and "model" not in replaced:
+        config = dataclasses.replace(config, model=dataclasses.replace(config.model, name="auto"))
     backend = config.backend or implied_backend(replaced.get("model"))
     return dataclasses.replace(config, backend=backend, replaced=replaced)
 

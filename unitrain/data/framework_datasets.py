@@ -65,7 +65,7 @@ def seeded_globals(seed: int) -> Iterator[None]:
         random.seed(seed)
         np.random.seed(seed)
         for provider in providers().values():
-            if provider.seeded and provider.framework in sys.modules:
+            if provider.seeded and sys.modules.get(provider.framework):
                 stack.enter_context(provider.seeded(seed))
         yield
 

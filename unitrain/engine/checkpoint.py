@@ -72,6 +72,8 @@ class Checkpoint:
     """What callbacks have changed since the start; see `changes.Changes`."""
     current_recipe: dict[str, Any] = field(default_factory=dict)
     """The keys of the recipe that differ because of that, with their values."""
+    model_metadata: dict[str, Any] = field(default_factory=dict)
+    """What tells an imported model's architecture, and its names in its library's files."""
 
     def weights(self, ema: bool = True) -> dict[str, Array]:
         return (ema and self.state["ema"]) or self.state["model"]
@@ -100,6 +102,7 @@ class Checkpoint:
                 "graph": graph,
                 "changes": self.changes,
                 "current_recipe": self.current_recipe,
+                "model_metadata": self.model_metadata,
             }
         )
         header = {"unitrain": manifest, "sha256": _checksum(manifest, arrays)}
@@ -135,8 +138,8 @@ class Checkpoint:
         progress = Progress(**{"host_masks": True, **manifest["progress"]})
         if manifest["format"] == 1:
             groups["optimizer"] = _with_adam_counters(groups["optimizer"])
-        changes = (manifest.get(key, {}) for key in ("changes", "current_recipe"))
-        return cls(progress, manifest["recipe"], manifest["task"], groups, graph, *changes)
+        later = (manifest.get(key, {}) for key in ("changes", "current_recipe", "model_metadata"))
+        return cls(progress, manifest["recipe"], manifest["task"], groups, graph, *later)
 
 
 def restore(state: State, checkpoint: Checkpoint | None, group: Group) -> Progress:

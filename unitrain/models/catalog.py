@@ -1,7 +1,7 @@
 """The shipped models, by name."""
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, cast, get_args
 
 from unitrain.models.config import ModelName
 from unitrain.models.vision import mobilenet, resnet, vit
@@ -54,7 +54,7 @@ def _yolov5(width: float) -> Architecture:
     return Architecture(build, "stem.conv", "head", "detection", "0.weight", classes_in)
 
 
-MODELS: dict[ModelName, Architecture] = {
+MODELS: dict[str, Architecture] = {
     "small_cnn": _cnn(SmallCNN, "features.0", "fc"),
     "resnet20": _cnn(resnet.resnet20, "conv1", "fc"),
     "resnet18": _cnn(resnet.resnet18, "conv1", "fc"),
@@ -74,7 +74,8 @@ MODELS: dict[ModelName, Architecture] = {
 
 def recognise(state: Mapping[str, Array]) -> ModelName | None:
     """Name the model that a state belongs to, for whatever classes and images it was made."""
-    for name, architecture in MODELS.items():
+    for name in get_args(ModelName):
+        architecture = MODELS[name]
         if f"{architecture.stem}.weight" not in state:
             continue
         model = architecture.build(1, (3, 224, 224))
@@ -83,5 +84,5 @@ def recognise(state: Mapping[str, Array]) -> ModelName | None:
         free = (f"{architecture.head}.", f"{architecture.stem}.weight", "pos_embed")
         ours = {n: v.shape for n, v in model.variables().items() if not n.startswith(free)}
         if ours == {n: array.shape for n, array in state.items() if not n.startswith(free)}:
-            return name
+            return cast(ModelName, name)
     return None

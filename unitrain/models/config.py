@@ -21,17 +21,21 @@ ModelName = Literal[
     "yolov5n",
     "yolov5s",
 ]
+AUTO, IMPORTED = "auto", "imported"
+ModelChoice = Literal[ModelName, "auto", "imported"]
 IMAGENET_RESNETS = ("resnet18", "resnet34", "resnet50", "resnet101")
 
 
 @dataclass(frozen=True)
 class ModelConfig:
-    name: ModelName = "small_cnn"
-    """The architecture. `model=NAME` sets it."""
+    name: ModelChoice = "small_cnn"
+    """The architecture. `model=NAME` sets it. With model.pretrained the default is auto: the
+    shipped model that the weights fit, else imported, which is that of transformers or timm."""
     num_classes: int | None = None
     """The number of outputs. By default it comes from the data."""
     pretrained: str | None = None
-    """Weights to start from: a Hugging Face id, a run folder, .safetensors, .ckpt or .pdparams."""
+    """Weights to start from: a Hugging Face id, a folder, a run, or a .safetensors, .pth, .pt,
+    .bin, .ckpt or .pdparams file."""
     freeze: tuple[str, ...] = ()
     """Parameters to leave untrained, as shell-style patterns of their names, such as `layer1.*`."""
     mindcv_pooling: bool = False
@@ -42,7 +46,7 @@ class ModelConfig:
     """Scales its channels: 0.25 for n, 0.5 for s, 0.75 for m, 1 for l, 1.25 for x."""
 
     def __post_init__(self) -> None:
-        names = get_args(ModelName)
+        names = get_args(ModelChoice)
         require(self.name in names, "model.name", self.name, f"one of {', '.join(names)}")
         if self.num_classes is not None:
             require(self.num_classes >= 1, "model.num_classes", self.num_classes, "at least 1")

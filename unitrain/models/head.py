@@ -5,7 +5,9 @@ from collections.abc import Sequence
 
 from unitrain.errors import CheckpointError
 from unitrain.models.catalog import MODELS
-from unitrain.models.config import ModelConfig
+from unitrain.models.config import IMPORTED, ModelConfig
+from unitrain.models.formats.model_configs import class_count
+from unitrain.models.import_info import ImportInfo
 from unitrain.models.loading import load_strictly, other_model_remedy
 from unitrain.models.weights import Weights
 from unitrain.nn import Module
@@ -15,11 +17,23 @@ logger = logging.getLogger(__name__)
 
 def head_classes(config: ModelConfig, weights: Weights) -> int:
     """Return the number of classes that the weights were trained on."""
+    if config.name == IMPORTED:
+        return _imported_classes(weights)
     if count := MODELS[config.name].class_count(weights.state):
         return count
     raise CheckpointError(
         f"{weights.source} has no head for {config.name} ({MODELS[config.name].head}.*).",
         other_model_remedy(config, weights) or "Fine-tune it first, which gives it one.",
+    )
+
+
+def _imported_classes(weights: Weights) -> int:
+    info = weights.imported or ImportInfo()
+    if count := info.num_classes or (info.config and class_count(info.config)):
+        return count
+    raise CheckpointError(
+        f"{weights.source} has no head, or does not say for how many classes it is.",
+        "Fine-tune it first, or set model.num_classes.",
     )
 
 
@@ -33,6 +47,15 @@ def load_head(
     architecture = MODELS[config.name]
     head = {n: v for n, v in model.variables().items() if n.startswith(f"{architecture.head}.")}
     theirs, ours = architecture.class_count(weights.state), architecture.class_count(head)
+    if keeps_head(theirs, ours, weights, classes, may_reset):
+        state = {name: array for name, array in weights.state.items() if name in head}
+        load_strictly(head, state, config, weights)
+
+
+def keeps_head(
+    theirs: int, ours: int, weights: Weights, classes: Sequence[str] | None, may_reset: bool
+) -> bool:
+    """Decide by the classes of the weights and of the model, of which these are the counts."""
     if theirs != ours:
         difference = f"has {theirs or 'no'} classes, and the model has {ours}"
     else:
@@ -40,7 +63,7 @@ def load_head(
 
     if difference and may_reset:
         logger.warning("%s %s, so the head is reset.", weights.source, difference)
-        return
+        return False
     if theirs != ours or _has_moved_name(weights.classes or (), classes or ()):
         raise CheckpointError(
             f"{weights.source} {difference}.",
@@ -49,8 +72,7 @@ def load_head(
     if difference:
         # One class can go by two names, as "tench" and "n01440764" do in ImageNet.
         logger.warning("%s %s. Taking the classes to be the same.", weights.source, difference)
-    state = {name: array for name, array in weights.state.items() if name in head}
-    load_strictly(head, state, config, weights)
+    return True
 
 
 def _first_other_name(theirs: Sequence[str], ours: Sequence[str]) -> str:

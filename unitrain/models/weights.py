@@ -1,8 +1,10 @@
 """Pretrained weights, from wherever they are kept."""
 
 import logging
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from ml_dtypes import bfloat16
@@ -10,15 +12,19 @@ from ml_dtypes import bfloat16
 from unitrain.data.images.preprocessing import Preprocessing
 from unitrain.errors import CheckpointError
 from unitrain.models.catalog import MODELS
-from unitrain.models.formats import hub
+from unitrain.models.config import AUTO, IMPORTED
+from unitrain.models.formats import hub, imported_file, model_configs
 from unitrain.models.formats.ckpt import read_ckpt
 from unitrain.models.formats.mindcv import from_mindcv
-from unitrain.models.formats.model_configs import Description, describe
+from unitrain.models.formats.model_configs import Description
 from unitrain.models.formats.paddle_models import from_paddle
 from unitrain.models.formats.pdparams import read_pdparams
 from unitrain.models.formats.renaming import State
 from unitrain.models.formats.safetensors_file import read_safetensors
-from unitrain.models.formats.transformers_models import from_transformers, has_transformers_names
+from unitrain.models.formats.shards import INDEX_SUFFIX, read_shards
+from unitrain.models.formats.transformers_models import with_our_names
+from unitrain.models.import_info import ImportInfo
+from unitrain.models.libraries import load_library, read_pickle
 from unitrain.models.vision.yolov5 import Anchors
 
 logger = logging.getLogger(__name__)
@@ -28,7 +34,11 @@ _IMAGENET = Preprocessing(
     (224, 224), 3, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225), crop_fraction=224 / 256
 )
 _IMAGENET_STEM = (64, 3, 7, 7)
-_SOURCES = "a .safetensors, .ckpt or .pdparams file, a run folder, or a Hugging Face id"
+_SOURCES = "a .safetensors, .pth, .ckpt or .pdparams file, a run folder, or a Hugging Face id"
+_PYTORCH_READERS: dict[str, Callable[[Path], State]] = {
+    ".safetensors": read_safetensors,
+    **dict.fromkeys((".pth", ".pt", ".bin"), read_pickle),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,31 +53,54 @@ class Weights:
     """Where the weights come from, for messages."""
     anchors: Anchors | None = None
     """Those of a detector's head, where they are known."""
+    original: State | None = field(default=None, repr=False)
+    """The arrays as a PyTorch model has them, if `state` has other names or fewer of them."""
+    imported: ImportInfo | None = None
+    """How to build the PyTorch model that they belong to, where that is known."""
 
 
-def read_weights(source: str) -> Weights:
-    """Read a file, a folder or a Hugging Face id. No code in a file is ever run."""
+def read_weights(source: str, model: str | None = "shipped") -> Weights:
+    """Read a file, a folder or a Hugging Face id. No code in a file is ever run.
+
+    Args:
+        model: The `model.name` that they are for, or None for a model of your own. A config.json
+            that does not suit it is refused before any weights are downloaded.
+    """
+
+    def check_config(folder: Path) -> None:
+        _require_suitable(model_configs.read_config(folder, source), model, source)
+
     try:
-        state, description = _read(_locate(source), source)
+        weights = _read(_locate(source, check_config), source, check_config)
     except OSError as error:
         raise CheckpointError(
             f"{source} cannot be read: {error.strerror}.", "Check the path and its permissions."
         ) from error
-    state = {n: x.astype(np.float32) if x.dtype == bfloat16 else x for n, x in state.items()}
-    _require_usable(state, source)
-    _require_name_for_each_class(state, description.classes, source)
-    preprocessing = description.preprocessing or _customary_preprocessing(state, source)
-    return Weights(state, preprocessing, description.classes, source)
+    _require_usable(weights.state, source)
+    _require_name_for_each_class(weights.state, weights.classes, source)
+    if weights.preprocessing or (weights.imported and weights.imported.file):
+        return weights
+    return replace(weights, preprocessing=_customary_preprocessing(weights.state, source))
 
 
-def _locate(source: str) -> Path:
+def _require_suitable(config: Mapping[str, Any], model: str | None, source: str) -> None:
+    library = model_configs.library_of(config)
+    if model in (AUTO, IMPORTED):
+        model_configs.refuse_own_code(config, source)
+        if library and (model == IMPORTED or model_configs.unsupported(config)):
+            load_library(library, source).require_classifier(config, source)
+    elif model is not None:
+        model_configs.require_shipped(config, source)
+
+
+def _locate(source: str, check_config: Callable[[Path], None]) -> Path:
     path = Path(source).expanduser()
     if path.is_dir():
         return _file_in(path)
     if path.exists():
         return path
     if model_id := hub.hub_id(source):
-        return hub.download(model_id)
+        return hub.download(model_id, check_config)
     raise CheckpointError(
         f"The pretrained weights {source} do not exist (looked for {path.absolute()}).",
         f"Give {_SOURCES}. To mark an id as one, write hf://OWNER/NAME.",
@@ -75,43 +108,62 @@ def _locate(source: str) -> Path:
 
 
 def _file_in(folder: Path) -> Path:
-    files = sorted(folder.glob("*.safetensors"))
-    if folder / hub.WEIGHTS_FILE in files:
-        return folder / hub.WEIGHTS_FILE
+    for name in hub.WEIGHTS_FILES:
+        if (folder / name).is_file():
+            return folder / name
+    kind, files = ".safetensors", sorted(folder.glob("*.safetensors"))
+    if not files and (pickles := [f for f in folder.iterdir() if f.suffix in _PYTORCH_READERS]):
+        kind, files = "PyTorch", pickles
     if len(files) != 1:
         raise CheckpointError(
-            f"The folder {folder} has {len(files)} .safetensors files.",
+            f"The folder {folder} has {len(files)} {kind} files.",
             "Name the one file that holds the weights.",
         )
     return files[0]
 
 
-def _read(path: Path, source: str) -> tuple[State, Description]:
-    match path.suffix.lower():
-        case ".safetensors":
-            description = describe(path.parent, source)
-            return _from_pytorch(read_safetensors(path)), description
-        case ".ckpt":
-            return from_mindcv(read_ckpt(path)), Description()
-        case ".pdparams":
-            return from_paddle(read_pdparams(path)), Description()
-    raise CheckpointError(
-        f"{source} is not a kind of weights that unitrain reads.",
-        f"Give {_SOURCES}. Convert PyTorch's files with safetensors.torch.save_file.",
-    )
+def _read(path: Path, source: str, check_config: Callable[[Path], None]) -> Weights:
+    is_index = path.name.endswith(INDEX_SUFFIX)
+    suffix = Path(path.name.removesuffix(INDEX_SUFFIX)).suffix.lower()
+    if path.suffix.lower() == ".ckpt":
+        return Weights(_widened(from_mindcv(read_ckpt(path))), None, None, source)
+    if path.suffix.lower() == ".pdparams":
+        return Weights(_widened(from_paddle(read_pdparams(path))), None, None, source)
+    if suffix not in _PYTORCH_READERS:
+        raise CheckpointError(
+            f"{source} is not a kind of weights that unitrain reads.", f"Give {_SOURCES}."
+        )
+    if imported_file.is_such_file(path):
+        state, classes, preprocessing, info = imported_file.read_file(path)
+        return _of_pytorch(state, Description(preprocessing, classes), info, source)
+    check_config(path.parent)
+    description, read = model_configs.describe(path.parent, source), _PYTORCH_READERS[suffix]
+    state = _widened(read_shards(path, read) if is_index else read(path))
+    info = ImportInfo(description.config) if description.config else None
+    return _of_pytorch(state, description, info, source)
 
 
-def _from_pytorch(state: State) -> State:
+def _of_pytorch(
+    original: State, description: Description, info: ImportInfo | None, source: str
+) -> Weights:
     # PyTorch's BatchNorm counts its batches, and makes no use of that while it has a momentum.
-    state = {n: array for n, array in state.items() if not n.endswith(".num_batches_tracked")}
-    return from_transformers(state) if has_transformers_names(state) else state
+    state = {n: x for n, x in original.items() if not n.endswith(".num_batches_tracked")}
+    if not (info and (info.file or model_configs.unsupported(info.config or {}))):
+        state = with_our_names(state)
+    preprocessing, classes, _ = description
+    return Weights(state, preprocessing, classes, source, original=original, imported=info)
+
+
+def _widened(state: State) -> State:
+    return {n: x.astype(np.float32) if x.dtype == bfloat16 else x for n, x in state.items()}
 
 
 def _require_usable(state: State, source: str) -> None:
-    if not any(name.endswith(".weight") for name in state):
+    if not any(name.rpartition(".")[2].startswith("weight") for name in state):
         raise CheckpointError(f"{source} holds no layer's weights.", "Copy or save it again.")
     for name, array in state.items():
-        if array.dtype.kind != "f" or not np.isfinite(array).all():
+        # A PyTorch model may keep indices or masks among its weights.
+        if not np.isfinite(array).all() if array.dtype.kind == "f" else name.endswith(".weight"):
             raise CheckpointError(
                 f"In {source}, {name} does not consist of finite floating-point numbers.",
                 "Use weights that are not quantised, from a run that did not diverge.",

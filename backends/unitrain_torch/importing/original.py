@@ -16,6 +16,7 @@ from unitrain.interop.imported.original import Layout, Original
 from unitrain.interop.imported.program import Program
 from unitrain.interop.imported.structure import Outline
 from unitrain.ops.spec import Array
+from unitrain_torch.hub import metadata_of
 from unitrain_torch.importing.calling import FlatCall, as_array, in_modes
 from unitrain_torch.importing.checking import Check
 from unitrain_torch.importing.exporting import exported
@@ -65,6 +66,9 @@ class TorchOriginal(Original):
 
     def evaluating(self) -> list[str]:
         return [path for path, module in self.model.named_modules() if not module.training]
+
+    def metadata(self) -> dict[str, Any]:
+        return metadata_of(self.model)
 
     def load(self, state: Mapping[str, Array]) -> None:
         tensors = self._tensors()

@@ -39,7 +39,9 @@ def run(resolved: ResolvedConfig) -> int:
         batch_size=config.data.batch_size,
         workers=config.data.workers,
         origin=made.origin,
-        config=to_settings(dataclasses.replace(config, backend=trainer.backend.name, out=None)),
+        config=to_settings(
+            dataclasses.replace(made.config, backend=trainer.backend.name, out=None)
+        ),
     )
     ending = "Finished" if summary["finished"] else "Stopped"
     say(f"{ending} after step {summary['steps']}. The run is in {trainer.out}.")

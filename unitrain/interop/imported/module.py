@@ -153,6 +153,7 @@ def from_torch(module: Any, /, *inputs: Any, **named_inputs: Any) -> ImportedMod
     original = original_of(module)
     captures = Captures(original.layout(), original)
     imported = ImportedModule(captures, original.state(), original.frozen(), original.evaluating())
+    imported.metadata.update(original.metadata())
     if inputs or named_inputs:
         imported.capture(*inputs, **named_inputs)
     return imported

@@ -59,6 +59,10 @@ class Original(ABC):
     def evaluating(self) -> list[str]:
         """Name the modules that are in evaluation mode."""
 
+    def metadata(self) -> dict[str, Any]:
+        """Return what the imported model's `metadata` starts with."""
+        return {}
+
     @abstractmethod
     def load(self, state: Mapping[str, Array]) -> None: ...
 

@@ -2,19 +2,35 @@
 
 import logging
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from unitrain.errors import CheckpointError
+from unitrain.errors import CheckpointError, UnitrainError
 from unitrain.models.formats.model_configs import CONFIG_FILE, PROCESSOR_FILE
+from unitrain.models.formats.shards import INDEX_SUFFIX, shard_names
 
 logger = logging.getLogger(__name__)
 
 WEIGHTS_FILE = "model.safetensors"
+# What transformers and timm call their weights, in the order of preference.
+WEIGHTS_FILES = tuple(
+    name + ending for name in (WEIGHTS_FILE, "pytorch_model.bin") for ending in ("", INDEX_SUFFIX)
+)
 
 _PREFIX = "hf://"
 _ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
-_FILE_SUFFIXES = (".safetensors", ".ckpt", ".pdparams", ".pt", ".pth", ".bin", ".onnx", ".npz")
+_FILE_SUFFIXES = (
+    ".safetensors",
+    ".ckpt",
+    ".pdparams",
+    ".pt",
+    ".pth",
+    ".bin",
+    ".onnx",
+    ".npz",
+    ".json",
+)
 
 
 def hub_id(source: str) -> str | None:
@@ -25,8 +41,11 @@ def hub_id(source: str) -> str | None:
     return source if is_id and not Path(source).parent.exists() else None
 
 
-def download(model_id: str) -> Path:
-    """Return the model's weights in the Hub's cache, with its JSON files beside them."""
+def download(model_id: str, check_config: Callable[[Path], None]) -> Path:
+    """Return the model's weights, or their index, in the Hub's cache. Its other files are beside.
+
+    `check_config` gets the folder as soon as config.json is there, and may spare the download.
+    """
     try:
         from huggingface_hub import errors, hf_hub_download
     except ImportError as error:
@@ -38,20 +57,35 @@ def download(model_id: str) -> Path:
     def fetch(name: str, revision: str | None = None) -> Path:
         return Path(hf_hub_download(model_id, name, revision=revision))
 
+    def fetch_weights(commit: str) -> Path:
+        failures = []
+        for name in WEIGHTS_FILES:
+            try:
+                return fetch(name, commit)
+            except errors.EntryNotFoundError as error:
+                failures.append(error)
+        raise failures[0]
+
     logger.info("Taking %s as the id of a model on the Hugging Face Hub.", model_id)
     try:
         config = fetch(CONFIG_FILE)
+        check_config(config.parent)
         # The cache has a folder for each commit, and all files must come from the same one.
         commit = config.parent.name
         if b'"pretrained_cfg"' not in config.read_bytes():
             with suppress(errors.RemoteEntryNotFoundError):
                 fetch(PROCESSOR_FILE, commit)
-        return fetch(WEIGHTS_FILE, commit)
+        weights = fetch_weights(commit)
+        for shard in shard_names(weights) if weights.name.endswith(INDEX_SUFFIX) else ():
+            fetch(shard, commit)
+        return weights
+    except UnitrainError:
+        raise
     except Exception as error:  # The client's errors, and its HTTP library's, share no base.
         reason = str(error).strip().partition("\n")[0]
         raise CheckpointError(
             f"{model_id} is no file or folder here, and the Hugging Face Hub did not supply it: "
             f"{reason}",
-            f"Check the spelling and the connection. The model needs a {WEIGHTS_FILE}. "
-            "HF_ENDPOINT selects a mirror, and HF_TOKEN opens a private model.",
+            f"Check the spelling and the connection. The model needs a {WEIGHTS_FILE} or a "
+            "pytorch_model.bin. HF_ENDPOINT selects a mirror, and HF_TOKEN opens a private model.",
         ) from error

@@ -1,12 +1,15 @@
-"""What the JSON files beside a safetensors file say about its model."""
+"""What the JSON files beside a file of weights say about its model."""
 
+import contextlib
 import json
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from unitrain.data.images.preprocessing import Preprocessing
 from unitrain.errors import CheckpointError, ConfigError
-from unitrain.models.formats import timm_models, transformers_models
+from unitrain.models.formats import image_processor, timm_models, transformers_models
+from unitrain.models.libraries import LibraryName, load_library
 
 CONFIG_FILE = "config.json"
 PROCESSOR_FILE = "preprocessor_config.json"
@@ -15,40 +18,92 @@ PROCESSOR_FILE = "preprocessor_config.json"
 class Description(NamedTuple):
     preprocessing: Preprocessing | None = None
     classes: tuple[str, ...] | None = None
+    config: dict[str, Any] | None = None
+    """The content of config.json, if it is one of timm or transformers."""
+
+
+def library_of(config: Mapping[str, Any]) -> LibraryName | None:
+    if timm_models.is_timm(config):
+        return "timm"
+    return "transformers" if transformers_models.is_transformers(config) else None
+
+
+def unsupported(config: Mapping[str, Any]) -> list[str]:
+    """List the settings in which the network differs from the shipped ones."""
+    if timm_models.is_timm(config):
+        return timm_models.unsupported(config)
+    return transformers_models.unsupported(config) if library_of(config) else []
+
+
+def class_count(config: Mapping[str, Any]) -> int:
+    if timm_models.is_timm(config):
+        return timm_models.class_count(config)
+    return transformers_models.class_count(config)
+
+
+def require_shipped(config: Mapping[str, Any], source: str) -> None:
+    """Refuse a network that would compute something else here, even if its weights would fit."""
+    if settings := unsupported(config):
+        raise CheckpointError(
+            f"{source} is a network that unitrain does not ship ({', '.join(settings)}).",
+            f"Leave model= out, and it is imported from {library_of(config)}.",
+        )
+
+
+def refuse_own_code(settings: Mapping[str, Any], source: str) -> None:
+    if settings.get("auto_map"):
+        raise CheckpointError(
+            f"{source} needs code of its own (auto_map), and a repository's code is never run.",
+            "If you trust that code, build the model in a function of yours, and name that with "
+            "model._target_=.",
+        )
+
+
+def read_config(folder: Path, source: str) -> dict[str, Any]:
+    with _parsing(folder, source):
+        config = _read(folder / CONFIG_FILE)
+        unsupported(config)
+    return config
 
 
 def describe(folder: Path, source: str) -> Description:
-    """Refuse a network that would compute something else here, even if its weights would fit."""
-    try:
-        return _describe(folder, source)
-    except (ConfigError, LookupError, TypeError, ValueError, AttributeError) as error:
-        reason = error.cause if isinstance(error, ConfigError) else f"{error!r}."
-        raise CheckpointError(
-            f"The JSON files of {source} are not as timm or transformers writes them: {reason}",
-            f"Download {CONFIG_FILE} and {PROCESSOR_FILE} again, or move them out of {folder}.",
-        ) from error
+    config = read_config(folder, source)
+    with _parsing(folder, source):
+        if timm_models.is_timm(config):
+            classes = timm_models.classes(config)
+            return Description(timm_models.preprocessing(config), classes, config)
+        preprocessing, classes = (
+            _processor(folder, config, source),
+            transformers_models.classes(config),
+        )
+        return Description(preprocessing, classes, config if library_of(config) else None)
 
 
-def _describe(folder: Path, source: str) -> Description:
-    config, processor = _read(folder / CONFIG_FILE), _read(folder / PROCESSOR_FILE)
-    if timm_models.is_timm(config):
-        _refuse(source, timm_models.unsupported(config))
-        return Description(timm_models.preprocessing(config), timm_models.classes(config))
-    if transformers_models.is_transformers(config):
-        _refuse(source, transformers_models.unsupported(config))
-    return Description(
-        transformers_models.preprocessing(config, processor) if processor else None,
-        transformers_models.classes(config),
-    )
+def _processor(folder: Path, config: Mapping[str, Any], source: str) -> Preprocessing | None:
+    settings, channels = _read(folder / PROCESSOR_FILE), config.get("num_channels", 3)
+    if not settings:
+        return None
+    if not unsupported(config):
+        return image_processor.preprocessing(settings, channels)
+    # Each of the other processors has defaults of its own, which only the library knows.
+    refuse_own_code(settings, source)
+    processor = load_library("transformers", source).image_processor(folder)
+    preprocessing = image_processor.preprocessing(processor.settings, channels)
+    image_processor.warn_if_other(preprocessing, processor.apply, source)
+    return preprocessing
 
 
 def _read(path: Path) -> dict[str, Any]:
     return dict(json.loads(path.read_bytes())) if path.is_file() else {}
 
 
-def _refuse(source: str, settings: list[str]) -> None:
-    if settings:
+@contextlib.contextmanager
+def _parsing(folder: Path, source: str) -> Iterator[None]:
+    try:
+        yield
+    except (ConfigError, LookupError, TypeError, ValueError, AttributeError) as error:
+        reason = error.cause if isinstance(error, ConfigError) else f"{error!r}."
         raise CheckpointError(
-            f"{source} is a network that unitrain does not ship ({', '.join(settings)}).",
-            "Use a plain ResNet, MobileNet or ViT/16 from timm, or a ViT/16 from transformers.",
-        )
+            f"The JSON files of {source} are not as timm or transformers writes them: {reason}",
+            f"Download {CONFIG_FILE} and {PROCESSOR_FILE} again, or move them out of {folder}.",
+        ) from error

@@ -1,0 +1,69 @@
+"""The files that `torch.save` writes, through the reader that builds nothing but tensors."""
+
+import argparse
+import pickle
+import re
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from unitrain.errors import CheckpointError
+from unitrain.models.formats.renaming import State
+
+# The keys under which training scripts keep a model's state.
+_WRAPPERS = "state_dict", "model_state_dict", "model"
+# What DistributedDataParallel and torch.compile put before every name.
+_PREFIXES = "module.", "_orig_mod."
+_REMEDY = "Save it again with torch.save(model.state_dict(), path)."
+
+
+def read_pickle(path: Path) -> State:
+    content = _load(path)
+    while isinstance(content, Mapping) and (inner := _wrapped(content)) is not None:
+        content = inner
+    if not isinstance(content, Mapping):
+        raise CheckpointError(f"{path} holds a {type(content).__name__}, not a dict.", _REMEDY)
+    for name, value in content.items():
+        if not (isinstance(name, str) and _is_plain_tensor(value)):
+            raise CheckpointError(f"{path} holds {name!r}, which is no named tensor.", _REMEDY)
+    state = {
+        name: (x.float() if x.is_floating_point() else x).detach().numpy()
+        for name, x in content.items()
+    }
+    while state and (prefix := _shared_prefix(state)):
+        state = {name.removeprefix(prefix): array for name, array in state.items()}
+    return state
+
+
+def _load(path: Path) -> Any:
+    try:
+        # timm's checkpoints keep their settings in a Namespace, which only holds attributes.
+        with warnings.catch_warnings(), torch.serialization.safe_globals([argparse.Namespace]):
+            warnings.simplefilter("ignore")
+            return torch.load(path, map_location="cpu", weights_only=True)
+    except PermissionError:
+        raise
+    except Exception as error:  # A damaged pickle fails in many ways.
+        needed = re.search(r"GLOBAL ([\w.]+)", str(error))
+        if isinstance(error, pickle.UnpicklingError) and needed:
+            cause = f"Loading {path} would run code ({needed[1]}), so it is refused."
+            raise CheckpointError(cause, _REMEDY) from None
+        raise CheckpointError(
+            f"{path} is not a whole file of PyTorch's weights.", f"Copy it again. Or: {_REMEDY}"
+        ) from error
+
+
+def _wrapped(content: Mapping[Any, Any]) -> Mapping[Any, Any] | None:
+    return next((content[key] for key in _WRAPPERS if isinstance(content.get(key), Mapping)), None)
+
+
+def _is_plain_tensor(value: Any) -> bool:
+    is_tensor = isinstance(value, torch.Tensor)
+    return is_tensor and value.layout == torch.strided and not (value.is_quantized or value.is_meta)
+
+
+def _shared_prefix(state: State) -> str | None:
+    return next((p for p in _PREFIXES if all(name.startswith(p) for name in state)), None)

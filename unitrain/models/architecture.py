@@ -1,0 +1,42 @@
+"""Which model pretrained weights belong to."""
+
+import dataclasses
+
+from unitrain.errors import CheckpointError, ConfigError
+from unitrain.models.catalog import recognise
+from unitrain.models.config import AUTO, IMPORTED, ModelChoice, ModelConfig
+from unitrain.models.formats.model_configs import require_shipped, unsupported
+from unitrain.models.import_info import ImportInfo
+from unitrain.models.weights import Weights
+
+
+def with_architecture(config: ModelConfig, weights: Weights | None) -> ModelConfig:
+    """Replace the name auto with that of a shipped model, or with imported."""
+    if config.name not in (AUTO, IMPORTED):
+        return config
+    if weights is None:
+        raise ConfigError(
+            f"model={config.name} takes the architecture from pretrained weights.",
+            "Give model.pretrained=, or name a shipped model.",
+        )
+    return dataclasses.replace(config, name=_choose(weights, may_ship=config.name == AUTO))
+
+
+def _choose(weights: Weights, may_ship: bool) -> ModelChoice:
+    info = weights.imported or ImportInfo()
+    # A model that has been imported stays so, with the names that its run knows.
+    may_ship = may_ship and not (info.file or info.tensors or unsupported(info.config or {}))
+    if may_ship and (name := recognise(weights.state)):
+        return name
+    if info.file or info.config:
+        return "imported"
+    raise CheckpointError(
+        f"{weights.source} {'fits no shipped model, and ' * may_ship}has no config.json of "
+        "transformers or timm.",
+        "Put that file beside the weights, or name the model with model= or model._target_=.",
+    )
+
+
+def require_shipped_network(weights: Weights) -> None:
+    if weights.imported and weights.imported.config:
+        require_shipped(weights.imported.config, weights.source)

@@ -1,0 +1,26 @@
+"""The optimizer for a pretrained classifier, where the user has chosen neither of the two."""
+
+from unitrain.models.catalog import MODELS
+from unitrain.models.config import ModelConfig
+from unitrain.models.imported import info_of
+from unitrain.nn import Module
+from unitrain.optim import AdamW
+
+# The learning rate, and the head's factor on it, by whether the model has BatchNorm. Vision
+# transformers lose their pretrained features at the rates that suit convolutional networks.
+_RATES = {True: (3e-4, 10.0), False: (2e-5, 50.0)}
+
+
+def fine_tuning_optimizer(config: ModelConfig, model: Module) -> AdamW | None:
+    """Return None where the usual default is better: for a detector, and for a user's network."""
+    if architecture := MODELS.get(config.name):
+        # The default model keeps the default optimizer, with or without pretrained weights.
+        is_other = architecture.task != "classification" or config.name == ModelConfig.name
+        layers = [] if is_other else [architecture.head]
+    else:
+        layers = [name.rpartition(".")[0] for name in info_of(model).head]
+    if not layers:
+        return None
+    has_batch_norm = any(name.endswith(".running_mean") for name in model.variables())
+    lr, scale = _RATES[has_batch_norm]
+    return AdamW(lr, decay_vectors=False, lr_scales={f"{layer}.*": scale for layer in layers})
