@@ -1,8 +1,13 @@
+import contextlib
 import logging
+from types import SimpleNamespace
 
 import pytest
 
+from tests.cli.conftest import cli, process
 from tests.models.helpers import random_state
+
+__all__ = ["cli", "process"]
 
 
 @pytest.fixture(scope="session")
@@ -18,3 +23,12 @@ def resnet20_state():
 @pytest.fixture(autouse=True)
 def _capture_notes(caplog):
     caplog.set_level(logging.INFO, "unitrain.models")
+
+
+@pytest.fixture
+def _checks_in_this_process(monkeypatch):
+    """A fresh process would take seconds to import transformers again."""
+    process = SimpleNamespace(call=lambda function, *args: function(*args))
+    monkeypatch.setattr(
+        "unitrain.export.hf.ExportProcess", lambda _: contextlib.nullcontext(process)
+    )

@@ -15,11 +15,12 @@ DEFAULT_OPSET = 17
 _NEWEST_OPSET = 21
 _OLDEST_OPSET = 11
 _OWN_WRITER = "unitrain"
+HF = "hf"
 
 
 def format_names() -> list[str]:
     """Return what `export.format` takes. Each backend may add a format of its own."""
-    return [*formats(), *WEIGHT_SUFFIXES]
+    return [*formats(), HF, *WEIGHT_SUFFIXES]
 
 
 def _converters() -> dict[str, int]:
@@ -40,7 +41,8 @@ class LiteConfig:
 class ExportConfig:
     format: str | None = None
     """onnx, mindir, paddle and lite hold the whole model; mindcv, paddleclas and paddle_vision
-    hold a ResNet's weights for that library. Unset: as the suffix of output says, else onnx."""
+    hold a ResNet's weights for that library; hf is a folder for transformers' from_pretrained.
+    Unset: as the suffix of output says, else onnx."""
     via: str = _OWN_WRITER
     """What writes ONNX: unitrain, which needs no framework, or Paddle's own paddle2onnx."""
     opset: int | None = None

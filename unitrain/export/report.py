@@ -60,8 +60,12 @@ class ExportReport:
     free_lengths: Mapping[str, Length] = field(default_factory=dict)
     checked_lengths: Sequence[Mapping[str, int]] = ()
     """The value of each length in each batch of the check."""
+    unchecked: str = ""
+    """Why the model could not be run here, if it was not. `difference` is then NaN."""
 
     def render(self) -> str:
+        if self.unchecked:
+            return f"It was NOT run or checked: {self.unchecked}"
         sizes = " and ".join(map(str, dict.fromkeys(self.batch_sizes)))
         subject = "its float32 form" if self.tradeoff else "it"
         check = (

@@ -9,8 +9,10 @@ from typing import Any
 from unitrain.errors import DataError, ExportError
 from unitrain.export import check
 from unitrain.export.artifact_runner import ArtifactRunner
-from unitrain.export.config import ExportConfig
+from unitrain.export.config import HF, ExportConfig
 from unitrain.export.deployable import Deployable
+from unitrain.export.hf import export_hf
+from unitrain.export.hf_folder import WholeState
 from unitrain.export.quantization_check import measure_tradeoff, require_small_drop
 from unitrain.export.report import ExportReport
 from unitrain.export.samples import ExportData, check_batch
@@ -31,6 +33,7 @@ def export_model(
     *,
     runtime: RuntimeConfig | None = None,
     settings: Mapping[str, Any] | None = None,
+    whole: WholeState | None = None,
 ) -> ExportReport:
     """Write `model` to `path`, or raise and leave what was there.
 
@@ -39,8 +42,11 @@ def export_model(
         data: Without it the check runs on substitutes, with a warning, and quantising is refused.
         runtime: How the file is run for its check.
         settings: What tells `eval` the export's data.
+        whole: What the format hf needs besides the graph. By default, the graph's own weights.
     """
     config, runtime = config or ExportConfig(), runtime or RuntimeConfig()
+    if config.format == HF:
+        return export_hf(model, whole or WholeState(model.weights(), {}), path, task, config, data)
     writer = choose_writer(path, config, runtime)
     if config.quantised and not (data and len(data.val)):
         raise DataError(

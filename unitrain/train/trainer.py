@@ -37,10 +37,12 @@ from unitrain.engine.step import TrainStep
 from unitrain.engine.stored_graph import StoredGraph
 from unitrain.errors import CheckpointError, ConfigError, require
 from unitrain.export import ExportConfig
+from unitrain.export.hf_folder import WholeState
 from unitrain.export.samples import ExportData
 from unitrain.export.verified import export_model
 from unitrain.graph.frozen import FrozenModel
 from unitrain.graph.function import Mode
+from unitrain.models.imported import stored_metadata
 from unitrain.monitor.config import MonitorConfig
 from unitrain.monitor.standard import standard_callbacks
 from unitrain.nn import Module
@@ -277,7 +279,9 @@ class Trainer:
             self._train_set if train_set is None else train_set,
             self._val_set if val_set is None else val_set,
         )
-        log.info(export_model(model, Path(path), checkpoint.task, config, data).render())
+        whole = WholeState(checkpoint.weights(self.checkpointing.ema), checkpoint.model_metadata)
+        report = export_model(model, Path(path), checkpoint.task, config, data, whole=whole)
+        log.info(report.render())
         return Path(path)
 
     def _train(
@@ -358,4 +362,5 @@ class Trainer:
         keys = [*now, *(key for key in recipe if key.startswith("optimizer."))]
         differing = {key: now.get(key) for key in keys if recipe.get(key) != now.get(key)}
         task, graph, state = self.task.describe(), self.graph(), self._step.state_arrays()
-        return Checkpoint(run.progress, recipe, task, state, graph, changes.record(), differing)
+        later = changes.record(), differing, stored_metadata(self.model)
+        return Checkpoint(run.progress, recipe, task, state, graph, *later)

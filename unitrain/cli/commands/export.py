@@ -10,6 +10,7 @@ from unitrain.config.loading import ResolvedConfig
 from unitrain.config.schema import Config
 from unitrain.errors import ConfigError
 from unitrain.export import ExportConfig
+from unitrain.export.hf_folder import WholeState
 from unitrain.export.samples import ExportData
 from unitrain.export.target import default_name
 from unitrain.export.verified import export_model
@@ -44,6 +45,7 @@ def run(resolved: ResolvedConfig) -> int:
         _data(resolved, trained),
         runtime=config.runtime,
         settings=_settings(config) if sources.names_data(resolved) else {},
+        whole=WholeState(trained.state, trained.model_metadata),
     )
     print(f"Exported {trained.origin} to {path}.\n{report.render()}")
     return 0

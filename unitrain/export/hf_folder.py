@@ -1,0 +1,100 @@
+"""The files of a folder that `from_pretrained` opens. Making them needs no PyTorch."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import safetensors.numpy
+
+from unitrain.data import Preprocessing
+from unitrain.errors import ConfigError
+from unitrain.models.catalog import MODELS, recognise
+from unitrain.models.config import IMAGENET_RESNETS
+from unitrain.models.formats import (
+    timm_models,
+    transformers_models,
+    transformers_resnet,
+    transformers_vit,
+)
+from unitrain.models.formats.hub import WEIGHTS_FILE
+from unitrain.models.formats.image_processor import processor_config
+from unitrain.models.formats.model_configs import CONFIG_FILE, PROCESSOR_FILE
+from unitrain.models.formats.renaming import State
+from unitrain.models.import_info import ImportInfo
+from unitrain.models.vision.resnet import FIRST_PROJECTION, SAME_POOLING
+from unitrain.ops.spec import Array, Shape
+from unitrain.utils.files import write_json
+
+log = logging.getLogger(__name__)
+
+_WHOLE_MODEL = "Export the whole model instead, with export.format=onnx, mindir or paddle."
+
+
+class WholeState(NamedTuple):
+    """A graph holds only the variables that evaluation reads, and a library wants them all."""
+
+    arrays: Mapping[str, Array]
+    model_metadata: Mapping[str, Any]
+
+
+class Folder(NamedTuple):
+    config: dict[str, Any]
+    tensors: State
+    processor: dict[str, Any] | None
+
+    def write(self, path: Path) -> None:
+        write_json(path / CONFIG_FILE, self.config)
+        if self.processor:
+            write_json(path / PROCESSOR_FILE, self.processor)
+        tensors = {name: np.asarray(x, order="C") for name, x in self.tensors.items()}
+        (path / WEIGHTS_FILE).write_bytes(safetensors.numpy.save(tensors, {"format": "pt"}))
+
+
+def folder_for(whole: WholeState, task: Mapping[str, Any], input_shape: Shape) -> Folder:
+    """Describe the model as its library does, with the task's classes and preprocessing."""
+    info = ImportInfo.of(whole.model_metadata)
+    if info and info.config:
+        config, tensors = info.config, info.with_file_names(whole.arrays)
+    else:
+        config, tensors = _of_shipped(whole.arrays, input_shape)
+    is_timm = timm_models.is_timm(config)
+    if classes := task.get("classes"):
+        config = (timm_models if is_timm else transformers_models).with_classes(config, classes)
+    if not task.get("preprocessing"):
+        log.warning("The run does not record its preprocessing, so the folder will not either.")
+        return Folder(config, tensors, None)
+    preprocessing = Preprocessing.from_json(task["preprocessing"])
+    if is_timm:
+        config = timm_models.with_preprocessing(config, preprocessing)
+    return Folder(config, tensors, processor_config(preprocessing))
+
+
+def _of_shipped(arrays: Mapping[str, Array], input_shape: Shape) -> tuple[dict[str, Any], State]:
+    # A user's PyTorch model may be one of the shipped networks, with BatchNorm's counters.
+    state = {n: x for n, x in arrays.items() if not n.endswith(".num_batches_tracked")}
+    name = recognise(state) or ""
+    if name in IMAGENET_RESNETS:
+        _require_plain_resnet(name, state)
+        config = transformers_resnet.config_of(state, input_shape)
+        return config, transformers_resnet.to_theirs(state)
+    if name.startswith("vit_"):
+        return transformers_vit.config_of(state, input_shape), transformers_vit.to_theirs(state)
+    if name.startswith("mobilenet_"):
+        # The MobileNets of transformers are TensorFlow's, which pad differently.
+        return timm_models.mobilenet_config(
+            name, MODELS[name].class_count(state), input_shape
+        ), state
+    raise ConfigError(
+        f"Neither transformers nor timm has {name or 'this model'}. export.format=hf is for their "
+        "models, and for the shipped ImageNet ResNets, MobileNets and ViTs.",
+        _WHOLE_MODEL,
+    )
+
+
+def _require_plain_resnet(name: str, state: State) -> None:
+    has_extra_projection = FIRST_PROJECTION in state and "layer1.0.conv3.weight" not in state
+    if SAME_POOLING in state or has_extra_projection:
+        variant = "MindCV's pooling" if SAME_POOLING in state else "PaddleClas's first shortcut"
+        raise ConfigError(f"This {name} has {variant}, which transformers' lacks.", _WHOLE_MODEL)
