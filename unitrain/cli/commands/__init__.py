@@ -23,7 +23,7 @@ COMMANDS = {
     ),
     "eval": Command(
         "evaluate",
-        "Validate the checkpoint of run=, an exported artifact=, or model= with model.pretrained=.",
+        "Validate the checkpoint of run=, an exported artifact=, or model.pretrained=.",
         ("run", "artifact", "output", "coco_results"),
         inherits=("data", "seed"),
     ),
@@ -34,9 +34,16 @@ COMMANDS = {
     ),
     "export": Command(
         "export",
-        "Write a model as ONNX, MindIR, Paddle Inference or Lite, run it and compare the results.",
+        "Write a model as ONNX, MindIR, Paddle Inference, Lite or a folder for transformers, "
+        "run it and compare the results.",
         ("run", "output"),
         inherits=("data", "seed"),
+    ),
+    "import": Command(
+        "import_model",
+        "Import and check the PyTorch model of a training's settings, and save it as output=. "
+        "model.pretrained= then trains that file where PyTorch is not installed.",
+        ("output",),
     ),
     "compare": Command(
         "compare",
