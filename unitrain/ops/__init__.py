@@ -1,21 +1,10 @@
-"""Functions of tensors. They follow PyTorch's conventions, with NumPy's names for axes."""
+"""Functions of tensors, with PyTorch's conventions. They take `axis` and also PyTorch's `dim`."""
 
-from unitrain.ops.activations import (
-    dropout,
-    gelu,
-    hardsigmoid,
-    hardswish,
-    leaky_relu,
-    log_softmax,
-    relu,
-    relu6,
-    sigmoid,
-    silu,
-    softmax,
-    softplus,
-    tanh,
-)
-from unitrain.ops.composed_norms import group_norm, normalize, rms_norm
+from typing import TYPE_CHECKING
+
+from unitrain.ops.activations import dropout2d, gelu, sigmoid, softplus, tanh
+from unitrain.ops.composed_norms import group_norm, instance_norm
+from unitrain.ops.contraction import einsum
 from unitrain.ops.convolutions import conv1d, conv3d, conv_transpose1d, conv_transpose2d
 from unitrain.ops.creation import arange, cast, copy, ones_like, tensor, uniform
 from unitrain.ops.ctc import ctc_loss
@@ -52,7 +41,6 @@ from unitrain.ops.elementwise import (
 )
 from unitrain.ops.functions import (
     ceil,
-    elu,
     expm1,
     isfinite,
     isinf,
@@ -61,13 +49,12 @@ from unitrain.ops.functions import (
     log2,
     log10,
     logsigmoid,
-    mish,
     round,
     rsqrt,
     sign,
 )
 from unitrain.ops.gradients import detach, value_and_grad
-from unitrain.ops.indexing import index, one_hot, take, take_along_axis
+from unitrain.ops.indexing import index, take, take_along_axis
 from unitrain.ops.linalg import linear, matmul
 from unitrain.ops.losses import (
     binary_cross_entropy_with_logits,
@@ -79,9 +66,8 @@ from unitrain.ops.losses import (
     nll_loss,
     smooth_l1_loss,
 )
-from unitrain.ops.norms import batch_norm, layer_norm
-from unitrain.ops.ordering import argsort, cumsum, flip, roll, sort, topk
-from unitrain.ops.padding import pad
+from unitrain.ops.matrices import eye, linspace, meshgrid, outer, tril, triu
+from unitrain.ops.norms import batch_norm
 from unitrain.ops.pooling import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
@@ -95,30 +81,99 @@ from unitrain.ops.pooling import (
     max_pool2d,
     max_pool3d,
 )
-from unitrain.ops.recurrent import gru, lstm
-from unitrain.ops.reductions import all, any, argmax, max, mean, min, sum, var
-from unitrain.ops.resampling import interpolate
-from unitrain.ops.sampling import bernoulli, randn
-from unitrain.ops.scattering import scatter, scatter_add
-from unitrain.ops.sequences import embedding, scaled_dot_product_attention
-from unitrain.ops.shapes import (
-    broadcast_to,
+from unitrain.ops.pytorch import refusals as _refusals
+from unitrain.ops.pytorch.arguments import (
+    all,
+    any,
+    argmax,
+    argmin,
+    argsort,
+    chunk,
     concat,
+    cosine_similarity,
+    cumsum,
+    dropout,
+    elu,
     flatten,
-    full,
+    flip,
+    hardsigmoid,
+    hardswish,
+    layer_norm,
+    leaky_relu,
+    log_softmax,
+    logsumexp,
+    max,
+    mean,
+    min,
+    mish,
+    norm,
+    normalize,
+    one_hot,
     ones,
+    pad,
     permute,
-    reshape,
+    rand,
+    randn,
+    relu,
+    relu6,
+    repeat_interleave,
+    rms_norm,
+    roll,
+    scatter,
+    scatter_add,
+    silu,
+    softmax,
+    sort,
     split,
     squeeze,
     stack,
+    sum,
+    topk,
     transpose,
+    unbind,
+    unflatten,
     unsqueeze,
+    var,
     zeros,
-    zeros_like,
 )
+from unitrain.ops.pytorch.functions import (
+    amax,
+    amin,
+    bmm,
+    cat,
+    clamp,
+    clone,
+    div,
+    eq,
+    expand,
+    full_like,
+    gather,
+    ge,
+    gt,
+    index_select,
+    le,
+    lt,
+    masked_fill,
+    mm,
+    mul,
+    narrow,
+    ne,
+    neg,
+    pow,
+    rand_like,
+    randn_like,
+    reciprocal,
+    square,
+    std,
+    sub,
+)
+from unitrain.ops.rearranging import movedim, pixel_shuffle, pixel_unshuffle, tile
+from unitrain.ops.recurrent import gru, lstm
+from unitrain.ops.resampling import interpolate
+from unitrain.ops.sampling import bernoulli
+from unitrain.ops.sequences import embedding, scaled_dot_product_attention
+from unitrain.ops.shapes import broadcast_to, full, reshape, zeros_like
 from unitrain.ops.spatial import conv2d, resize
-from unitrain.ops.statistics import argmin, cosine_similarity, logsumexp, norm, std
 from unitrain.ops.warping import grid_sample
 
 __all__ = [
@@ -132,6 +187,8 @@ __all__ = [
     "all",
     "all_finite",
     "all_reduce",
+    "amax",
+    "amin",
     "any",
     "arange",
     "argmax",
@@ -145,10 +202,15 @@ __all__ = [
     "batch_norm",
     "bernoulli",
     "binary_cross_entropy_with_logits",
+    "bmm",
     "broadcast_to",
     "cast",
+    "cat",
     "ceil",
+    "chunk",
+    "clamp",
     "clip",
+    "clone",
     "concat",
     "conv1d",
     "conv2d",
@@ -162,27 +224,39 @@ __all__ = [
     "ctc_loss",
     "cumsum",
     "detach",
+    "div",
     "divide",
     "dropout",
+    "dropout2d",
+    "einsum",
     "elu",
     "embedding",
+    "eq",
     "equal",
     "erf",
     "exp",
+    "expand",
     "expm1",
+    "eye",
     "flatten",
     "flip",
     "floor",
     "floor_divide",
     "full",
+    "full_like",
+    "gather",
+    "ge",
     "gelu",
     "grid_sample",
     "group_norm",
     "gru",
+    "gt",
     "hardsigmoid",
     "hardswish",
     "huber_loss",
     "index",
+    "index_select",
+    "instance_norm",
     "interpolate",
     "isfinite",
     "isinf",
@@ -190,10 +264,12 @@ __all__ = [
     "kl_div",
     "l1_loss",
     "layer_norm",
+    "le",
     "leaky_relu",
     "less",
     "less_equal",
     "linear",
+    "linspace",
     "log",
     "log1p",
     "log2",
@@ -205,6 +281,8 @@ __all__ = [
     "logsigmoid",
     "logsumexp",
     "lstm",
+    "lt",
+    "masked_fill",
     "matmul",
     "max",
     "max_pool1d",
@@ -212,11 +290,18 @@ __all__ = [
     "max_pool3d",
     "maximum",
     "mean",
+    "meshgrid",
     "min",
     "minimum",
     "mish",
+    "mm",
+    "movedim",
     "mse_loss",
+    "mul",
     "multiply",
+    "narrow",
+    "ne",
+    "neg",
     "negative",
     "nll_loss",
     "norm",
@@ -224,13 +309,22 @@ __all__ = [
     "one_hot",
     "ones",
     "ones_like",
+    "outer",
     "pad",
     "permute",
+    "pixel_shuffle",
+    "pixel_unshuffle",
+    "pow",
     "power",
+    "rand",
+    "rand_like",
     "randn",
+    "randn_like",
+    "reciprocal",
     "relu",
     "relu6",
     "remainder",
+    "repeat_interleave",
     "reshape",
     "resize",
     "rms_norm",
@@ -250,17 +344,24 @@ __all__ = [
     "sort",
     "split",
     "sqrt",
+    "square",
     "squeeze",
     "stack",
     "std",
+    "sub",
     "subtract",
     "sum",
     "take",
     "take_along_axis",
     "tanh",
     "tensor",
+    "tile",
     "topk",
     "transpose",
+    "tril",
+    "triu",
+    "unbind",
+    "unflatten",
     "uniform",
     "unsqueeze",
     "value_and_grad",
@@ -270,3 +371,6 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
+
+if not TYPE_CHECKING:
+    __getattr__ = _refusals.missing_names(__name__, _refusals.OF_OPS)

@@ -7,6 +7,7 @@ from unitrain.errors import ConfigError, require
 from unitrain.ops.creation import cast, uniform
 from unitrain.ops.elementwise import exp, log, unary, where
 from unitrain.ops.primitive import Primitive, normalize_axis
+from unitrain.ops.shapes import ones
 from unitrain.ops.tensors import Tensor
 
 GeluForm = Literal["none", "tanh"]
@@ -59,10 +60,17 @@ def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
     return _LOG_SOFTMAX(cast(x, "float32"), axis=normalize_axis(axis, x.ndim))
 
 
-def dropout(x: Tensor, p: float) -> Tensor:
+def dropout(x: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
     """Zero each element with probability `p`, and scale the rest so that the mean stays."""
     if not 0 <= p < 1:
         raise ConfigError(f"The dropout probability is {p}.", "Use one from 0 to below 1.")
-    if p == 0:
+    if p == 0 or not training:
         return x
     return x * (cast(uniform(x.shape) >= p, "float32") * (1 / (1 - p)))
+
+
+def dropout2d(x: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
+    """Like `dropout`, for whole channels of (batch, channels, ...)."""
+    if not training:
+        return x
+    return x * dropout(ones((*x.shape[:2], *[1] * (x.ndim - 2))), p)

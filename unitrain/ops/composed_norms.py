@@ -33,6 +33,17 @@ def group_norm(
     return y if bias is None else y + bias.reshape(per_channel)
 
 
+def instance_norm(
+    x: Tensor, *, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
+) -> Tensor:
+    """Normalise each channel of each sample of (batch, channels, ...)."""
+    if x.ndim < 3:
+        raise shape_error(
+            f"instance_norm got an input of shape {x.shape}.", "It takes three axes or more."
+        )
+    return group_norm(x, x.shape[1], weight, bias, eps)
+
+
 @composite("rms_norm", lambda x, weight, *, eps: x)
 def _rms_norm(x: Tensor, weight: Tensor, *, eps: float) -> Tensor:
     return x / sqrt((x**2).mean(range(-weight.ndim, 0), keepdims=True) + eps) * weight

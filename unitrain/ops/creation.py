@@ -88,8 +88,8 @@ def arange(*bounds: Any, dtype: DType | None = None) -> Tensor:
     return tensor(counted if start == 0 else counted + start, dtype)
 
 
-def ones_like(x: Tensor) -> Tensor:
-    return _ONES_LIKE(x)
+def ones_like(x: Tensor, dtype: DType | None = None) -> Tensor:
+    return cast(_ONES_LIKE(x), dtype or x.dtype)
 
 
 def uniform(shape: Sequence[int]) -> Tensor:

@@ -35,7 +35,9 @@ def promote(*operands: Operand, at_least: DType = "bool") -> list[Tensor]:
 
 
 def _weak_dtype(value: Operand) -> DType:
-    if is_symbolic(value) or (type(value) is int and builtins.abs(value) < 2**31):
+    if isinstance(value, bool):
+        return "bool"
+    if is_symbolic(value) or (isinstance(value, int) and builtins.abs(value) < 2**31):
         return "int32"
     return Spec.of(as_array(value)).dtype
 

@@ -69,6 +69,9 @@ def all(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
     return ~any(~cast(x, "bool"), axis, keepdims)
 
 
-def argmax(x: Tensor, axis: int) -> Tensor:
-    """Return the position of the first largest element, as int64."""
-    return _argmax(_numeric(x), axis=normalize_axis(axis, x.ndim))
+def argmax(x: Tensor, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    """Return the position of the first largest element, as int64. With no axis, `x` is flat."""
+    if axis is None:
+        return argmax(x.flatten(), 0).reshape([1] * x.ndim * keepdims)
+    positions = _argmax(_numeric(x), axis=normalize_axis(axis, x.ndim))
+    return positions.unsqueeze(axis) if keepdims else positions

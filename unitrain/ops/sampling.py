@@ -8,6 +8,11 @@ from unitrain.ops.elementwise import cos, log, sqrt
 from unitrain.ops.tensors import Tensor
 
 
+def rand(shape: Sequence[int]) -> Tensor:
+    """PyTorch's name for `uniform`."""
+    return uniform(shape)
+
+
 def randn(shape: Sequence[int]) -> Tensor:
     """Draw from the standard normal distribution. Row `i` belongs to sample `i` of the batch."""
     # The Box-Muller transform. `abs` is for a kernel whose logarithm of 1 is not quite 0.

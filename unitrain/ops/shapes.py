@@ -110,7 +110,10 @@ def unsqueeze(x: Tensor, axis: int) -> Tensor:
     return reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
 
 
-def squeeze(x: Tensor, axis: int) -> Tensor:
+def squeeze(x: Tensor, axis: int | None = None) -> Tensor:
+    """Drop an axis of size 1, or all of them."""
+    if axis is None:
+        return reshape(x, [size for size in x.shape if size != 1])
     axis = normalize_axis(axis, x.ndim)
     if int(x.shape[axis]) != 1:
         raise shape_error(
@@ -168,8 +171,8 @@ def ones(shape: Sequence[int], dtype: DType = "float32") -> Tensor:
     return full(shape, 1, dtype)
 
 
-def zeros_like(x: Tensor) -> Tensor:
-    return zeros(x.shape, x.dtype)
+def zeros_like(x: Tensor, dtype: DType | None = None) -> Tensor:
+    return zeros(x.shape, dtype or x.dtype)
 
 
 def concat(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:

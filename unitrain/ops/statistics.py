@@ -12,9 +12,9 @@ from unitrain.ops.free_sizes import is_symbolic
 from unitrain.ops.tensors import Axes, Tensor
 
 
-def argmin(x: Tensor, axis: int) -> Tensor:
-    """Return the position of the first smallest element, as int64."""
-    return reductions.argmax(-x if x.dtype == "float32" else -1 - x, axis)
+def argmin(x: Tensor, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    """Like `argmax`, for the first smallest element."""
+    return reductions.argmax(-x if x.dtype == "float32" else -1 - x, axis, keepdims)
 
 
 def logsumexp(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
@@ -37,11 +37,6 @@ def corrected_var(x: Tensor, axis: Axes, keepdims: bool, correction: float) -> T
     return total / max(count - correction, 0)
 
 
-def std(x: Tensor, axis: Axes = None, keepdims: bool = False, correction: float = 1) -> Tensor:
-    """Return the standard deviation. It is unbiased, as in PyTorch, unless `correction` is 0."""
-    return _root(corrected_var(x, axis, keepdims, correction), 2)
-
-
 def norm(x: Tensor, p: float | str = 2, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Return the `p`-norm of the elements. `p` may be infinite, and "fro" is 2."""
     is_valid = p == "fro" if isinstance(p, str) else p > 0
@@ -51,7 +46,7 @@ def norm(x: Tensor, p: float | str = 2, axis: Axes = None, keepdims: bool = Fals
         return reductions.max(abs(x), axis, keepdims)
     if order == 1:
         return reductions.sum(abs(x), axis, keepdims)
-    return _root(reductions.sum(x**2 if order == 2 else abs(x) ** order, axis, keepdims), order)
+    return root(reductions.sum(x**2 if order == 2 else abs(x) ** order, axis, keepdims), order)
 
 
 def cosine_similarity(a: Tensor, b: Tensor, axis: int = 1, eps: float = 1e-8) -> Tensor:
@@ -61,7 +56,7 @@ def cosine_similarity(a: Tensor, b: Tensor, axis: int = 1, eps: float = 1e-8) ->
     return reductions.sum(a * b, axis)
 
 
-def _root(x: Tensor, order: float) -> Tensor:
+def root(x: Tensor, order: float) -> Tensor:
     """Its gradient at 0 is 0, and not infinite."""
     safe = where(x == 0, 1.0, x)
     return where(x == 0, 0.0, sqrt(safe) if order == 2 else safe ** (1 / order))

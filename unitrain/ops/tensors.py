@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 from unitrain import ops
 from unitrain.ops.interpreter import Handle, Interpreter, Origin, model_error, shape_error
+from unitrain.ops.pytorch.keywords import like_its_op
+from unitrain.ops.pytorch.methods import Count, PyTorchMethods, count_of, shape_of
 from unitrain.ops.spec import Array, DType, Shape, Spec
 
 Axes: TypeAlias = int | Sequence[int] | None
 
 
-def _sizes(arguments: tuple[int | Sequence[int], ...]) -> Any:
-    """Accept both `f(2, 3)` and `f((2, 3))`."""
-    return arguments[0] if len(arguments) == 1 and isinstance(arguments[0], Sequence) else arguments
-
-
-class Tensor:
+class Tensor(PyTorchMethods):
     """An immutable array on a device, or its placeholder while a function is traced."""
 
     # Makes NumPy leave `array + tensor` to the tensor.
@@ -58,8 +54,9 @@ class Tensor:
         return len(self.spec.shape)
 
     @property
-    def size(self) -> int:
-        return math.prod(self.spec.shape)
+    def size(self) -> Count:
+        """The number of elements. It can also be called, as PyTorch's `size` is."""
+        return count_of(self.spec.shape)
 
     def numpy(self) -> Array:
         """Wait for the value and copy it to the host. Graph mode has no values while it traces."""
@@ -183,7 +180,10 @@ class Tensor:
     def __or__(self, other: Operand) -> Tensor:
         return ops.logical_or(self, other)
 
-    __rand__, __ror__ = __and__, __or__
+    def __xor__(self, other: Operand) -> Tensor:
+        return (self | other) & ~(self & other)
+
+    __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
 
     def __invert__(self) -> Tensor:
         return ops.logical_not(self)
@@ -199,43 +199,54 @@ class Tensor:
         return ops.detach(self)
 
     def reshape(self, *shape: int | Sequence[int]) -> Tensor:
-        return ops.reshape(self, _sizes(shape))
+        return ops.reshape(self, shape_of(shape))
 
+    @like_its_op
     def flatten(self, start: int = 0, end: int = -1) -> Tensor:
         return ops.flatten(self, start, end)
 
     def permute(self, *axes: int | Sequence[int]) -> Tensor:
-        return ops.permute(self, _sizes(axes))
+        return ops.permute(self, shape_of(axes))
 
+    @like_its_op
     def transpose(self, first: int, second: int) -> Tensor:
         return ops.transpose(self, first, second)
 
-    def squeeze(self, axis: int) -> Tensor:
+    @like_its_op
+    def squeeze(self, axis: int | None = None) -> Tensor:
         return ops.squeeze(self, axis)
 
+    @like_its_op
     def unsqueeze(self, axis: int) -> Tensor:
         return ops.unsqueeze(self, axis)
 
+    @like_its_op
     def sum(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
         return ops.sum(self, axis, keepdims)
 
+    @like_its_op
     def mean(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
         return ops.mean(self, axis, keepdims)
 
+    @like_its_op
     def max(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
         return ops.max(self, axis, keepdims)
 
+    @like_its_op
     def min(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
         return ops.min(self, axis, keepdims)
 
+    @like_its_op
     def any(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
         return ops.any(self, axis, keepdims)
 
+    @like_its_op
     def all(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
         return ops.all(self, axis, keepdims)
 
-    def argmax(self, axis: int) -> Tensor:
-        return ops.argmax(self, axis)
+    @like_its_op
+    def argmax(self, axis: int | None = None, keepdims: bool = False) -> Tensor:
+        return ops.argmax(self, axis, keepdims)
 
 
 Operand: TypeAlias = Tensor | Array | float

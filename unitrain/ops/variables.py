@@ -73,6 +73,12 @@ class Variable(Tensor):
         self._host, self._holder = array, None
         self.set_at = next(_clock)
 
+    def reset(self, init: Initializer) -> None:
+        """Drop the value, so that the next `Module.init` draws one from `init`."""
+        if active() is not None:
+            raise model_error("a variable is initialised inside forward.", "Do it in __init__.")
+        self.initializer, self._host, self._holder = init, None, None
+
     def assign(self, value: Operand) -> None:
         """Replace the value on the device, inside a compiled function."""
         ops.assign(self, value)
