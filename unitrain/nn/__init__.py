@@ -1,30 +1,65 @@
 """Modules and layers."""
 
+from typing import TYPE_CHECKING
+
 from unitrain.nn import init
-from unitrain.nn.convolutions import Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d
+from unitrain.nn.containers import ModuleDict, ModuleList, Sequential
+from unitrain.nn.convolutions import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d
 from unitrain.nn.layers import (
     BatchNorm,
     BatchNorm1d,
     BatchNorm2d,
+    BatchNorm3d,
     GroupNorm,
+    InstanceNorm1d,
+    InstanceNorm2d,
+    InstanceNorm3d,
     LayerNorm,
     Linear,
+    PReLU,
     RMSNorm,
 )
+from unitrain.nn.losses import (
+    BCEWithLogitsLoss,
+    CrossEntropyLoss,
+    CTCLoss,
+    L1Loss,
+    MSELoss,
+    NLLLoss,
+    SmoothL1Loss,
+)
 from unitrain.nn.module import Module
-from unitrain.nn.sequences import Embedding, MultiheadAttention
-from unitrain.nn.sequential import Sequential
-from unitrain.nn.stateless import (
-    GELU,
+from unitrain.nn.pooling import (
+    AdaptiveAvgPool1d,
     AdaptiveAvgPool2d,
+    AdaptiveAvgPool3d,
+    AdaptiveMaxPool1d,
+    AdaptiveMaxPool2d,
+    AvgPool1d,
     AvgPool2d,
+    AvgPool3d,
+    MaxPool1d,
+    MaxPool2d,
+    MaxPool3d,
+)
+from unitrain.nn.recurrent import GRU, LSTM, GRUCell, LSTMCell
+from unitrain.nn.sequences import Embedding, MultiheadAttention
+from unitrain.nn.stateless import (
+    ELU,
+    GELU,
     Dropout,
+    Dropout1d,
+    Dropout2d,
+    Dropout3d,
     Flatten,
     Hardsigmoid,
     Hardswish,
     Identity,
     LeakyReLU,
-    MaxPool2d,
+    LogSoftmax,
+    Mish,
+    PixelShuffle,
+    PixelUnshuffle,
     ReflectionPad2d,
     ReLU,
     ReLU6,
@@ -32,38 +67,81 @@ from unitrain.nn.stateless import (
     Sigmoid,
     SiLU,
     Softmax,
+    Softplus,
     Tanh,
+    Unflatten,
     Upsample,
     ZeroPad2d,
 )
+from unitrain.nn.transformer import (
+    TransformerDecoder,
+    TransformerDecoderLayer,
+    TransformerEncoder,
+    TransformerEncoderLayer,
+)
+from unitrain.ops.pytorch import refusals as _refusals
 from unitrain.ops.variables import Buffer, Parameter
 
 __all__ = [
+    "ELU",
     "GELU",
+    "GRU",
+    "LSTM",
+    "AdaptiveAvgPool1d",
     "AdaptiveAvgPool2d",
+    "AdaptiveAvgPool3d",
+    "AdaptiveMaxPool1d",
+    "AdaptiveMaxPool2d",
+    "AvgPool1d",
     "AvgPool2d",
+    "AvgPool3d",
+    "BCEWithLogitsLoss",
     "BatchNorm",
     "BatchNorm1d",
     "BatchNorm2d",
+    "BatchNorm3d",
     "Buffer",
+    "CTCLoss",
     "Conv1d",
     "Conv2d",
+    "Conv3d",
     "ConvTranspose1d",
     "ConvTranspose2d",
+    "CrossEntropyLoss",
     "Dropout",
+    "Dropout1d",
+    "Dropout2d",
+    "Dropout3d",
     "Embedding",
     "Flatten",
+    "GRUCell",
     "GroupNorm",
     "Hardsigmoid",
     "Hardswish",
     "Identity",
+    "InstanceNorm1d",
+    "InstanceNorm2d",
+    "InstanceNorm3d",
+    "L1Loss",
+    "LSTMCell",
     "LayerNorm",
     "LeakyReLU",
     "Linear",
+    "LogSoftmax",
+    "MSELoss",
+    "MaxPool1d",
     "MaxPool2d",
+    "MaxPool3d",
+    "Mish",
     "Module",
+    "ModuleDict",
+    "ModuleList",
     "MultiheadAttention",
+    "NLLLoss",
+    "PReLU",
     "Parameter",
+    "PixelShuffle",
+    "PixelUnshuffle",
     "RMSNorm",
     "ReLU",
     "ReLU6",
@@ -72,9 +150,19 @@ __all__ = [
     "Sequential",
     "SiLU",
     "Sigmoid",
+    "SmoothL1Loss",
     "Softmax",
+    "Softplus",
     "Tanh",
+    "TransformerDecoder",
+    "TransformerDecoderLayer",
+    "TransformerEncoder",
+    "TransformerEncoderLayer",
+    "Unflatten",
     "Upsample",
     "ZeroPad2d",
     "init",
 ]
+
+if not TYPE_CHECKING:
+    __getattr__ = _refusals.missing_names(__name__, _refusals.OF_NN)

@@ -1,13 +1,15 @@
 """Convolutions. Names, shapes and initial values are PyTorch's, so its weights load."""
 
 import math
+from collections.abc import Callable
+from typing import ClassVar, Literal
 
 from unitrain import ops
 from unitrain.nn import init
 from unitrain.nn.layers import require_positive
 from unitrain.nn.module import Module
 from unitrain.ops.interpreter import shape_error
-from unitrain.ops.spatial import Size, pair
+from unitrain.ops.spatial import Size, border_widths, pair, per_axis
 from unitrain.ops.tensors import Tensor
 from unitrain.ops.variables import Initializer, Parameter
 
@@ -34,51 +36,59 @@ class _Convolution(Module):
         default = init.uniform(math.prod(shape[1:]) ** -0.5)
         self.weight = Parameter(shape, weight_init or default)
         self.bias = Parameter((out_channels,), default) if bias else None
-        self.groups = groups
+        self.in_channels, self.out_channels = in_channels, out_channels
+        self.kernel_size, self.groups = kernel, groups
 
 
-class Conv1d(_Convolution):
-    def __init__(
-        self,
-        in_channels: int,
-        out_channels: int,
-        kernel_size: int,
-        stride: int = 1,
-        padding: int = 0,
-        dilation: int = 1,
-        groups: int = 1,
-        bias: bool = True,
-        weight_init: Initializer | None = None,
-    ) -> None:
-        require_positive(kernel_size=kernel_size)
-        self._create(in_channels, out_channels, (kernel_size,), groups, bias, weight_init)
-        self.stride, self.padding, self.dilation = stride, padding, dilation
+class _Plain(_Convolution):
+    axes: ClassVar[int]
+    function: ClassVar[Callable[..., Tensor]]
 
-    def forward(self, x: Tensor) -> Tensor:
-        settings = self.stride, self.padding, self.dilation, self.groups
-        return ops.conv1d(x, self.weight, self.bias, *settings)
-
-
-class Conv2d(_Convolution):
     def __init__(
         self,
         in_channels: int,
         out_channels: int,
         kernel_size: Size,
         stride: Size = 1,
-        padding: Size = 0,
+        padding: Size | str = 0,
         dilation: Size = 1,
         groups: int = 1,
         bias: bool = True,
         weight_init: Initializer | None = None,
+        *,
+        padding_mode: Literal["zeros", "reflect", "replicate", "circular"] = "zeros",
     ) -> None:
-        kernel = pair(kernel_size, "kernel_size")
+        """`padding` is in pixels, or "same" or "valid"."""
+        kernel = per_axis(kernel_size, self.axes, "kernel_size")
         self._create(in_channels, out_channels, kernel, groups, bias, weight_init)
         self.stride, self.padding, self.dilation = stride, padding, dilation
+        self.padding_mode = padding_mode
 
     def forward(self, x: Tensor) -> Tensor:
-        settings = self.stride, self.padding, self.dilation, self.groups
-        return ops.conv2d(x, self.weight, self.bias, *settings)
+        padding = self.padding
+        if self.padding_mode != "zeros":
+            widths = border_widths(self.weight.shape[2:], padding, self.stride, self.dilation)
+            x, padding = ops.pad(x, widths, mode=self.padding_mode), 0
+        settings = self.stride, padding, self.dilation, self.groups
+        return type(self).function(x, self.weight, self.bias, *settings)
+
+
+class Conv1d(_Plain):
+    """For (batch, channels, length)."""
+
+    axes, function = 1, ops.conv1d
+
+
+class Conv2d(_Plain):
+    """For (batch, channels, height, width)."""
+
+    axes, function = 2, ops.conv2d
+
+
+class Conv3d(_Plain):
+    """For (batch, channels, depth, height, width)."""
+
+    axes, function = 3, ops.conv3d
 
 
 class ConvTranspose1d(_Convolution):

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, cast
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from unitrain.errors import CheckpointError
+from unitrain.nn.loading import load_variables as load_variables
+from unitrain.nn.pytorch_methods import PyTorchMethods
+from unitrain.nn.walk import walk
 from unitrain.ops.interpreter import current, model_error, user_line
 from unitrain.ops.spec import Array
 from unitrain.ops.tracking import Tracked
@@ -31,7 +32,7 @@ class _Forward(Protocol[P, R]):
     def forward(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
 
 
-class Module(Tracked):
+class Module(Tracked, PyTorchMethods):
     """A plain object with a `forward`. It needs no call to `super().__init__()`.
 
     Its variables and submodules are found in its attributes, also inside lists, tuples and dicts.
@@ -112,51 +113,11 @@ class Module(Tracked):
         """Set every variable. Unless all names and shapes match, nothing is changed."""
         load_variables(self.variables(), state)
 
-    def __members__(self) -> dict[str, Any]:
-        """Return where variables and submodules are looked for."""
-        return vars(self)
-
     def _find(self, kind: type[T]) -> dict[str, T]:
-        return {path: item for path, item in _walk(self, "", set()) if isinstance(item, kind)}
+        return {path: item for path, item in walk(self, "", set()) if isinstance(item, kind)}
 
 
 def refuse_arguments(layer: type, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
     if args or kwargs:
         given = ", ".join([*map(repr, args), *(f"{key}={x!r}" for key, x in kwargs.items())])
         raise model_error(f"{layer.__name__} does not take {given}.", "Leave it out.")
-
-
-def _walk(item: object, path: str, seen: set[int]) -> Iterator[tuple[str, object]]:
-    if id(item) in seen or not isinstance(item, Module | Variable | dict | list | tuple):
-        return
-    seen.add(id(item))
-    yield path, item
-    if isinstance(item, Variable):
-        return
-    members = item.__members__() if isinstance(item, Module) else item
-    for key, child in members.items() if isinstance(members, dict) else enumerate(members):
-        yield from _walk(child, f"{path}.{key}" if path else str(key), seen)
-
-
-def load_variables(variables: Mapping[str, Variable], state: Mapping[str, ArrayLike]) -> None:
-    faults = {
-        "missing": [name for name in variables if name not in state],
-        "extra": [name for name in state if name not in variables],
-        "misshapen": [
-            f"{name} is {np.shape(state[name])}, not {variable.shape}"
-            for name, variable in variables.items()
-            if name in state and np.shape(state[name]) != variable.shape
-        ],
-    }
-    lines = [
-        f"  {len(names)} {kind}: {'; '.join(names[:5])}{'; ...' if len(names) > 5 else ''}"
-        for kind, names in faults.items()
-        if names
-    ]
-    if lines:
-        raise CheckpointError(
-            "\n".join(["The weights do not fit the model.", *lines]),
-            "Build the model as it was when the weights were saved.",
-        )
-    for name, variable in variables.items():
-        variable.set(state[name])

@@ -1,12 +1,14 @@
 """Embeddings and attention. Names, shapes and initial values are PyTorch's, so its weights load."""
 
+from typing import Any
+
 import numpy as np
 
 from unitrain import ops
 from unitrain.nn import init
 from unitrain.nn.layers import Linear, require_positive
 from unitrain.nn.module import Module
-from unitrain.ops.interpreter import shape_error
+from unitrain.ops.interpreter import model_error, shape_error
 from unitrain.ops.spec import Array, Shape
 from unitrain.ops.tensors import Tensor
 from unitrain.ops.variables import Initializer, Parameter
@@ -35,6 +37,7 @@ class Embedding(Module):
             return rows
 
         self.weight = Parameter((num_embeddings, embedding_dim), first_value)
+        self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
         self.padding_idx = padding_idx
 
     def forward(self, ids: Tensor) -> Tensor:
@@ -42,10 +45,19 @@ class Embedding(Module):
 
 
 class MultiheadAttention(Module):
-    """PyTorch's layer with `batch_first=True`. It returns the output alone, not the weights."""
+    """By default, the batch comes first and the result is the output alone.
+
+    Given `batch_first`, it is PyTorch's layer in all respects, and returns (output, weights).
+    """
 
     def __init__(
-        self, embed_dim: int, num_heads: int, dropout: float = 0.0, bias: bool = True
+        self,
+        embed_dim: int,
+        num_heads: int,
+        dropout: float = 0.0,
+        bias: bool = True,
+        *,
+        batch_first: bool | None = None,
     ) -> None:
         require_positive(embed_dim=embed_dim, num_heads=num_heads)
         if embed_dim % num_heads:
@@ -60,6 +72,7 @@ class MultiheadAttention(Module):
         self.out_proj.bias = Parameter((embed_dim,), init.zeros) if bias else None
         self.num_heads = num_heads
         self.dropout = dropout
+        self.embed_dim, self.batch_first = embed_dim, batch_first
 
     def forward(
         self,
@@ -70,7 +83,9 @@ class MultiheadAttention(Module):
         key_padding_mask: Tensor | Array | None = None,
         attn_mask: Tensor | Array | None = None,
         is_causal: bool = False,
-    ) -> Tensor:
+        need_weights: bool | None = None,
+        average_attn_weights: bool = True,
+    ) -> Tensor | Any:
         """Take (batch, tokens, embed_dim). `key` defaults to `query`, and `value` to `key`.
 
         `key_padding_mask` is (batch, keys). `attn_mask` is (queries, keys), or one of those for
@@ -78,13 +93,23 @@ class MultiheadAttention(Module):
         in `ops.scaled_dot_product_attention`, booleans are true where a query may NOT look.
         """
         key = query if key is None else key
-        inputs = query, key, key if value is None else value
+        inputs = [query, key, key if value is None else value]
         if any(x.ndim != 3 for x in inputs):
             raise shape_error(
                 f"MultiheadAttention got the shapes {[x.shape for x in inputs]}.",
                 "It takes (batch, tokens, embed_dim).",
             )
-        batch, queries, keys = *query.shape[:2], key.shape[1]
+        if self.batch_first is None and need_weights is not None:
+            raise model_error(
+                "need_weights is for PyTorch's form of the layer, which returns a pair.",
+                "Make the layer with batch_first=True, or False for PyTorch's default layout.",
+            )
+        if self.batch_first is False:
+            # An input that is given twice must stay one tensor, to be projected in one matmul.
+            turned = {id(x): x for x in inputs}
+            turned = {key: x.transpose(0, 1) for key, x in turned.items()}
+            inputs = [turned[id(x)] for x in inputs]
+        batch, queries, keys = *inputs[0].shape[:2], inputs[1].shape[1]
         masks = []
         if key_padding_mask is not None:
             masks.append(_added("key_padding_mask", key_padding_mask, (batch, keys))[:, None, None])
@@ -99,7 +124,15 @@ class MultiheadAttention(Module):
         joined = sum(masks[1:], masks[0]) if masks else None
         dropout = self.dropout if self.training else 0.0
         mixed = ops.scaled_dot_product_attention(q, k, v, joined, dropout, is_causal)
-        return self.out_proj(mixed.transpose(1, 2).flatten(2))
+        y = self.out_proj(mixed.transpose(1, 2).flatten(2))
+        if self.batch_first is None:
+            return y
+        y = y if self.batch_first else y.transpose(0, 1)
+        if need_weights is False:
+            return y, None
+        # These are the weights before dropout. Mixing the rows of an identity matrix gives them.
+        weights = ops.scaled_dot_product_attention(q, k, ops.eye(keys), joined, 0.0, is_causal)
+        return y, weights.mean(1) if average_attn_weights else weights
 
     def _projected(self, query: Tensor, key: Tensor, value: Tensor) -> list[Tensor]:
         weight, bias = self.in_proj_weight, self.in_proj_bias

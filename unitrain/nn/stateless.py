@@ -23,7 +23,7 @@ class Identity(Module):
 
 
 class _Activation(Module):
-    function: ClassVar[Callable[[Tensor], Tensor]]
+    function: ClassVar[Callable[..., Tensor]]
 
     def __init__(self, inplace: bool = False, *args: Any, **kwargs: Any) -> None:
         """`inplace` is PyTorch's. It changes no result, and tensors are immutable here."""
@@ -74,62 +74,120 @@ class Hardswish(_Activation):
     function = ops.hardswish
 
 
+class Mish(_Activation):
+    """See `ops.mish`."""
+
+    function = ops.mish
+
+
+class Softplus(Module):
+    """See `ops.softplus`."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return ops.softplus(x)
+
+
 @dataclass(eq=False)
 class LeakyReLU(Module):
     negative_slope: float = 0.01
+    inplace: bool = False
 
     def forward(self, x: Tensor) -> Tensor:
         return ops.leaky_relu(x, self.negative_slope)
 
 
 @dataclass(eq=False)
-class Softmax(Module):
-    axis: int = -1
+class ELU(Module):
+    """See `ops.elu`."""
+
+    alpha: float = 1.0
+    inplace: bool = False
 
     def forward(self, x: Tensor) -> Tensor:
+        return ops.elu(x, self.alpha)
+
+
+class _AlongAxis(Module):
+    def __init__(self, axis: int = -1, *, dim: int | None = None) -> None:
+        self.axis = axis if dim is None else dim
+
+
+class Softmax(_AlongAxis):
+    def forward(self, x: Tensor) -> Tensor:
         return ops.softmax(x, self.axis)
+
+
+class LogSoftmax(_AlongAxis):
+    """See `ops.log_softmax`."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return ops.log_softmax(x, self.axis)
 
 
 @dataclass(eq=False)
 class Dropout(Module):
     p: float = 0.5
+    inplace: bool = False
 
     def forward(self, x: Tensor) -> Tensor:
         return ops.dropout(x, self.p) if self.training else x
 
 
-@dataclass(eq=False)
+class Dropout2d(Dropout):
+    """Drops whole channels of (batch, channels, ...)."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return ops.dropout2d(x, self.p, self.training)
+
+
+Dropout1d = Dropout3d = Dropout2d
+
+
 class Flatten(Module):
-    start: int = 1
-    end: int = -1
+    def __init__(
+        self,
+        start: int = 1,
+        end: int = -1,
+        *,
+        start_dim: int | None = None,
+        end_dim: int | None = None,
+    ) -> None:
+        self.start = start if start_dim is None else start_dim
+        self.end = end if end_dim is None else end_dim
 
     def forward(self, x: Tensor) -> Tensor:
         return ops.flatten(x, self.start, self.end)
 
 
 @dataclass(eq=False)
-class _Pool(Module):
-    kernel_size: Size
-    stride: Size | None = None
-    padding: Size = 0
+class Unflatten(Module):
+    """See `ops.unflatten`."""
 
+    dim: int
+    unflattened_size: Sequence[int]
 
-class MaxPool2d(_Pool):
     def forward(self, x: Tensor) -> Tensor:
-        return ops.max_pool2d(x, self.kernel_size, self.stride, self.padding)
-
-
-class AvgPool2d(_Pool):
-    def forward(self, x: Tensor) -> Tensor:
-        return ops.avg_pool2d(x, self.kernel_size, self.stride, self.padding)
+        return ops.unflatten(x, self.dim, self.unflattened_size)
 
 
 @dataclass(eq=False)
-class AdaptiveAvgPool2d(Module):
-    output_size: Size
+class PixelShuffle(Module):
+    """See `ops.pixel_shuffle`."""
+
+    upscale_factor: int
 
     def forward(self, x: Tensor) -> Tensor:
-        return ops.adaptive_avg_pool2d(x, self.output_size)
+        return ops.pixel_shuffle(x, self.upscale_factor)
+
+
+@dataclass(eq=False)
+class PixelUnshuffle(Module):
+    """See `ops.pixel_unshuffle`."""
+
+    downscale_factor: int
+
+    def forward(self, x: Tensor) -> Tensor:
+        return ops.pixel_unshuffle(x, self.downscale_factor)
 
 
 @dataclass(eq=False)
