@@ -25,5 +25,7 @@ def gru(call: Call, x: Handle, h: Handle, *weights: Handle) -> Handle:
 
 
 @lowering
-def ctc(call: Call, logits: Handle, *integers: Handle, blank: int) -> Handle:
-    return F.ctc_loss(logits.log_softmax(2), *integers, blank, "none")
+def ctc(
+    call: Call, logits: Handle, labels: Handle, frames: Handle, counts: Handle, *, blank: int
+) -> Handle:
+    return F.ctc_loss(logits.log_softmax(2), labels, frames, counts, blank, "none")

@@ -1,9 +1,11 @@
 """Nothing public may be missing from the suite."""
 
 import ast
+import re
 from pathlib import Path
 
 from tests.conformance.cases import CASES
+from tests.conformance.idioms import IDIOMS
 from tests.conformance.test_optimizers import RULES
 from tests.conformance.test_schedules import SCHEDULES
 from tests.toys import FREE_SIZE_OPS, OPTIONAL_OPS
@@ -19,7 +21,8 @@ TESTED_IN = {
     "when": "test_state.py",
     "value_and_grad": "test_gradients.py",
     "dropout": "test_randomness.py",
-    "uniform": "test_randomness.py",
+    **dict.fromkeys(("uniform", "rand", "rand_like", "randn", "randn_like"), "test_randomness.py"),
+    "bernoulli": "test_randomness.py",
 }
 
 
@@ -44,7 +47,11 @@ def primitives_of(function, *arrays):
 
 def test_every_public_op_has_a_case():
     elsewhere = {name for name, file in TESTED_IN.items() if name in ops_named_in(HERE / file)}
-    assert set(ops.__all__) == ops_named_in(*HERE.glob("cases/*.py")) | elsewhere
+    in_sources = re.findall(r"ops\.(\w+)", " ".join(map(repr, [*CASES, *IDIOMS])))
+    # PyTorch has these only as layers, or as a method.
+    indirectly = {"lstm", "gru", "expand"}
+    tested = {*ops_named_in(*HERE.glob("cases/*.py")), *in_sources, *elsewhere, *indirectly}
+    assert set(ops.__all__) == tested
 
 
 def test_every_primitive_is_reached_by_a_case():
@@ -57,7 +64,7 @@ def test_every_primitive_is_reached_by_a_case():
 
 
 def test_every_layer_has_a_case():
-    modules = [case.function for case in CASES if isinstance(case.function, nn.Module)]
+    modules = [c.function for c in (*CASES, *IDIOMS) if isinstance(c.function, nn.Module)]
     parts = [p for m in modules for p in (*m.named_modules().values(), *m.variables().values())]
     untested = {name for name in nn.__all__ if getattr(nn, name) not in map(type, parts)}
     assert untested == {"Module", "init"}

@@ -3,6 +3,7 @@
 import importlib
 
 import numpy as np
+import scipy.stats
 
 from tests.conformance.case import assert_matches
 from unitrain import nn, ops
@@ -114,3 +115,27 @@ def test_gradient_passes_through_the_mask_that_was_applied(compiled):
         (_, y), found = compiled(function, deterministic=deterministic)(ONES)
         assert set(np.unique(y)) == {0, 2}
         np.testing.assert_array_equal(found["x"], y)
+
+
+def draws(x):
+    normal = ops.randn(x.size(0), 500) + 0 * ops.randn_like(x)
+    return normal, ops.bernoulli(ops.rand(x.shape) * 0 + 0.2), ops.rand_like(x)
+
+
+def test_other_distributions_are_right_and_the_same_as_on_numpy(compiled):
+    x, on_numpy = np.ones((40, 500)), on_host(draws)
+    run = compiled(draws)
+    run.draws = on_numpy.draws = RngKey(seed=5)
+    normal, coins, even = (y.numpy() for y in run(x))
+    for actual, expected in zip((normal, coins, even), on_numpy(x), strict=True):
+        np.testing.assert_allclose(actual, expected.numpy(), atol=1e-4)
+    assert scipy.stats.kstest(normal.ravel(), "norm").pvalue > 0.01
+    assert abs(coins.mean() - 0.2) < 0.01
+
+
+def test_dropout2d_drops_whole_channels():
+    run = on_host(nn.Dropout2d(0.5))
+    run.draws = RngKey()
+    y = run(np.ones((8, 16, 2, 3))).numpy()
+    assert (y == y[:, :, :1, :1]).all()
+    assert set(y.ravel()) == {0, 2}

@@ -96,3 +96,57 @@ def test_doctor_finds_what_paddles_fake_card_lacks(backend_name, tmp_path, monke
     assert rest.text.startswith("float32: 3 of 6 ")
     findings = check_training("paddle", load_config(["device=custom", "mode=eager"]).config)
     assert [finding.level for finding in findings] == ["ok", "ok"]
+
+
+def documented_lstm(x, weight, bias, lengths, h, c):
+    """DynamicRNN: one (inputs + hidden, gates) weight, in the order of `nn.LSTM`'s call."""
+    from mindspore import ops as kernels
+
+    assert {str(each.dtype) for each in (x, weight, bias, h, c)} == {"Float16"}
+    h, c, states = h[0].float(), c[0].float(), []
+    for row in x.float():
+        i, g, f, o = (kernels.concat((row, h), 1) @ weight.float() + bias.float()).chunk(4, 1)
+        c = f.sigmoid() * c + i.sigmoid() * g.tanh()
+        states.append((h := o.sigmoid() * c.tanh(), c))
+    hs, cs = (kernels.stack(kind).half() for kind in zip(*states, strict=True))
+    return hs, hs, cs
+
+
+def documented_gru(x, weight_ih, weight_hh, bias_ih, bias_hh, lengths, h):
+    """DynamicGRUV2 with the gate order "rzh"."""
+    from mindspore import ops as kernels
+
+    assert {str(each.dtype) for each in (x, weight_ih, weight_hh)} == {"Float16"}
+    states = []
+    for row in x.float():
+        given = (row @ weight_ih.float() + bias_ih).chunk(3, 1)
+        recalled = (h @ weight_hh.float() + bias_hh).chunk(3, 1)
+        reset, update = ((given[gate] + recalled[gate]).sigmoid() for gate in (0, 1))
+        states.append(h := (1 - update) * (given[2] + reset * recalled[2]).tanh() + update * h)
+    return (kernels.stack(states),)
+
+
+@on_mindspore
+@pytest.mark.parametrize(("name", "kernel"), [("lstm", documented_lstm), ("gru", documented_gru)])
+def test_ascends_recurrent_kernels_get_their_documented_operands(
+    backend, monkeypatch, name, kernel
+):
+    from unitrain_mindspore import recurrent
+
+    ascend = SimpleNamespace(device_target="Ascend")
+    monkeypatch.setattr(recurrent, "get_current_device", lambda: ascend)
+    monkeypatch.setattr(recurrent, "cached", lambda *args, **kwargs: kernel)
+    # That is the rounding of float16.
+    assert_probe_is_right(backend, name, "eager", tolerance=1e-2)
+
+
+@on_paddle
+def test_kunlun_gets_a_gru_step_by_step(backend, mode, monkeypatch):
+    import paddle
+
+    from unitrain_paddle import recurrent
+
+    xpu = SimpleNamespace(**{**vars(paddle), "is_compiled_with_xpu": lambda: True})
+    monkeypatch.setattr(recurrent, "paddle", xpu)
+    monkeypatch.setattr(recurrent, "_kernels", None)
+    assert_probe_is_right(backend, "gru", mode)

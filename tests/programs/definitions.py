@@ -115,6 +115,42 @@ def take_along_axis(x, positions, axis):
     return x[tuple(places)]
 
 
+def cumsum(x, axis):
+    totals = np.tensordot(x, numpy.tri(x.shape[axis]), ([axis], [1]))
+    return np.moveaxis(totals, -1, axis)
+
+
+def sort(x, axis, descending):
+    order = numpy.argsort(getval(-x if descending else x), axis, kind="stable")
+    return take_along_axis(x, order, axis), order
+
+
+def scatter_add(x, axis, positions, source):
+    places = range(x.shape[axis])
+    return x + stack([sum(source * (positions % len(places) == n), axis) for n in places], axis)
+
+
+def lstm(x, h, c, weight_ih, weight_hh, bias_ih=0.0, bias_hh=0.0):
+    states = []
+    for step in range(x.shape[1]):
+        gates = linear(x[:, step], weight_ih, bias_ih) + linear(h, weight_hh, bias_hh)
+        i, f, g, o = np.split(gates, 4, 1)
+        c = sigmoid(f) * c + sigmoid(i) * tanh(g)
+        states.append(h := rounding.get()(sigmoid(o) * tanh(c)))
+    return stack(states, 1), h, c
+
+
+def gru(x, h, weight_ih, weight_hh, bias_ih=0.0, bias_hh=0.0):
+    states = []
+    for step in range(x.shape[1]):
+        given = np.split(linear(x[:, step], weight_ih, bias_ih), 3, 1)
+        recalled = np.split(linear(h, weight_hh, bias_hh), 3, 1)
+        reset, update = sigmoid(given[0] + recalled[0]), sigmoid(given[1] + recalled[1])
+        new = tanh(given[2] + reset * recalled[2])
+        states.append(h := rounding.get()((1 - update) * new + update * h))
+    return stack(states, 1), h
+
+
 def pad(x, widths, value=0.0):
     widths = [(0, 0)] * (x.ndim - len(widths)) + list(widths)
     border = numpy.pad(numpy.zeros(x.shape), widths, constant_values=value)

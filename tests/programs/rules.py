@@ -228,6 +228,26 @@ def reduce(d, x, shape):
     return f"ops.{name}({x}, {axes}, keepdims={d.chance(0.5)})"
 
 
+@rule(2, from_rank(1))
+def along_axis(d, x, shape):
+    axis = d.axis(shape)
+    if d.chance(0.4):
+        return f"ops.cumsum({x}, {axis})"
+    if d.chance(0.5):
+        return f"ops.sort({x}, {axis}, {d.chance(0.5)})[0]"
+    sizes = (*shape[:axis], d.integer(1, 5), *shape[axis + 1 :])
+    return f"ops.scatter_add({x}, {axis}, {d.positions(sizes, shape[axis])}, {d.operand(sizes)})"
+
+
+@rule(2, (3,))
+def recurrence(d, x, shape):
+    (name, gates, states), hidden = d.choice((("lstm", 4, 2), ("gru", 3, 1))), d.choice((1, 3, 8))
+    starts = [d.operand((shape[0], hidden)) for _ in range(states)]
+    sizes = [shape[2:], (hidden,), *[()] * d.choice((0, 2))]
+    weights = [d.weight((gates * hidden, *size)) for size in sizes]
+    return f"ops.{name}({', '.join([x, *starts, *weights])})[{d.integer(0, states)}]"
+
+
 # A library's kernel may leave its own layout, which a view then misreads. So views often follow.
 KERNELS = activation, linear, matmul, conv2d, batch_norm
 VIEWS = permute, permute, slice_, reshape

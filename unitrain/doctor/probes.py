@@ -62,7 +62,7 @@ _CHANNELS, _EACH, _POINT = _floats(2, 3, 2, 3), _floats(3), np.array([-1, 0.5, 2
 _QUERIES, _KEYS = _floats(1, 2, 3, 64, low=-1, high=1), _floats(1, 1, 3, 64, low=-1, high=1)
 _SEEN = np.array([[True, False, True], [False, False, False], [True, True, True]])
 _MIXING = (np.eye(3) + 0.25).astype(np.float32).reshape(3, 3, 1, 1)
-_LEVELS = _integers(3, 4, dtype="float32")
+_LEVELS, _STATE = _integers(3, 4, dtype="float32"), _floats(2, 2)
 
 PROBES: dict[str, Probe] = {
     **{
@@ -121,6 +121,24 @@ PROBES: dict[str, Probe] = {
     "mean": _probe(lambda x: x.mean((0, 2), keepdims=True), _CUBE),
     "max": _probe(lambda x: x.max(1), _CUBE),
     "argmax": _probe(lambda x: ops.argmax(x, 1), _CUBE),
+    "argsort": _probe(lambda x: ops.sort(x, 1), _CUBE),
+    "argsort with ties": _probe(ops.argsort, _integers(2, 40, dtype="float32")),
+    "cumsum": _probe(lambda x, n: (ops.cumsum(x, 1), ops.cumsum(n, 0)), _CUBE, _integers(3, 4)),
+    "scatter_add": _probe(lambda x, n, y: ops.scatter_add(x, 1, n, y), _X, _integers(3, 4), _X),
+    "lstm": _probe(
+        partial(ops.lstm, lengths=[3, 2]),
+        _CUBE,
+        _STATE,
+        _STATE,
+        _floats(8, 4),
+        _floats(8, 2),
+        _floats(8),
+    ),
+    "gru": _probe(ops.gru, _CUBE, _STATE, _floats(6, 4), _floats(6, 2), _floats(6), _floats(6)),
+    "ctc": _probe(
+        lambda x: ops.ctc_loss(ops.log_softmax(x), [[1, 1], [2, 0]], [4, 3], [2, 1]),
+        _floats(4, 2, 3),
+    ),
     "matmul": _probe(ops.matmul, _X, _floats(4, 2)),
     "matmul in batches": _probe(ops.matmul, _CUBE, _floats(2, 4, 2)),
     "linear": _probe(ops.linear, _X, _floats(2, 4), _floats(2)),

@@ -6,7 +6,9 @@ from tests.conformance.cases import (
     indexing,
     layers,
     losses,
+    ordering,
     products,
+    recurrent,
     reductions,
     resampling,
     sequences,
@@ -16,6 +18,6 @@ from tests.conformance.cases import (
 
 _FAMILIES = [
     *(arithmetic, activations, reductions, shapes, indexing, products, spatial, layers),
-    *(resampling, sequences, losses),
+    *(resampling, sequences, losses, ordering, recurrent),
 ]
 CASES = [case for family in _FAMILIES for case in family.CASES]
