@@ -42,9 +42,11 @@ class Builder:
         body.nodes = []
         return body
 
-    def as_body(self, inputs: Sequence[str], outputs: Sequence[str]) -> onnx.GraphProto:
+    def as_body(self, inputs: Sequence[str], outputs: Sequence[str], rank: int) -> onnx.GraphProto:
+        """ONNX Runtime needs the `rank` of these floats, and cannot infer it in every opset."""
+        float32, shape = onnx.TensorProto.FLOAT, [None] * rank
         ends = (
-            [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in names]
+            [helper.make_tensor_value_info(name, float32, shape) for name in names]
             for names in (inputs, outputs)
         )
         return helper.make_graph(self.nodes, f"{outputs[0]}/body", next(ends), next(ends))

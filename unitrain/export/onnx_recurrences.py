@@ -56,7 +56,7 @@ def ctc(w: Builder, logits: str, labels: str, frames: str, counts: str, *, blank
     arriving = before, _shifted(body, before, 1), body("Add", _shifted(body, before, 2), skip_cost)
     emitted = body("GatherElements", body("LogSoftmax", frame, axis=1), symbols, axis=1)
     after = body("Add", _log_sum_exp(body, *arriving), emitted)
-    graph = body.as_body([before, frame], [after, body("Identity", after)])
+    graph = body.as_body([before, frame], [after, body("Identity", after)], rank=2)
     _, alphas = w.several("Scan", 2, start, logits, body=graph, num_scan_inputs=1)
 
     last_frames = w("Sub", w.with_axes("Unsqueeze", frames, 0, 2), w.integers(1))
