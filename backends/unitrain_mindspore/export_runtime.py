@@ -22,7 +22,10 @@ _NEEDS_GRAPH_MODE = ms.__version__.startswith("2.7.0rc")
 
 
 def load_mindir(path: Path) -> Exported:
-    metadata = _vetted_metadata(path)
+    model = _parsed(path)
+    metadata, shapes = _vetted_metadata(path, model), _shapes_to_declare(model)
+    # It holds a copy of the weights.
+    del model
     try:
         cell = ms.nn.GraphCell(ms.load(str(path)))
     except (RuntimeError, ValueError) as error:
@@ -30,11 +33,19 @@ def load_mindir(path: Path) -> Exported:
 
     def run(inputs: Mapping[str, Array]) -> list[Array]:
         tensors = list(map(upload, inputs.values()))
+        if any(-1 in shape for shape in shapes) and cell.get_inputs() is None:
+            cell.set_inputs(*map(_placeholder, tensors, shapes))
         with _graph_mode() if _NEEDS_GRAPH_MODE else contextlib.nullcontext():
             results = cell(*tensors)
         return [download(r) for r in (results if isinstance(results, tuple) else [results])]
 
     return Exported(metadata, run)
+
+
+def _placeholder(example: Any, shape: list[int]) -> Any:
+    if -1 not in shape:
+        return example
+    return ms.Tensor(shape=[None if size == -1 else size for size in shape], dtype=example.dtype)
 
 
 @contextlib.contextmanager
@@ -47,12 +58,21 @@ def _graph_mode() -> Iterator[None]:
         ms.set_context(mode=before)
 
 
-def _vetted_metadata(path: Path) -> str:
+def _parsed(path: Path) -> Any:
     """Read the file as plain data, before MindSpore's loader sees it."""
     try:
-        model = ModelProto.FromString(path.read_bytes())
+        return ModelProto.FromString(path.read_bytes())
     except DecodeError as error:
         raise damaged(path, error) from error
+
+
+def _shapes_to_declare(model: Any) -> list[list[int]]:
+    """A GraphCell compiles again for each new shape, and fails to if the graph has a loop."""
+    has_loop = any("Switch" in op for op in _op_names(model))
+    return [list(each.tensor[0].dims) for each in model.graph.input] if has_loop else []
+
+
+def _vetted_metadata(path: Path, model: Any) -> str:
     info = model.user_info
     # It may be a list of pairs: see `write_mindir`.
     entries = info if isinstance(info, Mapping) else {entry.key: entry.value for entry in info}
