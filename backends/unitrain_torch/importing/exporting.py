@@ -1,15 +1,19 @@
 """From a model to a graph of the operators that have converters, with `torch.export`."""
 
 import contextlib
+import inspect
 import io
+import itertools
 import logging
 import operator
+import traceback
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch.export import Dim, ExportedProgram
+from torch.fx import traceback as fx_traceback
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from unitrain.errors import ModelError, UnitrainError
@@ -31,7 +35,7 @@ def exported(flat: FlatCall, inputs: Sequence[torch.Tensor]) -> ExportedProgram:
         }
         for x in inputs
     )
-    flat.during_call = lambda: rewritten(flat.model)
+    flat.during_call = lambda: _while_exporting(flat.model)
     try:
         with _quiet():
             examples = tuple(x.clone() for x in inputs)
@@ -53,6 +57,26 @@ def exported(flat: FlatCall, inputs: Sequence[torch.Tensor]) -> ExportedProgram:
         ) from error
     finally:
         flat.during_call = contextlib.nullcontext
+
+
+class _NotingLines(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    """PyTorch would note only lines of methods named `forward`, and none of their helpers."""
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        frames = traceback.walk_stack(inspect.currentframe())
+        inside = itertools.takewhile(lambda f: f[0].f_code is not FlatCall.forward.__code__, frames)
+        lines = [f'File "{frame.f_code.co_filename}", line {line}\n' for frame, line in inside]
+        with fx_traceback.preserve_node_meta():
+            fx_traceback.set_stack_trace(lines[::-1])
+            return function(*args, **(kwargs or {}))
+
+
+@contextlib.contextmanager
+def _while_exporting(model: torch.nn.Module) -> Iterator[None]:
+    with _NotingLines(), rewritten(model):
+        yield
 
 
 @contextlib.contextmanager

@@ -1,0 +1,112 @@
+"""A PyTorch model goes through the Trainer and the commands like any other."""
+
+import copy
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+
+import unitrain
+from tests.importing.architectures import ARCHITECTURES
+from tests.importing.models import Classifier, Words, in_pytorch
+from tests.importing.references import imported_and_reference
+from tests.importing.trials import TOLERANCE, differences, trained
+from tests.toys import blobs, losses, python_path_with_tests, trainer_for
+from unitrain import ExportConfig, interop, ops, optim
+
+COMMAND = "model._target_=tests.importing.models.Classifier", "data.limit=64", "data.batch_size=16"
+COMMAND += "train.epochs=1", "train.log_every=1", "data.workers=0"
+
+
+@pytest.mark.slow_on("mindspore")
+def test_the_trainer_takes_the_steps_of_a_plain_pytorch_loop(backend, tmp_path):
+    model, samples = Classifier(dropout=0.0), blobs(12)
+    plain = copy.deepcopy(model)
+    trainer = trainer_for(backend, tmp_path, model, optim.Momentum(0.1, momentum=0.9))
+    trainer.fit(samples, samples, epochs=5, batch_size=12)
+
+    images, labels = (torch.tensor(np.array(column)) for column in zip(*samples, strict=True))
+    optimizer = torch.optim.SGD(plain.parameters(), 0.1, 0.9)
+    for _ in range(5):
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(plain(images), labels).backward()
+        optimizer.step()
+    for name, value in trainer.model.to_torch().state_dict().items():
+        np.testing.assert_allclose(value, plain.state_dict()[name], atol=1e-5, err_msg=name)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["Llama with its loss", "U-Net", "GRU"])
+def test_an_architecture_trains_as_in_pytorch(backend, name):
+    """`python -m tests.importing` does the same for all of them."""
+    imported, reference = imported_and_reference(ARCHITECTURES[name])
+    found = differences(trained(imported, reference.batches, backend), reference.exact)
+    assert max(found.values()) <= TOLERANCE, found
+
+
+@pytest.mark.slow
+def test_exports_have_a_free_batch_and_length(backend, tmp_path, caplog):
+    class NextWord(unitrain.Supervised):
+        free_input_axes = {"ids": {1: "L"}}  # noqa: RUF012
+
+    def loss(logits, targets):
+        return ops.cross_entropy(logits.transpose(1, 2), targets)
+
+    caplog.set_level("INFO", "unitrain")
+    ids = np.random.default_rng(0).integers(0, 11, (8, 12))
+    trainer = trainer_for(backend, tmp_path, Words(), task=NextWord(loss, inputs="ids"))
+    trainer.fit([(row, row) for row in ids[:, :6]], epochs=1, batch_size=4)
+    native = {"mindspore": "mindir", "paddle": "paddle"}[backend.name]
+    trainer.export("native", ExportConfig(native))
+    assert "lengths" in caplog.text
+    trainer.export("model.onnx")
+    session, original = onnxruntime.InferenceSession("model.onnx"), trainer.model.to_torch()
+    for part in (ids[:1, :3], ids):
+        (logits,) = session.run(None, {"ids": part})
+        np.testing.assert_allclose(logits, in_pytorch(original, part), rtol=1e-4, atol=1e-4)
+
+
+WITHOUT_PYTORCH = """
+import sys
+sys.modules["torch"] = None
+from tests.toys import blobs, trainer_for, AfterStep
+from unitrain import interop
+
+def stop(run):
+    run.stop = run.progress.step == 2
+
+for callbacks in ([AfterStep(stop)], []):
+    model = interop.load_imported("model.safetensors")
+    trainer = trainer_for(sys.argv[1], "moved", model, callbacks=callbacks)
+    trainer.fit(blobs(24), epochs=2, batch_size=8)
+trainer.export("model.onnx")
+"""
+
+
+@pytest.mark.slow
+def test_a_saved_model_trains_resumes_and_exports_without_pytorch(backend, monkeypatch):
+    imported, images = interop.from_torch(Classifier(), torch.ones(2, 1, 4, 6)), blobs(5)
+    imported.save("model.safetensors")
+    monkeypatch.setenv("PYTHONPATH", python_path_with_tests())
+    subprocess.run([sys.executable, "-c", WITHOUT_PYTORCH, backend.name], check=True)
+
+    trainer_for(backend, "whole", imported).fit(blobs(24), epochs=2, batch_size=8)
+    images = np.array([image for image, _ in images])
+    (logits,) = onnxruntime.InferenceSession("model.onnx").run(None, {"image": images})
+    np.testing.assert_allclose(logits, in_pytorch(imported.to_torch().eval(), images), atol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.only_on("paddle")
+def test_the_commands_take_a_pytorch_class(cli, launch, backend_name, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", python_path_with_tests())
+    words = *COMMAND, f"backend={backend_name}", "train.sync_bn=true", "train.ema=0.9"
+    cli(*words, "out=one")
+    launch(*words, "out=two", "devices=2").finish()
+    np.testing.assert_allclose(losses(Path("two")), losses(Path("one")), atol=1e-4)
+    assert "The sides agree" in cli("compare", *COMMAND, "a=torch", f"b={backend_name}").out
+    assert "it is within" in cli("export", "run=one").out
