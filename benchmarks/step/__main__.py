@@ -32,7 +32,9 @@ def contenders(model: str, folder: str, options: argparse.Namespace) -> dict[str
     for backend in options.backends:
         for mode in ("graph", "eager") if model == "mlp" or options.eager else ("graph",):
             chosen[f"unitrain {backend} {mode}"] = taking("with_unitrain", backend, mode)
-        if backend == "torch":
+        if options.imported:
+            chosen[f"{backend} imported"] = taking("imported", backend)
+        if backend == "torch" or options.imported:
             continue
         tuned = chosen[f"unitrain {backend} graph"]
         chosen[f"{backend} plain lowerings"] = tuned._replace(environment={"UNITRAIN_TUNED": "0"})
@@ -81,6 +83,9 @@ def main() -> None:
     parser.add_argument("--eager", action="store_true", help="unitrain's eager mode on all models")
     parser.add_argument(
         "--no-hand-written", action="store_true", help="leave out MindSpore's and Paddle's own"
+    )
+    parser.add_argument(
+        "--imported", action="store_true", help="compare with the PyTorch model, imported"
     )
     parser.add_argument(
         "--torch", metavar="PYTHON", help="another interpreter for hand-written PyTorch"

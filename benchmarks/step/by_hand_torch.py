@@ -38,11 +38,16 @@ class Residual(Module):  # type: ignore[misc]
 residual = Residual
 
 
-def make_step(workload: Workload, folder: Path, mode: str) -> Step:
+def model_of(workload: Workload, folder: Path) -> Any:
     build = transformers_in_torch.MODELS.get(workload.name)
     model = build(workload) if build else networks.classifier(sys.modules[__name__], workload)
     for parameter, first in zip(model.parameters(), read_weights(folder), strict=True):
         parameter.data = torch.from_numpy(first)
+    return model
+
+
+def make_step(workload: Workload, folder: Path, mode: str) -> Step:
+    model = model_of(workload, folder)
     optimizer = torch.optim.SGD(model.parameters(), LR, MOMENTUM, weight_decay=WEIGHT_DECAY)
 
     def step(batch: Batch) -> float:

@@ -58,9 +58,13 @@ def write_material(workload: Workload, folder: Path) -> None:
 
 
 def make_step(workload: Workload, folder: Path, backend: str, mode: Mode) -> Step:
+    return step_of(model_of(workload), workload, backend, mode)
+
+
+def step_of(model: nn.Module, workload: Workload, backend: str, mode: Mode) -> Step:
     loaded = unitrain.load_backend(backend)
     step = unitrain.TrainStep(
-        model_of(workload),
+        model,
         task_of(workload),
         unitrain.optim.Momentum(LR, MOMENTUM, weight_decay=WEIGHT_DECAY),
         loaded,

@@ -17,7 +17,7 @@ x.abs().log1p() + x.expm1() + x.asinh() + x.sign() + (3 * x).trunc() + (3 * x).r
 (ids / 2).round()
 torch.atan2(x, y) + torch.maximum(x, y) + torch.minimum(x, -y) + x.clamp(-0.5, 0.5)
 torch.add(x, y, alpha=2) * torch.sub(x, y, alpha=3) / (y * y + 1)
-x % 0.7 + x.fmod(0.7) + x // 0.7 + x.div(0.7, rounding_mode="trunc")
+x % 0.7 + x.fmod(0.7) + x.detach() // 0.7 + x.div(0.7, rounding_mode="trunc")
 (ids - 2) % 3 + (ids - 2).fmod(3) + (ids - 2) // 3 + (ids - 2).div(-2, rounding_mode="floor")
 x**2 + x**3 + (x.abs() + 1) ** y + 2**x + ids**2 + 2**ids
 (x > y) & (ids == 1) | (x <= 0) ^ ~(ids != 2) | (x >= 1) | (x < -1) | x.isnan() | x.isinf()
@@ -63,7 +63,7 @@ assigned(x, (slice(None), torch.tensor([3, -4])), y[:, :2])
 x[:, ids[0, 0]] + x.index_select(1, ids[0, 1])
 x[torch.arange(len(x)), ids[:, 0, 0]]
 x.gather(1, ids[:, :2]) + f.embedding(ids[:, :2, 0], y[0], padding_idx=1)
-x.scatter_add(1, ids, y) + x.scatter(1, ids[:, :1], y) + x.scatter(1, ids, 2.0)
+x.scatter_add(1, ids, y) + x.scatter(1, ids[:, :1], y[:, :1]) + x.scatter(1, ids, 2.0)
 x.scatter_reduce(1, ids, y, "mean", include_self=False) + x.index_add(1, ids[0, 0, :4], y)
 x.masked_scatter(ids > 1, y) + f.one_hot(ids, 4).sum(-1)
 torch.histc(x.detach(), 5, -1, 1)

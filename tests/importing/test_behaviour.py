@@ -115,7 +115,7 @@ def test_random_operators_have_pytorchs_distributions(backend):
                 torch.empty_like(x).uniform_(1, 3) + torch.empty_like(x).normal_(1, 2),
                 torch.randint(3, x.shape) + torch.randint(2, 9, x.shape),
                 torch.randperm(x.shape[1]),
-                torch.bernoulli(x * 0.3) + torch.nn.functional.dropout(x, 0.4),
+                torch.bernoulli((x - 2).sigmoid()) + torch.nn.functional.dropout(x, 0.4),
                 torch.nn.functional.dropout1d(x[..., None], 0.2),
             ]
 

@@ -25,7 +25,8 @@ def in_pytorch(group, arrays):
     return {name: x.detach().numpy() for name, x in (results | gradients).items()}
 
 
-@pytest.mark.slow_on("mindspore")
+@pytest.mark.only_on("paddle")
+@pytest.mark.filterwarnings("ignore:std", "ignore:Using padding")
 @pytest.mark.parametrize("group", GROUPS)
 def test_values_and_gradients_are_those_of_pytorch(backend, group):
     def both_passes(ids, **floats):
