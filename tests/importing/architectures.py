@@ -70,6 +70,18 @@ def llama_with_lora():
     return peft.get_peft_model(hub("LlamaForCausalLM", DECODER)(), config)
 
 
+def mobilenet():
+    """With its own initial values, PyTorch's float32 gradients are 1% from its float64 ones."""
+    model = hub("MobileNetV2ForImageClassification", depth_multiplier=0.25, image_size=64)()
+    for layer in model.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            nn.init.constant_(layer.weight, 0.5)
+            nn.init.ones_(layer.bias)
+        elif isinstance(layer, nn.Conv2d):
+            layer.reset_parameters()
+    return model
+
+
 def small_resnet_config():
     import transformers
 
@@ -206,9 +218,7 @@ ARCHITECTURES = {
         trains=False,
     ),
     "ResNet": Architecture(hub("ResNetForImageClassification", RESNET), LARGE),
-    "MobileNetV2": Architecture(
-        hub("MobileNetV2ForImageClassification", depth_multiplier=0.25, image_size=64), LARGE
-    ),
+    "MobileNetV2": Architecture(mobilenet, LARGE),
     "EfficientNet": Architecture(
         hub(
             "EfficientNetForImageClassification",

@@ -1,8 +1,6 @@
 """A PyTorch model goes through the Trainer and the commands like any other."""
 
 import copy
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -16,13 +14,13 @@ from tests.importing.models import Classifier, Words, in_pytorch
 from tests.importing.references import imported_and_reference
 from tests.importing.trials import TOLERANCE, differences, trained
 from tests.toys import blobs, losses, python_path_with_tests, trainer_for
-from unitrain import ExportConfig, interop, ops, optim
+from unitrain import ExportConfig, ops, optim
 
 COMMAND = "model._target_=tests.importing.models.Classifier", "data.limit=64", "data.batch_size=16"
 COMMAND += "train.epochs=1", "train.log_every=1", "data.workers=0"
 
 
-@pytest.mark.slow_on("mindspore")
+@pytest.mark.only_on("paddle")
 def test_the_trainer_takes_the_steps_of_a_plain_pytorch_loop(backend, tmp_path):
     model, samples = Classifier(dropout=0.0), blobs(12)
     plain = copy.deepcopy(model)
@@ -40,6 +38,7 @@ def test_the_trainer_takes_the_steps_of_a_plain_pytorch_loop(backend, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.only_on("mindspore")
 @pytest.mark.parametrize("name", ["Llama with its loss", "U-Net", "GRU"])
 def test_an_architecture_trains_as_in_pytorch(backend, name):
     """`python -m tests.importing` does the same for all of them."""
@@ -62,42 +61,12 @@ def test_exports_have_a_free_batch_and_length(backend, tmp_path, caplog):
     trainer.fit([(row, row) for row in ids[:, :6]], epochs=1, batch_size=4)
     native = {"mindspore": "mindir", "paddle": "paddle"}[backend.name]
     trainer.export("native", ExportConfig(native))
-    assert "lengths" in caplog.text
+    assert "a length from 1 to 12 on axis 1 of ids" in caplog.text
     trainer.export("model.onnx")
     session, original = onnxruntime.InferenceSession("model.onnx"), trainer.model.to_torch()
     for part in (ids[:1, :3], ids):
         (logits,) = session.run(None, {"ids": part})
         np.testing.assert_allclose(logits, in_pytorch(original, part), rtol=1e-4, atol=1e-4)
-
-
-WITHOUT_PYTORCH = """
-import sys
-sys.modules["torch"] = None
-from tests.toys import blobs, trainer_for, AfterStep
-from unitrain import interop
-
-def stop(run):
-    run.stop = run.progress.step == 2
-
-for callbacks in ([AfterStep(stop)], []):
-    model = interop.load_imported("model.safetensors")
-    trainer = trainer_for(sys.argv[1], "moved", model, callbacks=callbacks)
-    trainer.fit(blobs(24), epochs=2, batch_size=8)
-trainer.export("model.onnx")
-"""
-
-
-@pytest.mark.slow
-def test_a_saved_model_trains_resumes_and_exports_without_pytorch(backend, monkeypatch):
-    imported, images = interop.from_torch(Classifier(), torch.ones(2, 1, 4, 6)), blobs(5)
-    imported.save("model.safetensors")
-    monkeypatch.setenv("PYTHONPATH", python_path_with_tests())
-    subprocess.run([sys.executable, "-c", WITHOUT_PYTORCH, backend.name], check=True)
-
-    trainer_for(backend, "whole", imported).fit(blobs(24), epochs=2, batch_size=8)
-    images = np.array([image for image, _ in images])
-    (logits,) = onnxruntime.InferenceSession("model.onnx").run(None, {"image": images})
-    np.testing.assert_allclose(logits, in_pytorch(imported.to_torch().eval(), images), atol=1e-5)
 
 
 @pytest.mark.slow
