@@ -59,8 +59,8 @@ def test_exports_have_a_free_batch_and_length(backend, tmp_path, caplog):
     ids = np.random.default_rng(0).integers(0, 11, (8, 12))
     trainer = trainer_for(backend, tmp_path, Words(), task=NextWord(loss, inputs="ids"))
     trainer.fit([(row, row) for row in ids[:, :6]], epochs=1, batch_size=4)
-    native = {"mindspore": "mindir", "paddle": "paddle"}[backend.name]
-    trainer.export("native", ExportConfig(native))
+    name, native = {"mindspore": ("a.mindir", "mindir"), "paddle": ("a", "paddle")}[backend.name]
+    trainer.export(name, ExportConfig(native))
     assert "a length from 1 to 12 on axis 1 of ids" in caplog.text
     trainer.export("model.onnx")
     session, original = onnxruntime.InferenceSession("model.onnx"), trainer.model.to_torch()
