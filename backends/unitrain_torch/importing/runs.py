@@ -145,5 +145,6 @@ def _results(
     buffers: Mapping[str, torch.Tensor],
     gradients: Mapping[str, torch.Tensor],
 ) -> Results:
-    named = {"output": dict(enumerate(outputs)), "buffer": buffers, "gradient": gradients}
-    return {(kind, str(n)): x.detach() for kind, each in named.items() for n, x in each.items()}
+    numbered = {str(number): x for number, x in enumerate(outputs)}
+    named = {"output": numbered, "buffer": buffers, "gradient": gradients}
+    return {(kind, n): x.detach() for kind, each in named.items() for n, x in each.items()}

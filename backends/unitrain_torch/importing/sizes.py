@@ -48,7 +48,7 @@ class Sizes:
 
     def __init__(self, fakes: Sequence[torch.Tensor]) -> None:
         sizes = [size for x in fakes for size in x.shape if isinstance(size, torch.SymInt)]
-        self._environment = sizes[0].node.shape_env if sizes else None
+        self._environment: Any = sizes[0].node.shape_env if sizes else None
         self._examples = {s.node.expr: s.node.hint for s in sizes if s.node.expr.free_symbols}
         self._names = {expr: f"s{number}" for number, expr in enumerate(self._examples)}
         self._fixed: set[Any] = set()

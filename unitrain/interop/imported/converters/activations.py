@@ -1,15 +1,14 @@
 """Activation functions."""
 
 from unitrain import ops
-from unitrain.interop.imported.converters.arithmetic import expm1
 from unitrain.interop.imported.converters.registry import aten
 from unitrain.ops.tensors import Tensor
 
 for _name in ("sigmoid", "tanh", "silu", "hardswish", "hardsigmoid", "leaky_relu", "gelu"):
     aten(_name)(getattr(ops, _name))
 aten("relu6")(ops.relu6)
-aten("mish")(lambda x: x * ops.tanh(ops.softplus(x)))
-aten("log_sigmoid")(lambda x: -ops.softplus(-x))
+aten("mish")(ops.mish)
+aten("log_sigmoid")(ops.logsigmoid)
 aten("_softmax")(lambda x, axis, half_to_float: ops.softmax(x, axis))
 aten("_log_softmax")(lambda x, axis, half_to_float: ops.log_softmax(x, axis))
 
@@ -35,7 +34,7 @@ def softplus(x: Tensor, beta: float, threshold: float) -> Tensor:
 @aten("elu")
 def elu(x: Tensor, alpha: float, scale: float, input_scale: float) -> Tensor:
     # The branch that is not taken must not overflow, or the gradient would be NaN.
-    negative = alpha * expm1(ops.where(x > 0, 0.0, x) * input_scale)
+    negative = alpha * ops.expm1(ops.where(x > 0, 0.0, x) * input_scale)
     return scale * ops.where(x > 0, x, negative)
 
 

@@ -10,34 +10,24 @@ from unitrain.interop.imported.converters.registry import aten, unsupported
 from unitrain.ops.spec import DType
 from unitrain.ops.tensors import Operand, Tensor
 
-# Below this, the series of log1p and expm1 keep more digits than their formulas do.
-_NEAR_ZERO = 0.03
-
+_SAME_NAMES = """
+abs atan ceil cos erf exp expm1 floor floor_divide isinf isnan log log10 log1p log2 maximum minimum
+reciprocal remainder rsqrt sign sin sqrt where
+"""
 _SAME: dict[str, Callable[..., Any]] = {
-    **{
-        name: getattr(ops, name)
-        for name in ("abs", "exp", "log", "sqrt", "sin", "cos", "atan", "erf", "floor", "where")
-    },
-    **{name: getattr(ops, name) for name in ("maximum", "minimum", "remainder", "floor_divide")},
+    **{name: getattr(ops, name) for name in _SAME_NAMES.split()},
     **{name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge", "neg")},
     "mul": ops.multiply,
-    "rsqrt": lambda x: 1 / ops.sqrt(x),
-    "reciprocal": lambda x: 1 / x,
-    "ceil": lambda x: -ops.floor(-x),
+    "round.default": ops.round,
     "exp2": lambda x: ops.exp(x * math.log(2)),
-    "log2": lambda x: ops.log(x) / math.log(2),
-    "log10": lambda x: ops.log(x) / math.log(10),
     "tan": lambda x: ops.sin(x) / ops.cos(x),
     "cosh": lambda x: (ops.exp(x) + ops.exp(-x)) / 2,
-    "sinh": lambda x: (expm1(x) - expm1(-x)) / 2,
-    "atanh": lambda x: (log1p(x) - log1p(-x)) / 2,
+    "sinh": lambda x: (ops.expm1(x) - ops.expm1(-x)) / 2,
+    "atanh": lambda x: (ops.log1p(x) - ops.log1p(-x)) / 2,
     "acosh": lambda x: ops.log(x + ops.sqrt(x * x - 1)),
     "asin": lambda x: 2 * ops.atan(x / (1 + ops.sqrt((1 - x) * (1 + x)))),
     "acos": lambda x: 2 * ops.atan(ops.sqrt((1 - x) / (1 + x))),
     "erfc": lambda x: 1 - ops.erf(x),
-    "sign": lambda x: (x > 0).astype("int32") - (x < 0).astype("int32"),
-    "isnan": lambda x: x != x,
-    "isinf": lambda x: ops.abs(x) == math.inf,
     "logical_not": lambda x: ~x.astype("bool"),
     "logical_and": lambda a, b: a.astype("bool") & b.astype("bool"),
     "logical_or": lambda a, b: a.astype("bool") | b.astype("bool"),
@@ -80,41 +70,19 @@ def power(base: Operand, exponent: Operand, *, dtype: DType) -> Tensor:
     if isinstance(base, Tensor) and type(exponent) in (int, float) and exponent in (1, 2, 3):
         return math.prod([base] * (int(exponent) - 1), start=base)  # type: ignore[call-overload,no-any-return,unused-ignore]
     result = ops.power(base, exponent)
-    return result if dtype == "float32" else round_(result)
+    return result if dtype == "float32" else ops.round(result)
 
 
 @aten("trunc")
 def trunc(x: Tensor) -> Tensor:
-    return ops.where(x < 0, -ops.floor(-x), ops.floor(x)) if x.dtype == "float32" else x
-
-
-@aten("round.default")
-def round_(x: Tensor) -> Tensor:
-    """A half goes to the even neighbour."""
-    below = ops.floor(x)
-    rest, is_odd = x - below, below != 2 * ops.floor(below / 2)
-    return ops.where((rest > 0.5) | ((rest == 0.5) & is_odd), below + 1, below)
-
-
-@aten("log1p")
-def log1p(x: Tensor) -> Tensor:
-    is_small = ops.abs(x) < _NEAR_ZERO
-    y = ops.where(is_small, x, 0.0)
-    return ops.where(is_small, y * (1 - y * (1 / 2 - y * (1 / 3 - y / 4))), ops.log(1 + x))
-
-
-@aten("expm1")
-def expm1(x: Tensor) -> Tensor:
-    is_small = ops.abs(x) < _NEAR_ZERO
-    y = ops.where(is_small, x, 0.0)
-    return ops.where(is_small, y * (1 + y * (1 / 2 + y * (1 / 6 + y / 24))), ops.exp(x) - 1)
+    return ops.where(x < 0, ops.ceil(x), ops.floor(x)) if x.dtype == "float32" else x
 
 
 @aten("asinh")
 def asinh(x: Tensor) -> Tensor:
     sign = ops.where(x < 0, -1.0, 1.0)
     y = x * sign
-    return sign * log1p(y + y * y / (1 + ops.sqrt(1 + y * y)))
+    return sign * ops.log1p(y + y * y / (1 + ops.sqrt(1 + y * y)))
 
 
 @aten("atan2")

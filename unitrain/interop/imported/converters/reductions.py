@@ -7,6 +7,7 @@ from typing import Any
 from unitrain import ops
 from unitrain.interop.imported.converters.registry import aten
 from unitrain.interop.imported.converters.shapes import slice_
+from unitrain.ops.statistics import corrected_var, root
 from unitrain.ops.tensors import Tensor
 
 Axes = int | Sequence[int] | None
@@ -35,16 +36,8 @@ aten("sort.default", "sort.stable")(
 aten("topk")(lambda x, k, axis, largest, is_sorted: ops.topk(x, k, axis, largest))
 
 
-@aten("argmax")
-def argmax(x: Tensor, axis: int | None, keepdim: bool) -> Tensor:
-    if axis is None:
-        return ops.argmax(x.flatten(), 0).reshape((1,) * x.ndim * keepdim)
-    return ops.argmax(x, axis).unsqueeze(axis) if keepdim else ops.argmax(x, axis)
-
-
-@aten("argmin")
-def argmin(x: Tensor, axis: int | None, keepdim: bool) -> Tensor:
-    return argmax(-x, axis, keepdim)
+aten("argmax")(ops.argmax)
+aten("argmin")(ops.argmin)
 
 
 def _with_positions(find: Callable[..., Tensor]) -> Callable[..., Any]:
@@ -58,18 +51,13 @@ def _with_positions(find: Callable[..., Tensor]) -> Callable[..., Any]:
     return converter
 
 
-aten("max.dim")(_with_positions(argmax))
-aten("min.dim")(_with_positions(argmin))
+aten("max.dim")(_with_positions(ops.argmax))
+aten("min.dim")(_with_positions(ops.argmin))
 
 
 @aten("var.correction")
 def var(x: Tensor, axes: Axes, correction: float | None, keepdim: bool) -> Tensor:
-    axes, correction = _axes(x, axes), 1 if correction is None else correction
-    biased = ops.var(x, axes, keepdim)
-    if not correction:
-        return biased
-    count = ops.tensor(math.prod(x.shape[axis] for axis in axes), "float32")
-    return biased * (count / (count - correction))
+    return corrected_var(x, _axes(x, axes), keepdim, 1 if correction is None else correction)
 
 
 @aten("var_mean.correction")
@@ -77,15 +65,9 @@ def var_mean(x: Tensor, axes: Axes, correction: float | None, keepdim: bool) -> 
     return [var(x, axes, correction, keepdim), ops.mean(x, _axes(x, axes), keepdim)]
 
 
-def _root(x: Tensor, degree: float) -> Tensor:
-    """PyTorch gives a norm or a deviation of zero a gradient of zero."""
-    positive = ops.where(x == 0, 1.0, x)
-    return ops.where(x == 0, 0.0, ops.sqrt(positive) if degree == 2 else positive ** (1 / degree))
-
-
 @aten("std.correction")
 def std(x: Tensor, axes: Axes, correction: float | None, keepdim: bool) -> Tensor:
-    return _root(var(x, axes, correction, keepdim), 2)
+    return root(var(x, axes, correction, keepdim), 2)
 
 
 @aten("linalg_vector_norm")
@@ -95,7 +77,7 @@ def vector_norm(x: Tensor, order: float, axes: Axes, keepdim: bool) -> Tensor:
         return (ops.max if order > 0 else ops.min)(ops.abs(x), axes, keepdim)
     if order in (0, 1):
         return ops.sum(ops.abs(x) if order else x != 0, axes, keepdim)
-    return _root(ops.sum(x * x if order == 2 else ops.abs(x) ** order, axes, keepdim), order)
+    return root(ops.sum(x * x if order == 2 else ops.abs(x) ** order, axes, keepdim), order)
 
 
 @aten("cdist")

@@ -23,6 +23,10 @@ aten("detach")(ops.detach)
 aten("cat")(ops.concat)
 aten("stack")(ops.stack)
 aten("flip")(ops.flip)
+aten("roll")(ops.roll)
+aten("repeat")(ops.tile)
+aten("eye")(ops.eye)
+aten("linspace.default")(ops.linspace)
 
 
 @aten("clone", "alias", "_to_copy", "lift_fresh_copy")
@@ -53,16 +57,6 @@ def arange(*bounds: Any, dtype: DType) -> Tensor:
     if any(map(is_symbolic, bounds)):
         return ops.arange(*bounds)
     return ops.tensor(np.arange(*bounds), dtype)
-
-
-@aten("linspace.default")
-def linspace(start: float, stop: float, count: int) -> Tensor:
-    return ops.tensor(np.linspace(start, stop, count))
-
-
-@aten("eye")
-def eye(rows: int, columns: int | None = None) -> Tensor:
-    return ops.arange(rows).unsqueeze(1) == ops.arange(rows if columns is None else columns)
 
 
 @aten("expand")
@@ -132,27 +126,6 @@ def slice_scatter(x: Tensor, new: Tensor, axis: int, start: Any, stop: Any, step
 @aten("select_scatter")
 def select_scatter(x: Tensor, new: Tensor, axis: int, position: int) -> Tensor:
     return slice_scatter(x, new.unsqueeze(axis), axis, position, position + 1 or None, 1)
-
-
-@aten("repeat")
-def repeat(x: Tensor, counts: Sequence[int]) -> Tensor:
-    x = x.reshape((1,) * (len(counts) - x.ndim) + x.shape)
-    for axis, count in enumerate(counts):
-        if count != 1:
-            before, after = x.shape[:axis], x.shape[axis:]
-            copies = ops.broadcast_to(x.reshape(*before, 1, *after), (*before, count, *after))
-            x = ops.flatten(copies, axis, axis + 1)
-    return x
-
-
-@aten("roll")
-def roll(x: Tensor, shifts: Sequence[int], axes: Sequence[int]) -> Tensor:
-    if not axes:
-        return roll(x.flatten(), shifts, [0]).reshape(x.shape)
-    for shift, axis in zip(shifts, axes, strict=True):
-        if shift := shift if is_symbolic(x.shape[axis]) else shift % x.shape[axis]:
-            x = ops.concat([slice_(x, axis, -shift, None), slice_(x, axis, 0, -shift)], axis)
-    return x
 
 
 def _pairs(widths: Sequence[int]) -> list[tuple[int, int]]:

@@ -67,8 +67,8 @@ def _conv_transpose3d(
         spaced = ops.pad(y.reshape(batch, depth, 1, -1), [(0, step - 1), (0, 0)])
         around = tap * gap, (taps - 1 - tap) * gap + extra
         total = total + ops.pad(ops.flatten(spaced, 1, 2), [around, (0, 0)])
-    total = slice_(total, 1, cut, total.shape[1] - (step - 1) - cut)
-    y = total.reshape(batch, -1, *y.shape[1:]).transpose(1, 2)
+    kept = slice_(total, 1, cut, total.shape[1] - (step - 1) - cut)
+    y = kept.reshape(batch, -1, *y.shape[1:]).transpose(1, 2)
     return y if bias is None else y + bias.reshape(-1, 1, 1, 1)
 
 
@@ -108,9 +108,9 @@ def _register_pools(rank: int) -> None:
         count_include_pad: bool,
         divisor_override: int | None = None,
     ) -> Tensor:
-        def pool(y: Tensor, *window: Sizes) -> Tensor:
+        def pool(y: Tensor, window: Sizes, steps: Sizes, borders: Sizes) -> Tensor:
             options = {"ceil_mode": ceil_mode, "count_include_pad": count_include_pad}
-            return ops.avg_pool2d(y, *window, **options)
+            return ops.avg_pool2d(y, window, steps, borders, **options)
 
         if divisor_override:
             unsupported("pooling with divisor_override")
@@ -161,7 +161,7 @@ def upsample_trilinear(
     for axis in range(3):
         lines = x.transpose(2 + axis, -1)
         wanted = size and size[axis], factors and factors[axis]
-        y = ops.interpolate(ops.flatten(lines, 1, 3), *wanted, "linear", corners)  # type: ignore[arg-type]
+        y = ops.interpolate(ops.flatten(lines, 1, 3), *wanted, "linear", corners)
         x = y.reshape(*lines.shape[:-1], -1).transpose(2 + axis, -1)
     return x
 
