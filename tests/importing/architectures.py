@@ -261,7 +261,8 @@ ARCHITECTURES = {
     ),
     "Mamba": Architecture(
         hub("MambaForCausalLM", vocab_size=50, hidden_size=16, state_size=4, num_hidden_layers=1),
-        text,
+        # Its Python loop over the sequence fixes the length.
+        lambda rng, batch, length: text(rng, batch, 6),
     ),
     "BEiT": Architecture(
         hub("BeitForImageClassification", VISION, use_relative_position_bias=True), SMALL
