@@ -6,6 +6,7 @@ import transformers
 from PIL import Image
 
 from unitrain.data import Preprocessing
+from unitrain.errors import CheckpointError
 from unitrain.models.formats.image_processor import processor_config
 from unitrain.models.formats.model_configs import describe
 
@@ -60,3 +61,19 @@ def test_a_written_processor_gives_the_runs_pixels(tmp_path, size, resize):
     ours = Preprocessing(size, 3, (0.1, 0.2, 0.3), (0.4, 0.5, 0.6), "bicubic", 0.9, resize, True)
     save(tmp_path, "resnet", processor_config(ours))
     assert_same_pixels(ours, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b'{"size": 8,\n}', "not valid JSON at line"),
+        ('{"name": "花"}'.encode("gbk"), "not in UTF-8"),
+        (b'{"size": {"shortest_edge": "8"}}', "size takes whole numbers"),
+        (b'{"image_mean": [NaN, 0, 0]}', r"image_mean takes finite numbers, not \[NaN"),
+        (b'{"resample": 5}', "resample is 5"),
+    ],
+)
+def test_a_bad_file_is_named_with_its_fault(tmp_path, content, message):
+    (tmp_path / "preprocessor_config.json").write_bytes(content)
+    with pytest.raises(CheckpointError, match=rf"preprocessor_config\.json is not .*{message}"):
+        describe(tmp_path, "source")

@@ -89,7 +89,7 @@ def test_shards_are_joined(tmp_path, name):
         ({"a.weight": "7-model.safetensors"}, "which is not there"),
         ({"a.weight": "../0-model.safetensors"}, "outside its folder"),
         ({"a.weight": "1-model.safetensors"}, r"disagree on a\.weight"),
-        (None, "is no index of shards"),
+        (None, "weight_map does not name a file"),
     ],
 )
 def test_an_index_must_match_its_shards(tmp_path, files, message):

@@ -95,6 +95,10 @@ def test_half_precision_is_read(tmp_path, kind, content, backend):
     assert read_weights(str(path)).state["a.weight"].tolist() == [1.5, -2]
 
 
+def timm_config(**settings):
+    return TIMM_CONFIG | {"pretrained_cfg": TIMM_CONFIG["pretrained_cfg"] | settings}
+
+
 @pytest.mark.parametrize(
     ("config", "message"),
     [
@@ -105,7 +109,9 @@ def test_half_precision_is_read(tmp_path, kind, content, backend):
         (VIT_CONFIG | {"hidden_act": "relu"}, "hidden_act=relu"),
         (VIT_CONFIG | {"layer_norm_eps": 1e-3}, "layer_norm_eps=0.001"),
         ({"model_type": "bert"}, "model_type=bert"),
-        ([1, 2], "not as timm or transformers writes them"),
+        ([1, 2], r"config\.json is not as timm or transformers writes it: .*no JSON object"),
+        (timm_config(crop_pct=float("nan")), "crop_pct takes finite numbers, not NaN"),
+        (timm_config(input_size=[3.0, 8, 8]), "input_size takes whole numbers"),
     ],
 )
 def test_a_config_that_cannot_be_honoured_is_refused(tmp_path, config, message):

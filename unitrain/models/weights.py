@@ -68,7 +68,7 @@ def read_weights(source: str, model: str | None = "shipped") -> Weights:
     """
 
     def check_config(folder: Path) -> None:
-        _require_suitable(model_configs.read_config(folder, source), model, source)
+        _require_suitable(model_configs.read_config(folder), model, source)
 
     try:
         weights = _read(_locate(source, check_config), source, check_config)

@@ -59,4 +59,6 @@ def _some(names: Collection[str]) -> str:
 
 def _brief(error: Exception) -> str:
     text = " ".join(str(error).split()) or type(error).__name__
+    if isinstance(error, KeyError):
+        text = f"it does not know {text}."
     return text if len(text) <= 300 else f"{text[:297]}..."

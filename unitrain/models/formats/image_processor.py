@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from unitrain.data.images.preprocessing import Interpolation, Preprocessing
+from unitrain.models.formats.json_files import require_numbers
 from unitrain.ops.spec import Array
 
 logger = logging.getLogger(__name__)
@@ -33,6 +34,10 @@ def preprocessing(processor: Mapping[str, Any], channels: int) -> Preprocessing:
     kind = processor.get("image_processor_type") or processor.get("feature_extractor_type") or ""
     given = {key: value for key, value in processor.items() if value is not None}
     settings = _DEFAULTS | (_CONVNEXT_DEFAULTS if kind.startswith("ConvNext") else {}) | given
+    require_numbers(settings, ["size", "crop_size", "resample"], whole=True)
+    require_numbers(settings, ["crop_pct", "image_mean", "image_std", "rescale_factor"])
+    if settings["resample"] not in _INTERPOLATIONS:
+        raise ValueError(f"resample is {settings['resample']}, and only 0 to 3 are supported")
     size, resized, keeps_proportions = _geometry(kind, settings)
     mean, std = _statistics(settings, channels)
     return Preprocessing(
@@ -40,7 +45,7 @@ def preprocessing(processor: Mapping[str, Any], channels: int) -> Preprocessing:
         channels=channels,
         mean=mean,
         std=std,
-        interpolation=_INTERPOLATIONS[int(settings["resample"])],
+        interpolation=_INTERPOLATIONS[settings["resample"]],
         crop_fraction=_fraction(size[0], resized),
         resize="crop" if keeps_proportions else "squash",
         floors_crop=keeps_proportions or resized > size[0],

@@ -1,14 +1,13 @@
 """What the JSON files beside a file of weights say about its model."""
 
-import contextlib
-import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from unitrain.data.images.preprocessing import Preprocessing
-from unitrain.errors import CheckpointError, ConfigError
+from unitrain.errors import CheckpointError
 from unitrain.models.formats import image_processor, timm_models, transformers_models
+from unitrain.models.formats.json_files import parsing, read_object, require_numbers
 from unitrain.models.libraries import LibraryName, load_library
 
 CONFIG_FILE = "config.json"
@@ -59,28 +58,29 @@ def refuse_own_code(settings: Mapping[str, Any], source: str) -> None:
         )
 
 
-def read_config(folder: Path, source: str) -> dict[str, Any]:
-    with _parsing(folder, source):
-        config = _read(folder / CONFIG_FILE)
+def read_config(folder: Path) -> dict[str, Any]:
+    config = read_object(folder / CONFIG_FILE)
+    with parsing(folder / CONFIG_FILE):
+        if library_of(config):
+            require_numbers(config, ["num_channels"], whole=True)
         unsupported(config)
     return config
 
 
 def describe(folder: Path, source: str) -> Description:
-    config = read_config(folder, source)
-    with _parsing(folder, source):
+    config = read_config(folder)
+    with parsing(folder / CONFIG_FILE):
         if timm_models.is_timm(config):
             classes = timm_models.classes(config)
             return Description(timm_models.preprocessing(config), classes, config)
-        preprocessing, classes = (
-            _processor(folder, config, source),
-            transformers_models.classes(config),
-        )
-        return Description(preprocessing, classes, config if library_of(config) else None)
+        classes = transformers_models.classes(config)
+    with parsing(folder / PROCESSOR_FILE):
+        preprocessing = _processor(folder, config, source)
+    return Description(preprocessing, classes, config if library_of(config) else None)
 
 
 def _processor(folder: Path, config: Mapping[str, Any], source: str) -> Preprocessing | None:
-    settings, channels = _read(folder / PROCESSOR_FILE), config.get("num_channels", 3)
+    settings, channels = read_object(folder / PROCESSOR_FILE), config.get("num_channels", 3)
     if not settings:
         return None
     if not unsupported(config):
@@ -91,19 +91,3 @@ def _processor(folder: Path, config: Mapping[str, Any], source: str) -> Preproce
     preprocessing = image_processor.preprocessing(processor.settings, channels)
     image_processor.warn_if_other(preprocessing, processor.apply, source)
     return preprocessing
-
-
-def _read(path: Path) -> dict[str, Any]:
-    return dict(json.loads(path.read_bytes())) if path.is_file() else {}
-
-
-@contextlib.contextmanager
-def _parsing(folder: Path, source: str) -> Iterator[None]:
-    try:
-        yield
-    except (ConfigError, LookupError, TypeError, ValueError, AttributeError) as error:
-        reason = error.cause if isinstance(error, ConfigError) else f"{error!r}."
-        raise CheckpointError(
-            f"The JSON files of {source} are not as timm or transformers writes them: {reason}",
-            f"Download {CONFIG_FILE} and {PROCESSOR_FILE} again, or move them out of {folder}.",
-        ) from error

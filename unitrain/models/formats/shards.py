@@ -1,10 +1,10 @@
 """Weights that are split over several files, with an index of which tensor is in which."""
 
-import json
 from collections.abc import Callable
 from pathlib import Path
 
 from unitrain.errors import CheckpointError
+from unitrain.models.formats.json_files import parsing, read_object
 from unitrain.models.formats.renaming import State
 
 INDEX_SUFFIX = ".index.json"
@@ -26,11 +26,11 @@ def read_shards(index: Path, read: Callable[[Path], State]) -> State:
 
 
 def _weight_map(index: Path) -> dict[str, str]:
-    try:
-        files: dict[str, str] = dict(json.loads(index.read_bytes())["weight_map"])
-        elsewhere = [name for name in files.values() if Path(name).name != name]
-    except (LookupError, TypeError, ValueError) as error:
-        raise CheckpointError(f"{index} is no index of shards: {error!r}.", _REMEDY) from error
+    with parsing(index):
+        files = read_object(index)["weight_map"]
+        if not (isinstance(files, dict) and all(isinstance(x, str) for x in files.values())):
+            raise TypeError("weight_map does not name a file for each tensor")
+    elsewhere = [name for name in files.values() if Path(name).name != name]
     if elsewhere:
         raise CheckpointError(f"{index} lists {elsewhere[0]}, outside its folder.", _REMEDY)
     return files

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from unitrain.data.images.preprocessing import Preprocessing
+from unitrain.models.formats.json_files import require_numbers
 from unitrain.ops.spec import Shape
 
 # Names and shapes are not enough: `tf_mobilenetv3_large_100` has ours, and pads differently.
@@ -37,9 +38,11 @@ def _is_shipped_argument(key: str, value: object) -> bool:
 
 def preprocessing(config: Mapping[str, Any]) -> Preprocessing:
     settings = config["pretrained_cfg"]
+    require_numbers(settings, ["input_size"], whole=True)
+    require_numbers(settings, ["mean", "std", "crop_pct"])
     channels, height, width = settings["input_size"]
     return Preprocessing(
-        size=(int(height), int(width)),
+        size=(height, width),
         channels=channels,
         mean=tuple(map(float, settings["mean"])),
         std=tuple(map(float, settings["std"])),
