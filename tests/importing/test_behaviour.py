@@ -82,7 +82,7 @@ def test_tied_weights_stay_tied_and_a_saved_file_takes_any_batch_and_length(tmp_
 def test_a_packed_sequence_ends_at_its_own_length(backend):
     original, x, lengths = Packed(), floats(5, 7, 3), np.array([3, 7, 1, 5, 7])
     imported = interop.from_torch(original, floats(2, 4, 3), np.array([2, 4]))
-    found = unitrain.compile(imported, backend)(x, lengths)
+    found = unitrain.compile(imported, backend.name)(x, lengths)
     for result, expected in zip(found, in_pytorch(original, x, lengths), strict=True):
         assert_close(result, expected)
 

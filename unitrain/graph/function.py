@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 from unitrain import ops
-from unitrain.backend import Backend, EagerRuntime, GraphRuntime
+from unitrain.backend import Backend, EagerRuntime, GraphRuntime, load_backend
 from unitrain.errors import ConfigError
 from unitrain.graph.cache import ProgramCache, Variant
 from unitrain.graph.eager import Eager
@@ -134,7 +134,7 @@ def _map(function: Callable[[Any], Any], tree: Any) -> Any:
 
 def compile(
     function: Callable[..., Any],
-    backend: Backend,
+    backend: Backend | str,
     mode: Mode = "graph",
     *,
     seed: int = 0,
@@ -143,12 +143,14 @@ def compile(
 ) -> Function:
     """Make `function`, or a module, callable with arrays. The variables that it uses are its state.
 
+    A backend's name stands for its CPU.
     With `deterministic`, the default on CPU, random numbers come from `seed` and the number of
     the call, the same on every backend. Otherwise they come from the device's generator.
     Without `fused`, the vendors' fused kernels are left out, and simple ops take their place.
     """
     if mode not in ("graph", "eager"):
         raise ConfigError(f"There is no mode {mode!r}.", "Use graph or eager.")
+    backend = load_backend(backend) if isinstance(backend, str) else backend
     if deterministic is None:
         deterministic = backend.device.kind == "cpu"
     runtime = backend.graph if mode == "graph" else backend.eager
