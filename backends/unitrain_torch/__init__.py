@@ -41,4 +41,5 @@ provider = Provider(
     versions=">=2.7,<2.15",
     importer="unitrain_torch.importing",
     hub="unitrain_torch.hub",
+    model_packages=("timm", "torchvision"),
 )

@@ -14,6 +14,8 @@ from tests.models.helpers import images, logits_on_host, random_state, weights_o
 from tests.models.hub_models import CLASSES, LABELS, save_photos, torch_logits
 from unitrain import Classification
 from unitrain.cli import main
+from unitrain.cli.own_model import own_model
+from unitrain.config.loading import load_config
 from unitrain.engine.checkpoint import Checkpoints
 from unitrain.errors import CheckpointError
 from unitrain.export.hf_folder import WholeState, folder_for
@@ -71,7 +73,17 @@ def check_the_shipped_mobilenets():
         assert read_weights(name).classes == tuple(LABELS)
 
 
+def check_that_published_functions_get_the_number_of_classes():
+    for words in (
+        ["torchvision.models.resnet18"],
+        ["timm.create_model", "model.model_name=resnet10t"],
+    ):
+        resolved = load_config([f"model._target_={words[0]}", *words[1:]])
+        assert own_model(resolved, num_classes=3).variables()["fc.bias"].shape == (3,)
+
+
 if __name__ == "__main__":
+    check_that_published_functions_get_the_number_of_classes()
     check_that_loading_keeps_the_head_and_is_strict()
     check_a_headless_vit_at_another_size(sys.argv[1])
     check_the_shipped_mobilenets()

@@ -155,3 +155,5 @@ class Provider:
     """Seeds, for a block, the generator that the framework's data transforms draw from."""
     hub: str | None = None
     """The module whose `hub` reads the framework's own files, and builds the models of the hub."""
+    model_packages: tuple[str, ...] = ()
+    """Other packages of the framework's models, whose functions take `num_classes` in **kwargs."""

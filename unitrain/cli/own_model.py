@@ -22,7 +22,8 @@ def own_model(resolved: ResolvedConfig, **offered: Any) -> Any:
     parameters = signature_of(function).parameters.values()
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
     # paddle.vision's functions take it through **kwargs, and would make 1000 classes.
-    if takes_any and (implied or config.model.num_classes) and offered.get("num_classes"):
+    is_published = implied or _is_in_model_package(target)
+    if takes_any and (is_published or config.model.num_classes) and offered.get("num_classes"):
         target = Target({"num_classes": offered["num_classes"], **target})
     for name, provider in providers().items():
         if provider.bridge and provider.framework in sys.modules:
@@ -32,6 +33,11 @@ def own_model(resolved: ResolvedConfig, **offered: Any) -> Any:
             bridge_of(name).seed(config.seed)
     model = target.build("model", resolved.config_dir, **offered)
     return as_module(model) if backend_of(model) else model
+
+
+def _is_in_model_package(target: Target) -> bool:
+    package = target[TARGET].replace(":", ".").partition(".")[0]
+    return any(package in provider.model_packages for provider in providers().values())
 
 
 def stored_model(resolved: ResolvedConfig, checkpoint: Checkpoint) -> FrozenModel:
