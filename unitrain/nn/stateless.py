@@ -108,6 +108,8 @@ class ELU(Module):
 
 
 class _AlongAxis(Module):
+    axis: int = -1
+
     def __init__(self, axis: int = -1, *, dim: int | None = None) -> None:
         self.axis = axis if dim is None else dim
 
@@ -144,6 +146,9 @@ Dropout1d = Dropout3d = Dropout2d
 
 
 class Flatten(Module):
+    start: int = 1
+    end: int = -1
+
     def __init__(
         self,
         start: int = 1,
