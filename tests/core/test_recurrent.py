@@ -1,18 +1,22 @@
 """LSTM, GRU and CTC, against PyTorch's own layers in float64."""
 
+import functools
 import time
-from typing import ClassVar
 
 import numpy as np
+import onnxruntime
 import pytest
 
 import unitrain
 from tests.parity.subjects import SHORT
-from tests.toys import losses
-from unitrain import ExportConfig, Task, TrainConfig, Trainer, UnitrainError, nn, ops, optim
+from unitrain import Task, TrainConfig, UnitrainError, nn, ops, optim
+from unitrain.data import Loader
+from unitrain.export.onnx_writer import to_onnx
 from unitrain.graph.executor import on_host
+from unitrain.graph.frozen import FrozenModel
 from unitrain.graph.rng import RngKey
-from unitrain.inference import load_artifact
+from unitrain.ops.free_sizes import Length
+from unitrain.ops.spec import Spec
 from unitrain.parity import compare
 
 KINDS = pytest.mark.parametrize("kind", ["LSTM", "GRU"])
@@ -194,7 +198,6 @@ class Recall(nn.Module):
 
 class FirstWord(Task):
     inputs = ("ids",)
-    free_input_axes: ClassVar = {"ids": {1: "L"}}
 
     def collate(self, samples):
         return {"ids": np.stack([np.pad(ids, (0, 6 - len(ids))) for ids in samples])}
@@ -208,27 +211,50 @@ class FirstWord(Task):
 
 
 SENTENCES = [RNG.integers(1, 4, RNG.integers(2, 7)) for _ in range(256)]
+PADDED = RNG.integers(1, 4, (3, 40)) * (np.arange(40) < np.c_[[40, 1, 17]])
 
 
 @pytest.mark.slow_on("mindspore")
-def test_it_trains_and_exports_with_a_free_length(backend, tmp_path):
-    # Only MindSpore has half precision on CPU.
-    config = TrainConfig(amp="O2" if backend.name == "mindspore" else "O0", log_every=1)
-    settings = {"task": FirstWord(), "backend": backend, "out": tmp_path / "run", "quiet": True}
-    trainer = Trainer(Recall(), optim.Adam(0.03), train=config, **settings)
-    trainer.fit(SENTENCES, epochs=5, batch_size=32)
-    assert losses(tmp_path / "run")[-1] < 0.1
-    ids = RNG.integers(1, 4, (3, 40)) * (np.arange(40) < np.c_[[40, 1, 17]])
-    expected = on_host(trainer.model)(ids).numpy()
-    native = {"mindspore": ("model.mindir", None), "paddle": ("model", "paddle")}[backend.name]
-    for name, format_ in (("model.onnx", None), native):
-        exported = load_artifact(trainer.export(tmp_path / name, ExportConfig(format_)))
-        np.testing.assert_allclose(exported(ids=ids)["scores"], expected, atol=1e-4)
+def test_it_trains_in_the_lowest_precision_that_the_cpu_has(backend):
+    config = TrainConfig(amp="O2" if backend.name == "mindspore" else "O0")
+    model, task = Recall().init(0), FirstWord()
+    step = unitrain.TrainStep(model, task, optim.Adam(), backend, config=config)
+    for batch in Loader(SENTENCES, batch_size=32, collate=task.collate).train_batches(0, 40):
+        outcome = step(batch, lr=0.03)
+    assert outcome.loss.item() < 0.1
+
+
+def assert_right_at_other_lengths(export):
+    """`export` takes a frozen model, and returns the function that runs the file."""
+    model, lengths = Recall().init(0), {"L": Length([("ids", 1)], [6])}
+    specs = {"ids": Spec((2, 6), "int64")}
+    frozen = FrozenModel.trace(lambda ids: {"y": model(ids)}, specs, model.variables(), lengths)
+    run = export(frozen)
+    for ids in (PADDED, PADDED[:1, :1]):
+        np.testing.assert_allclose(run({"ids": ids})[0], on_host(model)(ids).numpy(), atol=1e-5)
+
+
+def test_onnx_takes_any_length():
+    def export(frozen):
+        content = to_onnx(frozen.graph, frozen.weights()).SerializeToString()
+        return functools.partial(onnxruntime.InferenceSession(content).run, None)
+
+    assert_right_at_other_lengths(export)
+
+
+@pytest.mark.slow_on("mindspore")
+def test_the_backends_own_format_takes_any_length(backend, tmp_path):
+    def export(frozen):
+        path = tmp_path / ("model.mindir" if backend.name == "mindspore" else "model")
+        backend.export(frozen.graph, frozen.weights(), path, "{}")
+        return backend.load_export(path).run
+
+    assert_right_at_other_lengths(export)
 
 
 @pytest.mark.slow
-def test_compare_finds_no_difference_between_the_backends():
-    sides = {"a": "mindspore", "b": "paddle"}
+def test_compare_examines_the_recurrences():
+    sides = {"a": "torch", "b": "paddle", "mode": "eager"}
     report = compare(Recall(), optim.SGD(), SENTENCES, task=FirstWord(), config=SHORT, **sides)
     assert report, str(report)
     assert {"lstm", "gru"} <= {finding.op for finding in report.findings}
