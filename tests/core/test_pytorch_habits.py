@@ -51,6 +51,8 @@ def test_an_op_with_aliases_can_be_pickled():
         (lambda x: x.add_(1), "x = x.clamp(0, 1)"),
         (lambda x: x.nonzero(), "ops.where(mask, x, 0)"),
         (lambda x: ops.unique(x), "ops.topk"),
+        (lambda x: x.max(1).values, "x.max(dim=1) gives both"),
+        (lambda x: x.prod(1), "x.log().sum(dim).exp()"),
         (lambda x: x.cuda(), "backend= and device="),
         (lambda x: x.to("cuda:0"), "backend= and device="),
         (lambda x: ops.arange(3, device=x.device), "Leave it out"),
@@ -85,6 +87,8 @@ def test_a_refused_name_counts_as_missing():
     assert not hasattr(nn.Buffer([1.0]), "device")
     assert not hasattr(nn.ReLU(), "cuda")
     assert not hasattr(ops, "nonzero")
+    with pytest.raises(AttributeError, match="from_torch"):
+        nn.Bilinear(1, 1, 1)
 
 
 def along_the_length(x):

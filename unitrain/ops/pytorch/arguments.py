@@ -35,6 +35,7 @@ argmax = renamed(reductions.argmax)
 argmin = renamed(statistics.argmin)
 argsort = renamed(ordering.argsort, "stable")
 chunk = renamed(rearranging.chunk)
+clip = renamed(elementwise.clip)
 concat = renamed(shapes.concat)
 cosine_similarity = renamed(statistics.cosine_similarity)
 cumsum = renamed(ordering.cumsum)
@@ -91,6 +92,10 @@ def _second_is_tensor(x: Any = None, second: Any = None, *_: Any) -> bool:
     return isinstance(second, Tensor)
 
 
+def _second_is_float(x: Any = None, second: Any = None, *_: Any) -> bool:
+    return isinstance(second, float)
+
+
 def _second_is_shape(x: Any = None, second: Any = None, *_: Any) -> bool:
     return isinstance(second, int | Sequence)
 
@@ -108,6 +113,7 @@ def _of_sizes(create: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return either(create, lambda *sizes, **options: create(sizes, **options), _first_is_size)
 
 
+@renamed
 def pytorch_var(
     x: Tensor,
     dim: Axes = None,
@@ -195,7 +201,7 @@ min = either(
 )
 var = either(reductions.var, pytorch_var)
 squeeze = either(shapes.squeeze, _squeeze)
-normalize = either(composed_norms.normalize, _normalize)
+normalize = either(composed_norms.normalize, _normalize, _second_is_float)
 one_hot = either(indexing.one_hot, _one_hot)
 scatter = either(scattering.scatter, _scatter)
 scatter_add = either(scattering.scatter_add, _scatter_add)

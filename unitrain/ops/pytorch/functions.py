@@ -50,16 +50,19 @@ def clamp(x: Tensor, min: Operand | None = None, max: Operand | None = None) -> 
     return elementwise.clip(x, min, max)
 
 
+@renamed
 def amax(x: Tensor, dim: Axes = None, keepdim: bool = False) -> Tensor:
     """Return the largest elements, without their positions."""
     return reductions.max(x, dim, keepdim)
 
 
+@renamed
 def amin(x: Tensor, dim: Axes = None, keepdim: bool = False) -> Tensor:
     """Return the smallest elements, without their positions."""
     return reductions.min(x, dim, keepdim)
 
 
+@renamed
 def std(
     x: Tensor,
     dim: Axes = None,

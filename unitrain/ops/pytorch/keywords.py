@@ -21,6 +21,8 @@ _OUR_NAMES = {
     "end_dim": "end",
     "dim0": "first",
     "dim1": "second",
+    "min": "low",
+    "max": "high",
 }
 
 
@@ -31,6 +33,8 @@ class Aliased(Protocol[P, R]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
     @overload
     def __call__(self, *args: Any, dim: Any, **kwargs: Any) -> Any: ...
+    @overload
+    def __call__(self, *args: Any, axis: Any, **kwargs: Any) -> Any: ...
     @overload
     def __call__(self, *args: Any, dims: Any, **kwargs: Any) -> Any: ...
     @overload
@@ -48,9 +52,9 @@ class AliasedMethod(Protocol[P, R]):
 
 
 def renamed(function: Callable[P, R], *without_effect: str) -> Aliased[P, R]:
-    """Accept `dim` for `axis` and so on, and drop the keywords that change nothing here."""
+    """Take `dim` for `axis` and so on, or the reverse, and drop keywords that change nothing."""
     own = inspect.signature(function).parameters
-    names = {theirs: ours for theirs, ours in _OUR_NAMES.items() if ours in own}
+    names = {a: b for pair in _OUR_NAMES.items() for a, b in (pair, pair[::-1]) if b in own}
 
     def call(*args: Any, **kwargs: Any) -> Any:
         ours: dict[str, Any] = {}

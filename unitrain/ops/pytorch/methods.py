@@ -16,7 +16,7 @@ from unitrain.ops.spec import DTYPES, DType, Shape
 
 if TYPE_CHECKING:
     from unitrain.ops.ordering import ValuesAndIndices
-    from unitrain.ops.tensors import Axes, Tensor
+    from unitrain.ops.tensors import Tensor
 
 
 def shape_of(arguments: tuple[Any, ...]) -> Any:
@@ -167,9 +167,9 @@ class PyTorchMethods:
         """Lower the larger elements to `max`."""
         return ops.clip(self._x, high=max)
 
-    def var(self, dim: Axes = None, *args: Any, **kwargs: Any) -> Tensor:
+    def var(self, *args: Any, **kwargs: Any) -> Tensor:
         """Return the variance. Unlike `ops.var(x, axis)`, it is unbiased by default."""
-        return cast("Tensor", ops.var(self._x, dim, *args, **{"correction": None, **kwargs}))
+        return cast("Tensor", ops.var(self._x, *args, **{"correction": None, **kwargs}))
 
     def to(self, dtype: Any = None, **placement: Any) -> Tensor:
         """Convert to an element type, or to that of another tensor."""

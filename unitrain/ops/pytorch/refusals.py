@@ -30,8 +30,30 @@ _BY_VALUE = _each(
     "or take a fixed number with ops.topk.",
 )
 
+_COMPOSED = {
+    name: f"Write {source}."
+    for name, source in {
+        "baddbmm": "x + a @ b",
+        "binary_cross_entropy": "ops.binary_cross_entropy_with_logits, without the sigmoid",
+        "cdist": "(a.unsqueeze(-2) - b.unsqueeze(-3)).norm(dim=-1)",
+        "cumprod": "x.log().cumsum(dim).exp(), for positive numbers",
+        "diag": "ops.eye(n) * vector, or ops.einsum('ii->i', matrix)",
+        "diagonal": "ops.einsum('...ii->...i', x)",
+        "dot": "(a * b).sum()",
+        "glu": "a * b.sigmoid(), with a, b = x.chunk(2, dim)",
+        "hardtanh": "x.clamp(-1, 1)",
+        "lerp": "a + weight * (b - a)",
+        "median": "x.sort(dim).values.narrow(dim, (x.size(dim) - 1) // 2, 1)",
+        "nan_to_num": "ops.where(x.isfinite(), x, 0)",
+        "prod": "x.log().sum(dim).exp(), for positive numbers",
+        "tan": "x.sin() / x.cos()",
+    }.items()
+}
+
 OF_TENSORS = {
     **_BY_VALUE,
+    **_COMPOSED,
+    **_each("values indices", "x.max(1) gives the values alone. x.max(dim=1) gives both."),
     **_each("cuda device is_cuda pin_memory", _PLACEMENT),
     **_each("half bfloat16 double", _HALF),
     **_each("backward grad grad_fn retain_grad register_hook", _GRADIENTS),
@@ -46,11 +68,16 @@ OF_TENSORS = {
 }
 OF_OPS = {
     **_BY_VALUE,
+    **_COMPOSED,
+    **_each("pi inf nan", "Use math.pi, math.inf or math.nan."),
     **_each("cuda device", _PLACEMENT),
     **_each("half float16 bfloat16 double float64 autocast", _HALF),
     **_each("float float32 long int64 int int32 bool", 'Element types are strings, as "int64".'),
     **_each("no_grad inference_mode", "Only value_and_grad records. Inside it, use x.detach()."),
-    **_each("from_numpy as_tensor", "Use ops.tensor(array), or pass the array itself."),
+    **_each(
+        "from_numpy as_tensor FloatTensor LongTensor",
+        "Use ops.tensor(array), or pass the array itself.",
+    ),
     **_each("empty empty_like", "Tensors never change: build one with ops.stack or ops.where."),
     "manual_seed": "Set train.seed, or call model.init(seed).",
     "multinomial": "Use ops.argmax(logits - ops.log(-ops.log(ops.rand_like(logits))), -1).",
@@ -69,6 +96,9 @@ OF_MODULES = {
 OF_NN = {
     "functional": "The functions are in unitrain.ops.",
     "utils": "For padded batches, pass lengths= to the LSTM or GRU. To clip, set train.clip_norm.",
+    "RNN": "Use nn.GRU or nn.LSTM.",
+    "BCELoss": "Use nn.BCEWithLogitsLoss, without the sigmoid.",
+    "Transformer": "Use nn.TransformerEncoder and nn.TransformerDecoder.",
     **_each("DataParallel parallel", "Set devices=N."),
     "SyncBatchNorm": "Use BatchNorm2d, and set train.sync_bn=true.",
     **_each("ParameterList ParameterDict", "Keep the parameters in a plain list or dict."),
@@ -104,6 +134,7 @@ def missing_names(package: str, remedies: Mapping[str, str]) -> Callable[[str], 
     def missing(name: str) -> NoReturn:
         if name in remedies:
             refuse(name, remedies[name])
-        raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        remedy = "Compose it from others, or import the PyTorch model with interop.from_torch."
+        raise AttributeError(f"module {package!r} has no attribute {name!r}. {remedy}")
 
     return missing
