@@ -23,6 +23,7 @@ def _ctc(logits: Spec, labels: Spec, frames: Spec, counts: Spec, *, blank: int) 
     """The loss of each sample under the softmax of `logits`, which are (frames, batch, classes).
 
     The other operands are int64. No label is the blank, and each sample has an alignment.
+    No target is empty: Paddle's kernel divides by zero if all are.
     """
     require_float("ctc_loss", logits)
     return Spec(frames.shape, "float32")
@@ -58,10 +59,12 @@ def ctc_loss(
     labels = where(is_class, labels, (blank + 1) % classes)
     is_frame = arange(steps).unsqueeze(1) < frames
     scores = where(is_frame.unsqueeze(2), maximum(log_probs, _IMPOSSIBLE), 0.0)
-    losses = _ctc(scores, labels, maximum(frames, 1), where(fits, counts, 0), blank=int(blank))
+    given = where(fits & (counts > 0), counts, 1)
+    losses = _ctc(scores, labels, maximum(frames, 1), given, blank=int(blank))
     # This undoes the primitive's softmax. It is 0 for probabilities that add up to 1.
     losses = losses - where(is_frame, logsumexp(scores, 2), 0.0).sum(0)
-    losses = where(fits, where(frames == 0, 0.0, losses), 0.0 if zero_infinity else np.inf)
+    losses = where(counts == 0, -scores[:, :, blank].sum(0), losses)
+    losses = where(fits, losses, 0.0 if zero_infinity else np.inf)
     losses = where((is_counted & ~is_class).any(1), np.nan, losses)
     return reduced(losses / maximum(counts, 1) if reduction == "mean" else losses, reduction)
 

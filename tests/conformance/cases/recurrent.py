@@ -28,4 +28,9 @@ CASES = [
         OPERANDS,
         name="ctc_loss",
     ),
+    LikePyTorch(
+        "ops.ctc_loss(x.log_softmax(2).transpose(0, 1), labels, frames, counts * 0, 0, 'none')",
+        OPERANDS,
+        name="ctc_loss-all_empty",
+    ),
 ]
