@@ -26,12 +26,13 @@ def cumsum(b: Builder, x: Handle, *, axis: int) -> Handle:
     return b(cached(ops.CumSum), x, axis)
 
 
-_ADD_AT, _RANGE = ops.TensorScatterAdd(), ops.Range()
+_ADD_AT, _TOTALS = ops.TensorScatterAdd(), ops.CumSum()
 
 
 def _add_in_rows(x: Handle, positions: Handle, source: Handle) -> Handle:
-    rows, size = x.shape
-    flat = positions + _RANGE(0, rows * size, size).reshape(-1, 1)
+    # Range is not documented for Ascend.
+    rows = _TOTALS(ops.ones_like(positions), 0) - 1
+    flat = rows * x.shape[1] + positions
     return _ADD_AT(x.reshape(-1), flat.reshape(-1, 1), source.reshape(-1)).reshape(x.shape)
 
 
