@@ -12,6 +12,7 @@ from unitrain.backend.lowering import always
 from unitrain.ops.interpreter import Call, Handle
 from unitrain.ops.spec import Shape
 from unitrain_paddle import lowering as plain
+from unitrain_paddle import recurrent
 from unitrain_paddle.chip import Chip
 
 kernels = Lowerings("Paddle")
@@ -46,6 +47,11 @@ def for_card(chip: Chip) -> Lowerings:
         limits["softmax_cross_entropy"] = always
     if chip.kind == "xpu":
         lowerings.table["softmax_cross_entropy"] = _cross_entropy_in_range
+        # Kunlun's kernel computes only LSTMs. The P800's list has its backward pass alone, which
+        # would read what the CPU's forward pass has saved.
+        lowerings.table["gru"] = recurrent.gru_by_steps
+        if not chip.has("float32", "rnn", "rnn_grad"):
+            lowerings.table["lstm"] = recurrent.lstm_by_steps
     has_function = hasattr(paddle.incubate.nn.functional, "fused_rms_norm_ext")
     if has_function and chip.has("float32", "fused_rms_norm_ext", "fused_rms_norm_ext_grad"):
         limits["rms_norm"] = always

@@ -1,5 +1,6 @@
 """LSTM, GRU and CTC, on the kernels that Paddle's own layers use."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +10,9 @@ import paddle.nn.functional as F  # noqa: N812
 from unitrain.backend import Lowerings
 from unitrain.ops.interpreter import Call, Handle
 
+log = logging.getLogger("unitrain.paddle")
 lowering = Lowerings("Paddle")
+_MANY_STEPS = 64
 _kernels: Any = paddle._C_ops
 
 
@@ -39,22 +42,40 @@ def lstm(call: Call, x: Handle, h: Handle, c: Handle, *weights: Handle) -> list[
 
 @lowering
 def gru(call: Call, x: Handle, h: Handle, *weights: Handle) -> Handle:
-    if paddle.is_compiled_with_xpu():
-        return _gru_by_steps(x, h, *weights)
     return _rnn(call, "GRU", x, (h,), weights)[0]
 
 
-def _gru_by_steps(x: Handle, h: Handle, *weights: Handle) -> Handle:
-    """Kunlun's kernel computes only LSTMs."""
+def lstm_by_steps(call: Call, x: Handle, h: Handle, c: Handle, *weights: Handle) -> list[Handle]:
+    """For a chip without the kernel."""
+    states = []
+    for row in _steps(call, x, weights[0], weights[2] + weights[3]):
+        i, f, g, o = paddle.split(row + paddle.matmul(h, weights[1], transpose_y=True), 4, 1)
+        c = F.sigmoid(f) * c + F.sigmoid(i) * paddle.tanh(g)
+        states.append(h := F.sigmoid(o) * paddle.tanh(c))
+    return [paddle.stack(states), c]
+
+
+def gru_by_steps(call: Call, x: Handle, h: Handle, *weights: Handle) -> Handle:
+    """For a chip without the kernel."""
     weight_ih, weight_hh, bias_ih, bias_hh = weights
     states = []
-    for row in paddle.unbind(paddle.matmul(x, weight_ih, transpose_y=True) + bias_ih):
+    for row in _steps(call, x, weight_ih, bias_ih):
         given = paddle.split(row, 3, 1)
         recalled = paddle.split(paddle.matmul(h, weight_hh, transpose_y=True) + bias_hh, 3, 1)
         reset, update = (F.sigmoid(given[gate] + recalled[gate]) for gate in (0, 1))
         new = paddle.tanh(given[2] + reset * recalled[2])
         states.append(h := new + update * (h - new))
     return paddle.stack(states)
+
+
+def _steps(call: Call, x: Handle, weight: Handle, bias: Handle) -> Sequence[Handle]:
+    """Return the input's share of the gates at each step."""
+    if not paddle.in_dynamic_mode() and (count := call.inputs[0].shape[0]) > _MANY_STEPS:
+        log.warning(
+            f"This chip has no {call.op.upper()} kernel, so {count} steps are unrolled, "
+            "and compile slowly. mode=eager needs no compiling."
+        )
+    return list(paddle.unbind(paddle.matmul(x, weight, transpose_y=True) + bias))
 
 
 @lowering

@@ -56,12 +56,14 @@ def _on_a_card(cases, backend, mode):
         ]
 
 
-results = Grouped(_on_a_card, CASES)
+# tests/doctor/test_card_routes.py has these, with fewer steps: Kunlun's are unrolled.
+ON_CARDS = [case for case in CASES if case.name not in ("lstm", "gru")]
+results = Grouped(_on_a_card, ON_CARDS)
 ROWS = [
     pytest.param(name, mode, case, id=f"{name}-{mode}-{case.name}", marks=marks)
     for name, wrong in WRONG_CPU_VALUES.items()
     for mode, marks in (("graph", pytest.mark.slow), ("eager", ()))
-    for case in CASES
+    for case in ON_CARDS
     if case.name not in wrong
 ]
 

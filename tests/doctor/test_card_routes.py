@@ -141,12 +141,23 @@ def test_ascends_recurrent_kernels_get_their_documented_operands(
 
 
 @on_paddle
-def test_kunlun_gets_a_gru_step_by_step(backend, mode, monkeypatch):
-    import paddle
+def test_kunlun_gets_the_recurrent_kernel_only_where_it_has_both_passes(backend):
+    from unitrain_paddle import chip, fused, recurrent
 
+    def lowerings(*kernels):
+        table = fused.for_card(chip.Chip("xpu", listed=dict.fromkeys(kernels, ("float32",)))).table
+        return table["lstm"], table["gru"]
+
+    assert lowerings("rnn_grad") == (recurrent.lstm_by_steps, recurrent.gru_by_steps)
+    assert lowerings("rnn", "rnn_grad") == (recurrent.lstm, recurrent.gru_by_steps)
+
+
+@on_paddle
+@pytest.mark.parametrize("name", ["lstm", "gru"])
+def test_kunlun_gets_a_recurrence_step_by_step(backend, mode, monkeypatch, name):
     from unitrain_paddle import recurrent
 
-    xpu = SimpleNamespace(**{**vars(paddle), "is_compiled_with_xpu": lambda: True})
-    monkeypatch.setattr(recurrent, "paddle", xpu)
+    table = getattr(backend, mode)._lowerings.table
+    monkeypatch.setitem(table, name, getattr(recurrent, f"{name}_by_steps"))
     monkeypatch.setattr(recurrent, "_kernels", None)
-    assert_probe_is_right(backend, "gru", mode)
+    assert_probe_is_right(backend, name, mode)
