@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -208,3 +209,10 @@ def test_an_initialiser_draws_from_pytorchs_distribution(name, options):
         np.quantile(w, [0.05, 0.5, 0.95]) for w in (layer.init(0).weight.numpy(), expected)
     ]
     np.testing.assert_allclose(*quantiles, atol=0.05 * expected.std())
+
+
+@pytest.mark.only_on("paddle")
+def test_the_manuals_ported_model_runs(backend, capsys):
+    manual = (Path(__file__).parents[2] / "docs" / "migrating.md").read_text()
+    exec(manual.partition("```python")[2].partition("```")[0], {"__name__": "ported"})
+    assert capsys.readouterr().out == "(2, 5)\n"
