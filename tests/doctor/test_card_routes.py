@@ -138,6 +138,8 @@ def test_ascends_recurrent_kernels_get_their_documented_operands(
     monkeypatch.setattr(recurrent, "cached", lambda *args, **kwargs: kernel)
     # That is the rounding of float16.
     assert_probe_is_right(backend, name, "eager", tolerance=1e-2)
+    findings = judge({Check(name, "eager", "value"): 1e-3}, Device("ascend"))
+    assert [finding.level for finding in findings] == ["warning"]
 
 
 @on_paddle

@@ -30,6 +30,8 @@ HALF_TOLERANCES = {"float16": 5e-3, "bfloat16": 4e-2}
 # Mixed precision computes these in half precision. In float32, cards may by default round their
 # factors as finely as float16 does (TF32 and the like).
 _PRODUCTS = ("conv", "matmul", "linear", "attention", "batch_norm_train after")
+# Ascend's kernels for these take float16 alone.
+_RECURRENCES = ("lstm", "gru")
 _SIMPLEST = "add"
 _REMEDY = "Keep this op out of models on this device, and attach the report to a bug."
 _FUSED_REMEDY = "Set train.fused=false, and attach the report to a bug."
@@ -102,7 +104,7 @@ def judge(
     passed: dict[Half | None, list[float]] = {}
     for check, outcome in outcomes.items():
         limit = HALF_TOLERANCES[check.half] if check.half else TOLERANCE
-        may_round = device.kind != "cpu" and check.probe.startswith(_PRODUCTS)
+        may_round = device.kind != "cpu" and check.probe.startswith(_PRODUCTS + _RECURRENCES)
         remedy = _FUSED_REMEDY if kernels and kernels.get(check.title) else _REMEDY
         if isinstance(outcome, Fault):
             yield failure(f"{check}. {outcome.cause}", remedy)
