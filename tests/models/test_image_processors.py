@@ -21,11 +21,11 @@ def save(folder, model_type, settings):
 def assert_same_pixels(ours, folder):
     """On noise, a crop that is off by one pixel shows."""
     theirs = transformers.AutoImageProcessor.from_pretrained(folder, backend="pil")
-    for width in (61, 62, 63, 64):
-        pixels = np.random.default_rng(0).integers(256, size=(50, width, 3), dtype=np.uint8)
+    for size in ((50, 61), (50, 62), (50, 63), (50, 64), (120, 50)):
+        pixels = np.random.default_rng(0).integers(256, size=(*size, 3), dtype=np.uint8)
         image = Image.fromarray(pixels)
         difference = ours(image) - theirs(image)["pixel_values"][0]
-        assert np.abs(difference * np.reshape(ours.std, (3, 1, 1))).max() < 2.01 / 255
+        assert np.abs(difference * np.reshape(ours.std, (3, 1, 1))).max() < 0.01 / 255
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,8 @@ Resize = Literal["crop", "squash", "letterbox"]
 
 PADDING = 114
 """The grey around a letterboxed image."""
+# The most pixels that are resized for each one that the crop keeps.
+_MAX_WASTE = 16
 
 
 class Frame(NamedTuple):
@@ -61,7 +63,7 @@ class Preprocessing:
     """Whether that resize keeps the image's proportions (crop) or not (squash). letterbox keeps
     them and the whole image, and pads it."""
     floors_crop: bool = False
-    """Whether the crop's offset is rounded down, as in transformers, and not to the nearest."""
+    """Whether to crop as transformers does, with the offset rounded down and not to the nearest."""
 
     def __post_init__(self) -> None:
         if not len(self.mean) == len(self.std) == self.channels:
@@ -119,6 +121,10 @@ class Preprocessing:
         full_width, full_height = self._resized(*image.size)
         whole: Callable[[float], int] = math.floor if self.floors_crop else round
         left, top = whole((full_width - width) / 2), whole((full_height - height) / 2)
+        if self.floors_crop and full_width * full_height <= _MAX_WASTE * width * height:
+            # The same pixels as in transformers. Resizing only a box rounds a few differently.
+            resized = image.resize((full_width, full_height), self.resampling)
+            return resized.crop((left, top, left + width, top + height))
         # Resizing only the part that is kept is faster, and safe for a very long, thin image.
         box = (
             left * image.width / full_width,
