@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import nn
 from torch.nn.utils import rnn
+from torch.utils.checkpoint import checkpoint
 
 
 class Classifier(nn.Module):
@@ -46,6 +47,29 @@ class Packed(nn.Module):
         packed = rnn.pack_padded_sequence(x, lengths, batch_first=True, enforce_sorted=False)
         y, (hidden, _) = self.lstm(packed)
         return rnn.pad_packed_sequence(y, True, total_length=x.shape[1])[0], hidden
+
+
+class Habits(nn.Module):
+    """It checkpoints a block, rebinds a buffer, keeps an activation, and overrides `train`."""
+
+    def __init__(self):
+        super().__init__()
+        self.first = nn.Linear(3, 3)
+        self.block = nn.Sequential(nn.Linear(3, 3), nn.LayerNorm(3), nn.Linear(3, 3))
+        self.register_buffer("mean", torch.zeros(3))
+        self.temperature = 1.0
+
+    def train(self, mode=True):
+        self.temperature = 1.0 if mode else 3.0
+        return super().train(mode)
+
+    def forward(self, x, shift):
+        if self.training:
+            self.mean = 0.9 * self.mean + 0.1 * x.mean(0).detach()
+        self.kept = x = self.first(x - self.mean)
+        for is_reentrant in (False, True):
+            x = checkpoint(self.block, x, use_reentrant=is_reentrant)
+        return (x - shift) / self.temperature
 
 
 class Around(nn.Module):

@@ -103,6 +103,44 @@ def test_random_numbers_from_numpy_are_found():
     assert "in middle (Middle): the imported" in refusal(lambda x: x * rng.uniform(1, 2))
 
 
+class Counting(torch.nn.Linear):
+    calls = 0
+
+    def forward(self, x):
+        self.calls += 1
+        return super().forward(x) * min(self.calls // 100, 1)
+
+
+class Merging(torch.nn.Linear):
+    def train(self, mode=True):
+        self.weight.data += (self.training - mode) * 0.5
+        return super().train(mode)
+
+
+def hooked(*sizes):
+    layer = torch.nn.Linear(*sizes)
+    layer.weight.register_hook(lambda gradient: gradient * 0)
+    return layer
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (Counting, "changes its attribute calls"),
+        (Merging, r"eval\(\) changes weight"),
+        (hooked, "weight has a gradient hook"),
+    ],
+)
+def test_what_only_python_would_do_is_refused(build, message):
+    with pytest.raises(ModelError, match=message):
+        interop.from_torch(build(3, 2), ROWS)
+
+
+def test_a_pytorch_loss_says_what_to_use():
+    with pytest.raises(ModelError, match=r"(?s)PyTorch's mse_loss got .* use unitrain.ops"):
+        on_host(lambda x: torch.nn.MSELoss()(x, x))(ROWS)
+
+
 def test_an_example_that_the_model_does_not_take_is_named():
     with pytest.raises(ModelError, match=r"in first \(Linear\): .* itself on .*float32 \(2, 5\)"):
         interop.from_torch(Around(torch.relu), floats(2, 5))

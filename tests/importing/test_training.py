@@ -6,15 +6,17 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
+import safetensors.torch
 import torch
 
 import unitrain
 from tests.importing.architectures import ARCHITECTURES
-from tests.importing.models import Classifier, Words, in_pytorch
+from tests.importing.models import Classifier, Habits, Words, floats, in_pytorch
 from tests.importing.references import imported_and_reference
 from tests.importing.trials import TOLERANCE, differences, trained
 from tests.toys import blobs, losses, python_path_with_tests, trainer_for
-from unitrain import ExportConfig, ops, optim
+from unitrain import ExportConfig, TrainConfig, ops, optim
+from unitrain.errors import ExportError
 
 COMMAND = "model._target_=tests.importing.models.Classifier", "data.limit=64", "data.batch_size=16"
 COMMAND += "train.epochs=1", "train.log_every=1", "data.workers=0"
@@ -35,6 +37,42 @@ def test_the_trainer_takes_the_steps_of_a_plain_pytorch_loop(backend, tmp_path):
         optimizer.step()
     for name, value in trainer.model.to_torch().state_dict().items():
         np.testing.assert_allclose(value, plain.state_dict()[name], atol=1e-5, err_msg=name)
+
+
+@pytest.mark.only_on("paddle")
+@pytest.mark.filterwarnings("ignore:None of the inputs")
+def test_common_habits_and_the_way_back_of_averaged_weights(backend, caplog):
+    model, (x, shift, y) = Habits(), floats(3, 6, 3)
+    plain, task = copy.deepcopy(model), unitrain.Supervised(ops.mse_loss, inputs=("shift", "x"))
+    settings = {"task": task, "train": TrainConfig(ema=0.5)}
+    trainer = trainer_for(backend, "run", model, optim.SGD(0.1), **settings)
+    trainer.fit(list(zip(shift, x, y, strict=True)), epochs=1, batch_size=6)
+    torch.nn.functional.mse_loss(plain(*map(torch.tensor, (x, shift))), torch.tensor(y)).backward()
+    torch.optim.SGD(plain.parameters(), 0.1).step()
+    for name, value in trainer.model.to_torch().state_dict().items():
+        np.testing.assert_allclose(value, plain.state_dict()[name], atol=1e-5, err_msg=name)
+
+    safetensors.torch.load_model(plain, trainer.export("averaged.safetensors"))
+    found = trainer.predict({"x": x, "shift": shift})["output"]
+    np.testing.assert_allclose(found, in_pytorch(plain.eval(), x, shift), atol=1e-5)
+
+    assert "has changed since" not in caplog.text
+    model.first.requires_grad_(False)
+    trainer.predict({"x": x[:2], "shift": shift[:2]})
+    assert "first.weight has changed since the import" in caplog.text
+
+
+@pytest.mark.only_on("paddle")
+def test_a_model_that_samples_in_evaluation_trains_and_is_not_exported(backend, caplog):
+    class Sampling(torch.nn.Linear):
+        def forward(self, x):
+            return torch.distributions.Normal(super().forward(x), x.exp()).rsample()
+
+    trainer = trainer_for(backend, "run", Sampling(3, 3), task=unitrain.Supervised(ops.mse_loss))
+    trainer.fit([(x, x) for x in floats(4, 3)], epochs=1, batch_size=4)
+    assert "batch size" not in caplog.text
+    with pytest.raises(ExportError, match="draws random numbers in evaluation mode"):
+        trainer.export("model.onnx")
 
 
 @pytest.mark.slow

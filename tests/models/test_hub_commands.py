@@ -131,15 +131,19 @@ def test_a_model_of_your_own_is_imported_with_its_data(cli, photos, backend_name
         "def net(num_classes):\n"
         "    return nn.Sequential(nn.Flatten(), nn.Linear(3 * 8 * 8, num_classes))\n"
     )
-    cli(
-        "import", "model._target_=own_torch_net.net", *photos, "data.size=8", "output=a.safetensors"
-    )
+    other = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * 8 * 8, 7))
+    torch.save(other.state_dict(), "seven.pth")
+    own = "model._target_=own_torch_net.net", "model.pretrained=seven.pth", "data.size=8"
+    assert "so the head is reset" in cli("import", *own, *photos, "output=a.safetensors").err
     side = f"backend={backend_name}"
     cli("model.pretrained=a.safetensors", *photos, side, "train.epochs=3", "out=run")
     assert json.loads(Path("run/summary.json").read_text())["val"]["top1"] == 1
     assert (
         "Neither transformers nor timm" in cli("export", "run=run", "export.format=hf", code=2).err
     )
+    cli("export", "run=run", "export.format=safetensors")
+    shapes = {name: x.shape for name, x in read_weights("run/model.safetensors").state.items()}
+    assert shapes == {"1.weight": (2, 192), "1.bias": (2,)}
     refused = cli("model.pretrained=a.safetensors", *photos, side, "data.size=9", code=2)
     assert "imported for images of shape (3, 8, 8), not (3, 9, 9)" in refused.err
 

@@ -39,12 +39,26 @@ def save_shards(folder, name="model.safetensors"):
         ("half.bin", {name: x.bfloat16() for name, x in TENSORS.items()}),
         ("timm.pt", {"state_dict": TENSORS, "epoch": 3, "args": argparse.Namespace(lr=0.1)}),
         ("ddp.pth", {"model": {f"module.{name}": x for name, x in TENSORS.items()}}),
+        ("scored.pth", {"net": TENSORS, "top1": np.float64(0.9)}),
     ],
 )
 def test_a_state_is_found_in_the_usual_wrappers(tmp_path, name, content):
     torch.save(content, tmp_path / name)
     assert_same_state(read_weights(str(tmp_path / name)).state, STATE)
     assert_same_state(read_weights(str(tmp_path)).state, STATE)
+
+
+@pytest.mark.parametrize("name", ["best.pth.tar", "lightning.ckpt"])
+def test_other_names_of_such_files(tmp_path, name):
+    torch.save({"state_dict": TENSORS}, tmp_path / name)
+    assert_same_state(read_weights(str(tmp_path / name)).state, STATE)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_torchscript_is_named(tmp_path):
+    torch.jit.script(torch.nn.Linear(1, 1)).save(tmp_path / "a.pt")
+    with pytest.raises(CheckpointError, match="is TorchScript"):
+        read_weights(str(tmp_path / "a.pt"))
 
 
 def test_a_pickle_that_would_run_code_is_refused(tmp_path):
@@ -61,8 +75,8 @@ def test_a_pickle_that_would_run_code_is_refused(tmp_path):
 
 def test_a_cut_file_and_one_without_a_state_get_a_short_error(tmp_path):
     path = tmp_path / "bad.pth"
-    torch.save({"net": TENSORS}, path)
-    with pytest.raises(CheckpointError, match="holds 'net', which is no named tensor"):
+    torch.save({"student": TENSORS}, path)
+    with pytest.raises(CheckpointError, match="holds 'student', which is no named tensor"):
         read_weights(str(path))
     path.write_bytes(path.read_bytes()[:200])
     with pytest.raises(CheckpointError, match="not a whole file"):

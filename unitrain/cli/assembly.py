@@ -201,7 +201,7 @@ def _own_model(
         expected = "a unitrain Module, a Cell, a Layer or a torch.nn.Module"
         raise _wrong_kind("model", resolved.config.replaced["model"], model, expected)
     if weights is not None and isinstance(model, ImportedModule):
-        load_by_name(model, weights)
+        load_by_name(model, weights, count)
     elif weights is not None:
         require_shipped_network(weights)
         model.load_state(weights.state)

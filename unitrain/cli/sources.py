@@ -122,7 +122,8 @@ def required_weights(config: Config) -> Weights:
     if config.replaced.keys() & {"model", "data"} or config.task:
         raise ConfigError(
             "With a _target_, the model is read from a run.",
-            "Give run=FOLDER. eval and predict also take artifact=.",
+            "Give run=FOLDER. eval and predict also take artifact=. For a PyTorch model that has "
+            "no run, give the file of `unitrain import` as model.pretrained=.",
         )
     weights = pretrained_weights(config)
     if weights is None:

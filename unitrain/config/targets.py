@@ -104,6 +104,10 @@ def _imported(name: str, key: str, folder: Path | None) -> Callable[..., Any]:
             "Check the spelling. The module must be installed, or lie in the working folder "
             "or in --config-dir.",
         ) from None
+    package, _, last = name.rpartition(".")
+    if inspect.ismodule(found) and ":" not in name:
+        # In torchvision.models, the function alexnet hides the submodule of that name.
+        found = getattr(sys.modules.get(package), last, found)
     if not callable(found):
         raise ConfigError(
             f"{key}.{TARGET} is {name}, a {type(found).__name__}.", "Name a class or a function."

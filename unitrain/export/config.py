@@ -41,7 +41,8 @@ class LiteConfig:
 class ExportConfig:
     format: str | None = None
     """onnx, mindir, paddle and lite hold the whole model; mindcv, paddleclas and paddle_vision
-    hold a ResNet's weights for that library; hf is a folder for transformers' from_pretrained.
+    hold a ResNet's weights for that library; hf is a folder for transformers' from_pretrained;
+    safetensors holds any model's weights under its own names.
     Unset: as the suffix of output says, else onnx."""
     via: str = _OWN_WRITER
     """What writes ONNX: unitrain, which needs no framework, or Paddle's own paddle2onnx."""

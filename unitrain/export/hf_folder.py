@@ -89,7 +89,7 @@ def _of_shipped(arrays: Mapping[str, Array], input_shape: Shape) -> tuple[dict[s
     raise ConfigError(
         f"Neither transformers nor timm has {name or 'this model'}. export.format=hf is for their "
         "models, and for the shipped ImageNet ResNets, MobileNets and ViTs.",
-        _WHOLE_MODEL,
+        f"{_WHOLE_MODEL} export.format=safetensors gives the weights alone.",
     )
 
 

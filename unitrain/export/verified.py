@@ -20,6 +20,7 @@ from unitrain.export.target import choose_writer, drafting
 from unitrain.export.writers import Quantiser
 from unitrain.graph.frozen import FrozenModel
 from unitrain.inference import RuntimeConfig
+from unitrain.ops.ir import walk
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +46,7 @@ def export_model(
         whole: What the format hf needs besides the graph. By default, the graph's own weights.
     """
     config, runtime = config or ExportConfig(), runtime or RuntimeConfig()
+    _refuse_random_numbers(model)
     if config.format == HF:
         return export_hf(model, whole or WholeState(model.weights(), {}), path, task, config, data)
     writer = choose_writer(path, config, runtime)
@@ -91,6 +93,17 @@ def export_model(
     fixed = " and ".join(map(str, source.fixed_lengths.values()))
     log.warning("%s\nSo it takes only a length of %s. export.length sets another.", cause, fixed)
     return report
+
+
+def _refuse_random_numbers(model: FrozenModel) -> None:
+    for node in walk(model.graph.nodes):
+        if node.op == "random_uniform":
+            place = f" at {node.source}" if node.source else ""
+            raise ExportError(
+                f"The model draws random numbers in evaluation mode{place}, so its export could "
+                "not be checked.",
+                "Draw them only if self.training, or take them as an input.",
+            )
 
 
 def _warn_if_defaults_differ(

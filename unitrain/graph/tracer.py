@@ -84,8 +84,9 @@ class Tracer(Interpreter):
             self.draw_keys[name] = key
             return self._input(name, Spec(drawn, "float32"))
 
-        shape = tuple(map(int, shape))
-        return self._rng.in_graph(shape, from_host) if self._rng else random_uniform(shape=shape)
+        if not self._rng:
+            return random_uniform(shape=shape)
+        return self._rng.in_graph(tuple(map(int, shape)), from_host)
 
     def differentiate(
         self, loss_of: Callable[[Sequence[Handle]], Handle], inputs: Sequence[Handle]

@@ -10,6 +10,7 @@ from unitrain.errors import CheckpointError
 from unitrain.interop import ImportedModule
 from unitrain.models.config import ModelConfig
 from unitrain.models.formats.model_configs import class_count, library_of, refuse_own_code
+from unitrain.models.formats.renaming import State
 from unitrain.models.freezing import freeze
 from unitrain.models.head import keeps_head
 from unitrain.models.import_info import ImportInfo
@@ -75,15 +76,34 @@ def stored_metadata(model: object) -> dict[str, Any]:
     return {} if info == ImportInfo() else info.as_metadata()
 
 
-def load_by_name(model: ImportedModule, weights: Weights) -> None:
-    """Load a PyTorch model of the user's strictly, with or without BatchNorm's counters."""
+def load_by_name(model: ImportedModule, weights: Weights, num_classes: int | None = None) -> None:
+    """Load a PyTorch model of the user's strictly, with or without BatchNorm's counters.
+
+    If only its last layer differs, in the number of outputs, that keeps its initial values.
+    """
     counters = {n: v.numpy() for n, v in model.variables().items() if n.endswith("batches_tracked")}
     state = info_of(model).with_variable_names(weights.original or weights.state)
+    if head := _head_for_other_classes(model, state, num_classes):
+        keeps_head(len(state[min(head)]), num_classes or 0, weights, None, may_reset=True)
+        state |= head
     try:
         model.load_state(counters | state)
     except CheckpointError as error:
         cause = f"{weights.source} cannot be loaded. {error.cause}"
         raise CheckpointError(cause, error.remedy) from error
+
+
+def _head_for_other_classes(model: ImportedModule, state: State, count: int | None) -> State:
+    parameters = model.parameters()
+    layer = next(reversed(parameters), "").rpartition(".")[0]
+    head = {name: p for name, p in parameters.items() if name.rpartition(".")[0] == layer}
+    differs = (
+        name in state
+        and p.shape != state[name].shape
+        and p.shape == (count, *state[name].shape[1:])
+        for name, p in head.items()
+    )
+    return {name: p.numpy() for name, p in head.items()} if all(differs) else {}
 
 
 def _why_not_from_file(

@@ -1,6 +1,7 @@
 """Pretrained weights, from wherever they are kept."""
 
 import logging
+import zipfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -125,7 +126,10 @@ def _file_in(folder: Path) -> Path:
 def _read(path: Path, source: str, check_config: Callable[[Path], None]) -> Weights:
     is_index = path.name.endswith(INDEX_SUFFIX)
     suffix = Path(path.name.removesuffix(INDEX_SUFFIX)).suffix.lower()
-    if path.suffix.lower() == ".ckpt":
+    # Lightning's .ckpt and the .pth.tar of PyTorch's examples are files of torch.save.
+    if path.name.endswith(".pth.tar") or (suffix == ".ckpt" and zipfile.is_zipfile(path)):
+        suffix = ".pth"
+    elif path.suffix.lower() == ".ckpt":
         return Weights(_widened(from_mindcv(read_ckpt(path))), None, None, source)
     if path.suffix.lower() == ".pdparams":
         return Weights(_widened(from_paddle(read_pdparams(path))), None, None, source)

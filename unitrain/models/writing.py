@@ -1,9 +1,12 @@
-"""Handing a ResNet back to MindCV, PaddleClas or `paddle.vision`."""
+"""Writing weights alone: any model's, or a ResNet's for MindCV, PaddleClas or `paddle.vision`."""
 
 import logging
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple
+
+import numpy as np
+import safetensors.numpy
 
 from unitrain.errors import ConfigError, require
 from unitrain.models.catalog import recognise
@@ -19,7 +22,7 @@ from unitrain.utils.files import write_atomically
 
 logger = logging.getLogger(__name__)
 
-Flavour = Literal["mindcv", "paddleclas", "paddle_vision"]
+Flavour = Literal["mindcv", "paddleclas", "paddle_vision", "safetensors"]
 
 
 class _Target(NamedTuple):
@@ -28,10 +31,15 @@ class _Target(NamedTuple):
     encode: Callable[[State], bytes]
 
 
+def _encode_safetensors(state: State) -> bytes:
+    return safetensors.numpy.save({name: np.asarray(x, order="C") for name, x in state.items()})
+
+
 _TARGETS: dict[Flavour, _Target] = {
     "mindcv": _Target(".ckpt", to_mindcv, encode_ckpt),
     "paddleclas": _Target(".pdparams", to_paddleclas, encode_pdparams),
     "paddle_vision": _Target(".pdparams", to_paddle_vision, encode_pdparams),
+    "safetensors": _Target(".safetensors", dict, _encode_safetensors),
 }
 WEIGHT_SUFFIXES: dict[str, str] = {name: target.suffix for name, target in _TARGETS.items()}
 _BASIC_RESNETS = ("resnet18", "resnet34")
@@ -40,19 +48,23 @@ _BASIC_RESNETS = ("resnet18", "resnet34")
 def write_weights(
     state: Mapping[str, Array], path: str | Path, flavour: Flavour | None = None
 ) -> None:
-    """Write the state of a ResNet. By default .ckpt is for MindCV, and .pdparams for PaddleClas."""
+    """By default .ckpt is for MindCV, and .pdparams for PaddleClas. Those take only a ResNet."""
     path = Path(path)
-    flavour = flavour or ("mindcv" if path.suffix == ".ckpt" else "paddleclas")
+    flavour = flavour or next(
+        (f for f in _TARGETS if _TARGETS[f].suffix == path.suffix), "paddleclas"
+    )
     require(flavour in _TARGETS, "flavour", flavour, f"one of {', '.join(_TARGETS)}")
     target = _TARGETS[flavour]
     if path.suffix != target.suffix:
         raise ConfigError(
             f"{path} cannot hold weights for {flavour}.",
-            "End the name in .ckpt for mindcv, or in .pdparams for paddleclas and paddle_vision.",
+            "End the name in .ckpt for mindcv, in .pdparams for paddleclas and paddle_vision, "
+            "or in .safetensors.",
         )
-    _check_counterpart(state, flavour)
-    translated = target.translate({n: array for n, array in state.items() if n != SAME_POOLING})
-    write_atomically(path, target.encode(translated))
+    if flavour != "safetensors":
+        _check_counterpart(state, flavour)
+        state = {name: array for name, array in state.items() if name != SAME_POOLING}
+    write_atomically(path, target.encode(target.translate(state)))
 
 
 def _check_counterpart(state: Mapping[str, Array], flavour: Flavour) -> None:

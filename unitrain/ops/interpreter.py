@@ -199,7 +199,8 @@ def user_line() -> str:
     """Return the innermost line of model code on the stack."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and frame.f_code is not Interpreter.run.__code__:
-        if is_model_code(file := frame.f_code.co_filename):
+        file = frame.f_code.co_filename
+        if is_model_code(file) and not frame.f_globals.get("__name__", "").startswith("torch."):
             return f"{file}, line {frame.f_lineno}"
         frame = frame.f_back
     return ""

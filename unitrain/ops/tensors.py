@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 from unitrain import ops
 from unitrain.ops.interpreter import Handle, Interpreter, Origin, model_error, shape_error
@@ -24,6 +24,14 @@ class Tensor(PyTorchMethods):
         self.spec = spec
         self.raw_handle = handle
         self.origin = origin
+
+    @classmethod
+    def __torch_function__(cls, function: Any, *details: Any, **named_details: Any) -> NoReturn:
+        raise model_error(
+            f"PyTorch's {getattr(function, '__name__', 'function')} got a unitrain tensor.",
+            "Only a whole model is imported from PyTorch. In a loss or a task, use unitrain.ops, "
+            "which has the same functions.",
+        )
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
         return self

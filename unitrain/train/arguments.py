@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from unitrain.backend import Backend
+from unitrain.backend import Backend, providers
 from unitrain.engine.callbacks import Callback
 from unitrain.engine.config import CheckpointConfig, TrainConfig
 from unitrain.errors import BackendError, ConfigError, DataError
@@ -46,7 +46,13 @@ def _require_instance(name: str, value: object, kind: Any, example: str) -> None
             f"{name} is the class {value.__name__}.", f"Give an instance: {value.__name__}(...)."
         )
     if not isinstance(value, kind):
-        raise ConfigError(f"{name} is a {type(value).__name__}.", f"Give one like {example}.")
+        package = type(value).__module__.partition(".")[0]
+        owner = (
+            f" of {package}" if any(p.framework == package for p in providers().values()) else ""
+        )
+        raise ConfigError(
+            f"{name} is a {type(value).__name__}{owner}.", f"Give one like {example}."
+        )
 
 
 def require_effect(name: str, old: Any, new: Any, is_fitting: bool) -> None:

@@ -40,6 +40,7 @@ from unitrain.export import ExportConfig
 from unitrain.export.hf_folder import WholeState
 from unitrain.export.samples import ExportData
 from unitrain.export.verified import export_model
+from unitrain.export.weights_file import asks_for_weights, export_weights
 from unitrain.graph.frozen import FrozenModel
 from unitrain.graph.function import Mode
 from unitrain.models.imported import stored_metadata
@@ -280,8 +281,11 @@ class Trainer:
             self._val_set if val_set is None else val_set,
         )
         whole = WholeState(checkpoint.weights(self.checkpointing.ema), checkpoint.model_metadata)
-        report = export_model(model, Path(path), checkpoint.task, config, data, whole=whole)
-        log.info(report.render())
+        if asks_for_weights(Path(path), config := config or ExportConfig()):
+            export_weights(whole.arrays, Path(path), config)
+        else:
+            report = export_model(model, Path(path), checkpoint.task, config, data, whole=whole)
+            log.info(report.render())
         return Path(path)
 
     def _train(

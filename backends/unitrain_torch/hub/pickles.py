@@ -4,6 +4,7 @@ import argparse
 import pickle
 import re
 import warnings
+import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,10 +15,23 @@ from unitrain.errors import CheckpointError
 from unitrain.models.formats.renaming import State
 
 # The keys under which training scripts keep a model's state.
-_WRAPPERS = "state_dict", "model_state_dict", "model"
+_WRAPPERS = "state_dict", "model_state_dict", "model", "net"
 # What DistributedDataParallel and torch.compile put before every name.
 _PREFIXES = "module.", "_orig_mod."
 _REMEDY = "Save it again with torch.save(model.state_dict(), path)."
+
+
+class _Ignored:
+    """Takes the place of a NumPy number, so that no file reaches NumPy's own unpickling."""
+
+    def __init__(self, *arguments: object) -> None: ...
+
+    def __setstate__(self, state: object) -> None: ...
+
+
+# Beside the weights, scripts keep their settings in a Namespace, and scores as NumPy numbers.
+_NUMPY_NAMES = "numpy.dtype", "numpy.core.multiarray.scalar", "numpy._core.multiarray.scalar"
+_PLAIN_DATA: list[Any] = [argparse.Namespace, *((_Ignored, name) for name in _NUMPY_NAMES)]
 
 
 def read_pickle(path: Path) -> State:
@@ -40,13 +54,14 @@ def read_pickle(path: Path) -> State:
 
 def _load(path: Path) -> Any:
     try:
-        # timm's checkpoints keep their settings in a Namespace, which only holds attributes.
-        with warnings.catch_warnings(), torch.serialization.safe_globals([argparse.Namespace]):
+        with warnings.catch_warnings(), torch.serialization.safe_globals(_PLAIN_DATA):
             warnings.simplefilter("ignore")
             return torch.load(path, map_location="cpu", weights_only=True)
     except PermissionError:
         raise
     except Exception as error:  # A damaged pickle fails in many ways.
+        if zipfile.is_zipfile(path) and "TorchScript" in str(error):
+            raise CheckpointError(f"{path} is TorchScript, which is code.", _REMEDY) from None
         needed = re.search(r"GLOBAL ([\w.]+)", str(error))
         if isinstance(error, pickle.UnpicklingError) and needed:
             cause = f"Loading {path} would run code ({needed[1]}), so it is refused."

@@ -67,19 +67,24 @@ def _is_cache(item: object) -> bool:
 
 @contextlib.contextmanager
 def in_modes(model: torch.nn.Module, evaluating: Collection[str]) -> Iterator[None]:
-    modules, paths = dict(model.named_modules()), set(evaluating)
-    flags = {module: module.training for module in modules.values()}
+    before = {path for path, module in model.named_modules() if not module.training}
     fast_path = torch.backends.mha.get_fastpath_enabled()
     try:
         # For inference only, it would put zeros at a transformer's padded positions.
         torch.backends.mha.set_fastpath_enabled(False)
-        for path, module in modules.items():
-            module.training = path not in paths
+        _set_modes(model, set(evaluating))
         yield
     finally:
         torch.backends.mha.set_fastpath_enabled(fast_path)
-        for module, flag in flags.items():
-            module.training = flag
+        _set_modes(model, before)
+
+
+def _set_modes(model: torch.nn.Module, evaluating: Collection[str]) -> None:
+    for path, module in model.named_modules():
+        if module.training == (path in evaluating):
+            # A model's own `train` may set more than the flags.
+            module.train(path not in evaluating)
+            module.training = path not in evaluating
 
 
 def dtype_of(dtype: torch.dtype) -> DType:

@@ -10,6 +10,7 @@ from unitrain.errors import ModelError, UnitrainError
 from unitrain.interop.imported.original import ExampleError, Layout
 from unitrain.interop.imported.program import Program
 from unitrain_torch.importing.calling import FlatCall, gist, place_in_words, place_of
+from unitrain_torch.importing.python_state import refusing_changing_state
 from unitrain_torch.importing.runs import Case, Results, Seen, run_original, run_program
 
 # A difference is measured against the largest element of PyTorch's tensor.
@@ -39,13 +40,14 @@ class Check:
         }
         differentiated = [name for name, x in parameters.items() if x.requires_grad]
         floats = [f"input {n}" for n, x in enumerate(inputs) if x.is_floating_point()]
-        try:
-            self._case = Case(inputs, state, differentiated + floats)
-            self._expected = self._original(self._case)
-        except ExampleError:
-            # A model that sets `requires_grad` on its input fails if that has a gradient already.
-            self._case = Case(inputs, state, differentiated)
-            self._expected = self._original(self._case)
+        self._case = Case(inputs, state, differentiated + floats)
+        with refusing_changing_state(flat.model, lambda: self._original(self._case)):
+            try:
+                self._expected = self._original(self._case)
+            except ExampleError:
+                # A model that sets `requires_grad` on its input fails if that has it already.
+                self._case = Case(inputs, state, differentiated)
+                self._expected = self._original(self._case)
 
     def require_match(self, program: Program) -> None:
         if not (faults := self._faults(program, self._case, self._expected)):

@@ -48,7 +48,8 @@ def exported(flat: FlatCall, inputs: Sequence[torch.Tensor]) -> ExportedProgram:
         raise ModelError(
             f"{place_of(error, flat.model)} the model branches on the values of a tensor, or "
             "takes a size from them. A graph cannot hold that.",
-            "Compute both sides and choose with torch.where, or mask instead of selecting.",
+            "Compute both sides and choose with torch.where, mask instead of selecting, and "
+            "remove assertions on values.",
         ) from None
     except Exception as error:
         raise ModelError(

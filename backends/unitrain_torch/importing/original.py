@@ -3,7 +3,6 @@
 import copy
 import functools
 import inspect
-import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -20,9 +19,12 @@ from unitrain_torch.hub import metadata_of
 from unitrain_torch.importing.calling import FlatCall, as_array, in_modes
 from unitrain_torch.importing.checking import Check
 from unitrain_torch.importing.exporting import exported
+from unitrain_torch.importing.python_state import (
+    Snapshot,
+    refuse_gradient_hooks,
+    refusing_changed_weights,
+)
 from unitrain_torch.importing.translating import translated
-
-log = logging.getLogger(__name__)
 
 
 class TorchOriginal(Original):
@@ -43,6 +45,8 @@ class TorchOriginal(Original):
                     f"The PyTorch model's {name} has no value yet.",
                     "Load its weights, or call it once if it has lazy layers.",
                 )
+        refuse_gradient_hooks(self._tensors())
+        self._snapshot = Snapshot(self._tensors())
 
     def layout(self) -> Layout:
         first_names: dict[int, str] = {}
@@ -75,6 +79,13 @@ class TorchOriginal(Original):
         with torch.no_grad():
             for name, array in state.items():
                 tensors[name].copy_(torch.from_numpy(array))
+        self._snapshot = Snapshot(tensors)
+
+    def new_change(self) -> str | None:
+        tensors = self._tensors()
+        if name := self._snapshot.first_change(tensors):
+            self._snapshot = Snapshot(tensors)
+        return name
 
     def as_array(self, item: object) -> Array | None:
         return as_array(item) if isinstance(item, torch.Tensor) else None
@@ -104,12 +115,11 @@ class TorchOriginal(Original):
     def _fixed_modes(self) -> dict[str, bool]:
         """A model may override `train`, for example to keep its BatchNorm layers frozen."""
         modules, flags = dict(self.model.named_modules()), []
-        was_training = self.model.training
         with in_modes(self.model, self.evaluating()):
             for training in (False, True):
-                self.model.train(training)
+                with refusing_changed_weights(self.model):
+                    self.model.train(training)
                 flags.append({path: module.training for path, module in modules.items()})
-            self.model.train(was_training)
         return {path: flag for path, flag in flags[0].items() if flag == flags[1][path]}
 
     def _in_float32_on_cpu(self) -> torch.nn.Module:

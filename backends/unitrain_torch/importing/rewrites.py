@@ -6,11 +6,13 @@ import inspect
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 from torch.nn.utils.rnn import PackedSequence
+from torch.utils import checkpoint
 
 log = logging.getLogger(__name__)
 
@@ -119,9 +121,32 @@ def _adding(namespace: dict[str, Any], name: str, value: Any) -> Iterator[None]:
         del namespace[name]
 
 
+def _without_checkpoint(function: Callable[..., Any], keeps_rng: bool, *args: Any) -> Any:
+    """The reentrant form runs its block under `no_grad`, which would stop the gradient."""
+    return function(*args)
+
+
+@contextlib.contextmanager
+def _updating_buffers_in_place(model: torch.nn.Module) -> Iterator[None]:
+    """The export would lose an update that is written `self.mean = ...`."""
+    buffers = [(m, n, x) for m in model.modules() for n, x in m.named_buffers(recurse=False)]
+    yield
+    for module, name, old in buffers:
+        new = getattr(module, name)
+        if new is not old and isinstance(new, Tensor) and new.shape == old.shape:
+            setattr(module, name, old.copy_(new.detach()))
+
+
 @contextlib.contextmanager
 def rewritten(model: torch.nn.Module) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
+        for owner, name, value in (
+            (checkpoint.CheckpointFunction, "apply", _without_checkpoint),
+            # Validation would branch on the values of a distribution's parameters.
+            (torch.distributions.Distribution, "_validate_args", False),
+        ):
+            stack.enter_context(mock.patch.object(owner, name, value))
+        stack.enter_context(_updating_buffers_in_place(model))
         for module in model.modules():
             forward = type(module).forward
             is_recurrent = forward in (torch.nn.LSTM.forward, torch.nn.GRU.forward)

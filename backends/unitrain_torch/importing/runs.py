@@ -57,6 +57,25 @@ def _leaves(case: Case) -> dict[str, torch.Tensor]:
     return {**case.state, **{f"input {n}": x for n, x in enumerate(case.inputs)}}
 
 
+class _BothPasses(torch.nn.Module):  # type: ignore[misc]
+    """A checkpointed block runs again in the backward pass, and must find the same weights."""
+
+    def __init__(self, flat: FlatCall, buffers: Sequence[str]) -> None:
+        super().__init__()
+        self.model, self._call, self._names = flat.model, flat.forward, buffers
+
+    def forward(self, *inputs: torch.Tensor) -> tuple[Any, dict[str, torch.Tensor]]:
+        outputs = self._call(*inputs)
+        # Before that second run updates them once more.
+        buffers = {name: self.model.get_buffer(name).clone() for name in self._names}
+        terms = [
+            (y * torch.tensor(_loss_weights(y.shape))).sum() for y in outputs if y.requires_grad
+        ]
+        if terms:
+            torch.autograd.backward(terms)
+        return outputs, buffers
+
+
 def run_original(
     flat: FlatCall,
     layout: Layout,
@@ -65,27 +84,16 @@ def run_original(
     seen: list[Seen] | None = None,
 ) -> Results:
     leaves = {name: x.detach() for name, x in _leaves(case).items()}
-    wanted = [leaves[name].requires_grad_() for name in case.differentiated]
-    buffers = {name: leaves[name].clone() for name in layout.buffers}
-    state = {PREFIX + name: buffers.get(name, leaves[name]) for name in case.state}
+    wanted = {name: leaves[name].requires_grad_() for name in case.differentiated}
+    state = {PREFIX + name: leaves[name] for name in case.state}
     inputs = tuple(leaves[f"input {n}"].clone() for n in range(len(case.inputs)))
-    # A buffer that is not saved may change too, and the model must stay as it is.
-    state |= {n: x.clone() for n, x in flat.named_buffers() if n not in state}
+    # A buffer may change, even one that is not saved, and the model must stay as it is.
+    state |= {name: state.get(name, x).clone() for name, x in flat.named_buffers()}
+    passes = _BothPasses(flat, layout.buffers)
     with torch.random.fork_rng([]), PatternInPyTorch(runtime), _watching(flat.model, seen):
-        outputs = torch.func.functional_call(flat, state, inputs)
-        terms = [
-            (y * torch.tensor(_loss_weights(y.shape))).sum() for y in outputs if y.requires_grad
-        ]
-        found = torch.autograd.grad(terms, wanted, allow_unused=True) if terms and wanted else []
-    gradients = dict(zip(case.differentiated, found, strict=False))
-    return _results(
-        outputs,
-        {name: state[PREFIX + name] for name in layout.buffers},
-        {
-            name: torch.zeros_like(leaves[name]) if gradients.get(name) is None else gradients[name]
-            for name in case.differentiated
-        },
-    )
+        outputs, buffers = torch.func.functional_call(passes, state, inputs)
+    gradients = {n: torch.zeros_like(x) if x.grad is None else x.grad for n, x in wanted.items()}
+    return _results(outputs, buffers, gradients)
 
 
 @contextlib.contextmanager

@@ -104,7 +104,8 @@ class _Translation:
                     raise self._error(
                         node,
                         f"the model changes {spec.target.removeprefix(PREFIX)} while it runs.",
-                        "Only a persistent buffer can be changed: use register_buffer.",
+                        "Only a persistent buffer can be changed. Constrain a weight with "
+                        "torch.nn.utils.parametrize instead.",
                     )
                 updates[name] = node
         return outputs, updates

@@ -2,20 +2,18 @@
 
 import logging
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from unitrain.cli import sources
 from unitrain.cli.assembly import task_and_data
 from unitrain.config.loading import ResolvedConfig
 from unitrain.config.schema import Config
-from unitrain.errors import ConfigError
-from unitrain.export import ExportConfig
 from unitrain.export.hf_folder import WholeState
 from unitrain.export.samples import ExportData
 from unitrain.export.target import default_name
 from unitrain.export.verified import export_model
-from unitrain.models import write_weights
-from unitrain.models.writing import WEIGHT_SUFFIXES, Flavour
+from unitrain.export.weights_file import asks_for_weights, export_weights
+from unitrain.models.writing import WEIGHT_SUFFIXES
 from unitrain.utils.address import portable
 
 log = logging.getLogger(__name__)
@@ -30,12 +28,9 @@ def run(resolved: ResolvedConfig) -> int:
     weight_suffix = WEIGHT_SUFFIXES.get(config.export.format or "")
     name = f"model{weight_suffix}" if weight_suffix else default_name(config.export)
     path = config.output or (config.run or Path()) / name
-    if weight_suffix and path.suffix != weight_suffix:
-        raise ConfigError(
-            f"{path} is no name for {config.export.format}.", f"End it in {weight_suffix}."
-        )
-    if path.suffix in WEIGHT_SUFFIXES.values() and (weight_suffix or not config.export.format):
-        _write_weights(config.export, trained, path)
+    if asks_for_weights(path, config.export):
+        export_weights(trained.state, path, config.export)
+        print(f"Wrote the weights of {trained.origin} to {path}.")
         return 0
     report = export_model(
         trained.model,
@@ -49,17 +44,6 @@ def run(resolved: ResolvedConfig) -> int:
     )
     print(f"Exported {trained.origin} to {path}.\n{report.render()}")
     return 0
-
-
-def _write_weights(config: ExportConfig, trained: sources.Trained, path: Path) -> None:
-    if config != ExportConfig(config.format):
-        raise ConfigError(
-            f"{path} holds only weights, so export.format is the one export.* key that applies.",
-            "Leave the others out, or export the whole model.",
-        )
-    flavour = cast(Flavour, config.format) if config.format in WEIGHT_SUFFIXES else None
-    write_weights(trained.state, path, flavour)
-    print(f"Wrote the weights of {trained.origin} to {path}.")
 
 
 def _data(resolved: ResolvedConfig, trained: sources.Trained) -> ExportData | None:

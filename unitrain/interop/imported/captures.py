@@ -88,5 +88,6 @@ class Captures:
         return model_error(
             "\n".join([f"the saved model cannot be called with {asked}. It takes:", *known]),
             "Give it such inputs, within the sizes that the model's own code allows. Or, where "
-            "PyTorch is installed, import it with the inputs and modes that you need, and save it.",
+            "PyTorch is installed, import and save it with the inputs and modes that you need, "
+            "and with this run's model.freeze.",
         )

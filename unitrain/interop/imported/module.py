@@ -72,7 +72,18 @@ class ImportedModule(ImportedLayer):
         """The other names of tied variables, each with the name that the variable has here."""
         return dict(self._captures.layout.aliases)
 
+    @property
+    def argument_names(self) -> list[str]:
+        """The parameters of the PyTorch model's `forward` that can be given by position."""
+        return list(self._captures.layout.arguments)
+
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._captures.original and (name := self._captures.original.new_change()):
+            log.warning(
+                "The PyTorch model's %s has changed since the import, and the imported model does "
+                "not follow it. Load and freeze weights before the import.",
+                name,
+            )
         call = normalized_call(self._captures.layout.arguments, args, kwargs)
         outline, given = split_tensors(call, lambda x: isinstance(x, Tensor | np.ndarray))
         inputs = list(map(ops.tensor, given))

@@ -67,6 +67,10 @@ class Original(ABC):
     def load(self, state: Mapping[str, Array]) -> None: ...
 
     @abstractmethod
+    def new_change(self) -> str | None:
+        """Name a variable that other code has changed since the import, or since the last call."""
+
+    @abstractmethod
     def as_array(self, item: object) -> Array | None:
         """Convert one of the framework's tensors. Return None for anything else."""
 

@@ -35,8 +35,7 @@ def read_ckpt(path: Path) -> State:
     except (ValueError, TypeError) as error:
         raise CheckpointError(
             f"{path} is not a whole MindSpore checkpoint: {error}.",
-            "Copy it again, or save it with mindspore.save_checkpoint and no encryption. "
-            "A PyTorch .ckpt has to be converted to safetensors.",
+            "Copy it again, or save it with mindspore.save_checkpoint and no encryption.",
         ) from error
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from unitrain.data import Batch, Sample
 from unitrain.data.framework_datasets import to_array
 from unitrain.errors import DataError, ShapeError, require
+from unitrain.interop import ImportedModule
 from unitrain.nn import Module
 from unitrain.ops.spec import Array
 from unitrain.ops.tensors import Operand, Tensor
@@ -23,7 +24,8 @@ class Supervised(Task):
     """Trains on `loss(model(*inputs), *targets)`.
 
     A sample is a dict of arrays with these names, or a tuple of the inputs and then the targets.
-    The model returns a tensor, or a tuple or a dict of tensors.
+    The model returns a tensor, or a tuple or a dict of tensors. A PyTorch model gets the inputs
+    by name, if its `forward` has all those names.
 
     Args:
         loss: A function of tensors. It returns the batch's mean, or `(sum, count)`.
@@ -61,7 +63,11 @@ class Supervised(Task):
         return {name: stacked(name, [to_array(row[name]) for row in rows]) for name in names}
 
     def predict(self, model: Module, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        result = model(*(inputs[name] for name in self.inputs))
+        if isinstance(model, ImportedModule) and {*self.inputs} <= {*model.argument_names}:
+            # A tokenizer's order is not that of the model's arguments.
+            result = model(**{name: inputs[name] for name in self.inputs})
+        else:
+            result = model(*(inputs[name] for name in self.inputs))
         if isinstance(result, tuple | list):
             outputs = dict(zip(_numbered(len(result)), result, strict=True))
         else:
