@@ -1,10 +1,12 @@
 import sys
 import textwrap
+import unittest
 
 import pytest
 
 from unitrain.cli.assembly import assemble, callbacks_of
 from unitrain.config.loading import load_config, to_settings
+from unitrain.config.targets import Target
 from unitrain.errors import UnitrainError
 from unitrain.utils.yaml_text import to_yaml
 
@@ -55,6 +57,11 @@ def test_own_data_tells_a_shipped_model_its_classes_and_shape():
     assert (len(parts.train), parts.train[0][0].max(), parts.val) == (5, 3, None)
     assert (parts.task.classes, parts.model.fc.weight.shape[0]) == (("a", "b", "c"), 3)
     assert loaded.config.data.batch_size == 32
+
+
+def test_a_function_that_hides_the_submodule_of_its_name_is_found():
+    # As `torchvision.models.alexnet` does.
+    assert Target({"_target_": "unittest.main", "_partial_": True}).build("a").func is unittest.main
 
 
 def test_a_function_is_passed_on_with_partial():
