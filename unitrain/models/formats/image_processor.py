@@ -45,7 +45,7 @@ def preprocessing(processor: Mapping[str, Any], channels: int) -> Preprocessing:
         channels=channels,
         mean=mean,
         std=std,
-        interpolation=_INTERPOLATIONS[settings["resample"]],
+        interpolation=_INTERPOLATIONS[int(settings["resample"])],
         crop_fraction=_fraction(size[0], resized),
         resize="crop" if keeps_proportions else "squash",
         floors_crop=keeps_proportions or resized > size[0],
