@@ -28,6 +28,10 @@ def import_framework() -> None:
     # Paddle prints a warning if the variable is above 1, and sets it to 1 if it is unset.
     threads = os.environ.pop("OMP_NUM_THREADS", None)
     os.environ.setdefault("GLOG_minloglevel", "2")
+    if "torch" in sys.modules:
+        # oneDNN then runs on PyTorch's OpenMP, and MKL on Paddle's. The idle threads of the latter
+        # would spin for 200 ms after each matmul, and slow a ResNet's step down by 40%.
+        os.environ.setdefault("KMP_BLOCKTIME", "1")
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "No ccache found")
