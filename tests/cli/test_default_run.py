@@ -62,7 +62,8 @@ def test_a_checkpoint_file_serves_as_weights_away_from_its_run(cli, run, backend
     summary = summary_of(run)
     shutil.copy(Checkpoints(run).path(summary["best_step"]), "best.safetensors")
     words = "model.pretrained=best.safetensors", "data=sample", f"backend={backend_name}"
-    assert cli("eval", *words, "output=val.json").err == ""
+    said = cli("eval", *words, "output=val.json").err
+    assert said == "The architecture of best.safetensors is model=small_cnn.\n"
     assert json.loads(Path("val.json").read_text())["top1"] == summary["val"]["top1"]
 
 

@@ -34,7 +34,7 @@ def test_cfg_prints_the_settings_and_trains_nothing(cli):
         ("seed=1 eval", "Put the command first"),
         ("seed = 1", "no spaces around ="),
         ("conf/a.yaml", "--config-dir conf --config-name a"),
-        ("backend=torch", "Use mindspore or paddle"),
+        ("backend=jax", "Use mindspore or paddle or torch"),
         ("backend=paddle device=ascend", "Use backend=mindspore"),
         ("device=tpu", "There is no device 'tpu'"),
         ("data=folder data.root=nowhere", "nowhere"),

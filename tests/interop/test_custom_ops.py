@@ -144,8 +144,8 @@ def test_a_result_keeps_its_value_when_its_variable_changes():
 def test_mistakes_in_a_definition_are_named():
     with pytest.raises(ConfigError, match="prefix of your own"):
         custom_op("relu")
-    with pytest.raises(ConfigError, match="no target 'torch'"):
-        define().lowering("torch")
+    with pytest.raises(ConfigError, match="no target 'jax'"):
+        define().lowering("jax")
     op = custom_op("tests.flat")(lambda x, **attrs: x)
     op.lowering("numpy")(lambda x: x.ravel())
     with pytest.raises(ShapeError, match=r"returns shape \(6,\), but its rule says float32 \(2, 3"):

@@ -51,7 +51,7 @@ def test_an_export_agrees_with_its_own_checkpoint_only(cli, backend_name):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["a=torch"], "a=torch names neither a backend nor a file"),
+        (["a=jax"], "a=jax names neither a backend nor a file"),
         (["b=paddle:fp16"], "b=paddle:fp16 names no side"),
         (["a=paddle:eager:graph"], "names no side"),
         (["a=paddle:ascend"], "does not run on ascend"),
