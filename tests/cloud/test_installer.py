@@ -81,6 +81,26 @@ def test_one_of_several_processes_installs_what_fits_the_image_and_leaves_it_unt
     assert image.files() == before
 
 
+BUILD_BACKEND = """
+import shutil
+def build_wheel(folder, *settings):
+    shutil.copy("../wheels/mine-1-py3-none-any.whl", folder)
+    return "mine-1-py3-none-any.whl"
+"""
+
+
+def test_a_package_that_comes_as_source_is_built():
+    image = image_with("pip")
+    publish("mine", "1")
+    Path("source").mkdir()
+    Path("source/backend.py").write_text(BUILD_BACKEND)
+    Path("source/pyproject.toml").write_text(
+        '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+    )
+    folder, _ = finish(start(image, theirs="./source"))
+    assert Path(folder, "mine").is_dir()
+
+
 def test_an_image_that_has_everything_needs_neither_network_nor_pip():
     image = image_with("packaging")
     assert finish(start(image, "old>=1", "other; sys_platform == 'win32'")) == ("None", "")

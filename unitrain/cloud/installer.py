@@ -119,7 +119,7 @@ def _pip(
     print(f"Installing in {folder}: {' '.join(words)}", file=sys.stderr, flush=True)
     venv.create(folder, clear=True, symlinks=True)
     # --system-site-packages would miss an image's packages that are in a virtual environment.
-    (packages / "image.pth").write_text("\n".join(filter(None, sys.path)))
+    (packages / "image.pth").write_text("\n".join(_package_folders()))
     if (settings := Path(sys.prefix, "pip.conf")).is_file():
         shutil.copyfile(settings, folder / settings.name)
     (folder / "constraints.txt").write_text("\n".join(constraints))
@@ -129,6 +129,13 @@ def _pip(
     command += ["--disable-pip-version-check", "--no-warn-script-location"]
     # A pip that outlives this process goes on holding the lock.
     return subprocess.call(command, stdout=sys.stderr, pass_fds=[lock]) == 0
+
+
+def _package_folders() -> list[str]:
+    """While pip builds a package, it hides all that a .pth lists, even the standard library."""
+    command = [sys.executable, "-I", "-S", "-c", "import sys; print(*sys.path, sep='\\n')"]
+    standard = subprocess.check_output(command, text=True).splitlines()
+    return [folder for folder in sys.path if folder and folder not in standard]
 
 
 def _require_unshadowed(packages: Path, modules: Sequence[str]) -> None:
