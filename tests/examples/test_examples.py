@@ -87,7 +87,8 @@ def test_the_gan_covers_the_ring(ran, backend_name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("backend_name", ["paddle"])
-@pytest.mark.parametrize("name", SCRIPTS)
+# Other tests compare classifiers like the two that are left out.
+@pytest.mark.parametrize("name", [n for n in SCRIPTS if n not in ("cnn", "distillation")])
 def test_an_example_passes_compare(ran, name, backend_name):
     example = ran(name, backend_name)
     if name == "gan":

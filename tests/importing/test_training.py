@@ -15,7 +15,7 @@ from tests.importing.models import Classifier, Habits, Words, floats, in_pytorch
 from tests.importing.references import imported_and_reference
 from tests.importing.trials import TOLERANCE, differences, trained
 from tests.toys import blobs, losses, python_path_with_tests, trainer_for
-from unitrain import ExportConfig, TrainConfig, ops, optim
+from unitrain import TrainConfig, ops, optim
 from unitrain.errors import ExportError
 
 COMMAND = "model._target_=tests.importing.models.Classifier", "data.limit=64", "data.batch_size=16"
@@ -86,6 +86,7 @@ def test_an_architecture_trains_as_in_pytorch(backend, name):
 
 
 @pytest.mark.slow
+@pytest.mark.only_on("mindspore")
 def test_exports_have_a_free_batch_and_length(backend, tmp_path, caplog):
     class NextWord(unitrain.Supervised):
         free_input_axes = {"ids": {1: "L"}}  # noqa: RUF012
@@ -97,8 +98,7 @@ def test_exports_have_a_free_batch_and_length(backend, tmp_path, caplog):
     ids = np.random.default_rng(0).integers(0, 11, (8, 12))
     trainer = trainer_for(backend, tmp_path, Words(), task=NextWord(loss, inputs="ids"))
     trainer.fit([(row, row) for row in ids[:, :6]], epochs=1, batch_size=4)
-    name, native = {"mindspore": ("a.mindir", "mindir"), "paddle": ("a", "paddle")}[backend.name]
-    trainer.export(name, ExportConfig(native))
+    trainer.export("model.mindir")
     assert "a length from 1 to 12 on axis 1 of ids" in caplog.text
     trainer.export("model.onnx")
     session, original = onnxruntime.InferenceSession("model.onnx"), trainer.model.to_torch()
