@@ -206,6 +206,14 @@ def resize(call: Call, x: Handle, *, size: Pair, mode: Interpolation) -> Handle:
     return x
 
 
+def _batch_norm(x: Handle, *arguments: Any) -> Handle:
+    if 1 not in x.shape:
+        return F.batch_norm(x, *arguments)
+    # An axis of size 1 may have any stride. With some, the CPU's backward kernel takes its operands
+    # for channels last, and is wrong. Flattening resets the strides, and those of the gradient.
+    return F.batch_norm(x.flatten().view(x.shape), *arguments).flatten().view(x.shape)
+
+
 @lowering
 def batch_norm(call: Call, x: Handle, *per_channel: Handle, eps: float) -> Handle:
     weight, bias, mean, variance = per_channel
@@ -213,7 +221,7 @@ def batch_norm(call: Call, x: Handle, *per_channel: Handle, eps: float) -> Handl
         # The kernel has no gradient for the statistics.
         weight, bias, mean, variance = (vector[:, None, None] for vector in per_channel)
         return ((x - mean) * torch.rsqrt(variance + eps) * weight + bias).to(x.dtype)
-    return F.batch_norm(x, mean, variance, weight, bias, False, 0.0, eps)
+    return _batch_norm(x, mean, variance, weight, bias, False, 0.0, eps)
 
 
 @lowering
@@ -221,7 +229,7 @@ def batch_norm_train(
     call: Call, x: Handle, *per_channel: Handle, eps: float, momentum: float
 ) -> Handle:
     weight, bias, mean, variance = per_channel
-    return F.batch_norm(x, mean, variance, weight, bias, True, momentum, eps)
+    return _batch_norm(x, mean, variance, weight, bias, True, momentum, eps)
 
 
 @lowering

@@ -1,6 +1,7 @@
 """What is particular to PyTorch. The conformance suite covers its ops."""
 
 import functools
+import itertools
 import subprocess
 import sys
 import weakref
@@ -163,3 +164,24 @@ def test_a_converted_module_drops_out_only_in_training(backend):
 def test_a_missing_device_gives_the_remedy(backend_name, device, remedy):
     with pytest.raises(BackendError, match=remedy):
         unitrain.load_backend(backend_name, device)
+
+
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize("shape", [(3, 4, 2, 1), (1, 4, 2, 5)])
+def test_batch_norm_has_its_gradient_between_any_permutations(backend, mode, shape, training):
+    x, upstream = np.random.default_rng(0).standard_normal((2, *shape), np.float32)
+    norm = nn.BatchNorm2d(4).init(0).train(training)
+
+    def gradient(order, x, upstream):
+        def loss():
+            return (norm(x.permute(np.argsort(order).tolist())).permute(order) * upstream).sum()
+
+        return ops.value_and_grad(loss, {"x": x})[1]["x"]
+
+    def found(order):
+        function = unitrain.compile(functools.partial(gradient, order), backend, mode)
+        return function(x.transpose(order).copy(), upstream.transpose(order).copy()).numpy()
+
+    expected = found((0, 1, 2, 3))
+    for order in itertools.permutations(range(4)):
+        np.testing.assert_allclose(found(order), expected.transpose(order), atol=1e-4)
