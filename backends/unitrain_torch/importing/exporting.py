@@ -83,12 +83,11 @@ def _while_exporting(model: torch.nn.Module) -> Iterator[None]:
 @contextlib.contextmanager
 def _quiet() -> Iterator[None]:
     """A failed export prints the whole graph so far, and one that works warns of its internals."""
-    logger, silent = logging.getLogger("torch"), logging.CRITICAL
-    loggers = [logger, *map(logging.getLogger, ("torch.fx.experimental.symbolic_shapes",))]
+    loggers = list(map(logging.getLogger, ("torch", "torch.fx.experimental.symbolic_shapes")))
     levels = [each.level for each in loggers]
     try:
         for each in loggers:
-            each.setLevel(silent)
+            each.setLevel(logging.CRITICAL)
         with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
             warnings.simplefilter("ignore")
             yield

@@ -1,6 +1,5 @@
 """From an exported graph to a program of plain data."""
 
-import logging
 import operator
 import re
 from typing import Any
@@ -23,8 +22,6 @@ from unitrain_torch.importing.calling import (
     place_in_words,
 )
 from unitrain_torch.importing.sizes import DependsOnValuesError, Sizes
-
-log = logging.getLogger(__name__)
 
 # These say where and how a result is stored. Its type comes with each step's results.
 _STORAGE_ARGUMENTS = {
