@@ -54,9 +54,14 @@ class TrainConfig:
     fused: bool = True
     """Use the vendors' fused kernels: attention, cross entropy, RMS norm, multi-tensor updates
     and norms in half precision. False computes the same from simple ops."""
+    recompute: bool = False
+    """Keep only the input of each of the model's blocks, and compute the block again in the
+    backward pass. It saves memory, and costs about one more forward pass."""
+    steps: int | None = None
+    """The length of the run in steps, in place of train.epochs."""
 
     def __post_init__(self) -> None:
-        _at_least(1, "train", epochs=self.epochs, stop_after=self.stop_after)
+        _at_least(1, "train", epochs=self.epochs, stop_after=self.stop_after, steps=self.steps)
         _at_least(1, "train", log_every=self.log_every, accumulate=self.accumulate)
         _at_least(1, "train", patience=self.patience, validate_every=self.validate_every)
         clip, ema = self.clip_norm, self.ema
@@ -76,6 +81,9 @@ class CheckpointConfig:
     """Which checkpoint of a run is read by eval, export and model.pretrained; or its step."""
     ema: bool = True
     """Whether they read the moving average of the weights, if the run kept one."""
+    self_contained: bool = False
+    """Keep frozen pretrained weights inside each checkpoint. Otherwise it names their source and
+    their hash, and needs that source to open."""
 
     def __post_init__(self) -> None:
         _at_least(1, "checkpoint", every=self.every, every_epochs=self.every_epochs, keep=self.keep)

@@ -20,7 +20,7 @@ _FREE_TO_CHANGE = {
     *("stop_after", "log_every", "validate_every", "patience"),
     *("detect_anomaly", "profile", "sanity"),
     # These suit a run to its hardware, which may change.
-    *("deterministic", "amp", "dtype", "jit_level", "prefetch", "sync_bn", "fused"),
+    *("deterministic", "amp", "dtype", "jit_level", "prefetch", "sync_bn", "fused", "recompute"),
 }
 
 

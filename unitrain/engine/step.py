@@ -216,7 +216,8 @@ class TrainStep(Tracked):
                 passes.enter_context(deferring())
                 if self._config.sync_bn and self._group.world > 1:
                     passes.enter_context(synchronised_norms(self._group.rank, self._group.world))
-                outputs = self._task.predict(self._model, {n: batch[n] for n in self._task.inputs})
+                inputs = {name: batch[name] for name in self._task.inputs}
+                outputs = self._task.training_outputs(self._model, inputs)
             with deferring():
                 sums = checked_loss(self._task, self._task.loss(outputs, batch))
             minimised, reported = objective(*sums)

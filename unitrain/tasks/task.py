@@ -80,6 +80,14 @@ class Task(Tracked, ABC):
     ) -> tuple[Tensor, Operand]:
         """Return the loss as a sum and a count, so that micro-batches add up exactly."""
 
+    def training_outputs(self, model: Module, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Return what `loss` reads in a training step, if less than `predict`'s outputs will do."""
+        return self.predict(model, inputs)
+
+    def count_tokens(self, batch: Batch) -> int | None:
+        """Count a batch's tokens without the padding, for `tokens_per_second`."""
+        return None
+
     def prepare(self, outputs: Mapping[str, Array]) -> None:
         """Look at the model's outputs for one batch, before training or evaluation starts."""
 

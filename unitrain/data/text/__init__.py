@@ -1,0 +1,1 @@
+"""Labelled texts, conversations and corpora, as token ids."""

@@ -1,0 +1,1 @@
+"""The shipped text models. Their parameters have the names that `transformers` gives them."""
