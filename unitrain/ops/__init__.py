@@ -55,6 +55,7 @@ from unitrain.ops.functions import (
 from unitrain.ops.gradients import detach, value_and_grad
 from unitrain.ops.indexing import index, take, take_along_axis
 from unitrain.ops.linalg import linear, matmul
+from unitrain.ops.linear_loss import linear_cross_entropy
 from unitrain.ops.losses import (
     binary_cross_entropy_with_logits,
     cross_entropy,
@@ -269,6 +270,7 @@ __all__ = [
     "less",
     "less_equal",
     "linear",
+    "linear_cross_entropy",
     "linspace",
     "log",
     "log1p",

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from unitrain.errors import ModelError
 
 Array = NDArray[Any]
-DType = Literal["bool", "int32", "int64", "float32"]
+DType = Literal["bool", "int32", "int64", "float32", "bfloat16"]
 Shape = tuple[int, ...]
 
 # In order of promotion: an op on two types computes in the later one.

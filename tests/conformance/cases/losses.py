@@ -28,7 +28,18 @@ def _weighted(name, labels, **settings):
     return with_settings(f"cross_entropy-{name}", *functions, normal(N, 4, 3), labels, **settings)
 
 
+def output_loss(hidden, weight, target):
+    scores = special.log_softmax(hidden @ weight.T, axis=1)
+    return -sum(row[label] for row, label in zip(scores, target, strict=True) if label != -100)
+
+
 CASES = [
+    Case(
+        "linear_cross_entropy",
+        ops.linear_cross_entropy,
+        output_loss,
+        *(normal(N, 4), normal(5, 4), integers(0, 5, N)),
+    ),
     Case("softplus", ops.softplus, lambda x: np.logaddexp(x, 0), floats(-200, -3, 0, 0.5, 200)),
     Case("mse_loss", ops.mse_loss, lambda x, y: np.mean((x - y) ** 2), *PAIR),
     Case("l1_loss", lambda x, y: ops.l1_loss(x, y, "sum"), lambda x, y: abs(x - y).sum(), *PAIR),
