@@ -1,7 +1,6 @@
 """From the settings to the objects of a training: shipped ones, or those that `_target_` names."""
 
 import dataclasses
-import hashlib
 import logging
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -71,7 +70,8 @@ def assemble(resolved: ResolvedConfig) -> Assembly:
     schedule = _schedule(resolved)
     data, task = data_and_task(resolved, weights)
     source = config.replaced.get("model", {"name": config.model.name})
-    origin = {"model": {**source, "pretrained": weights and _digest(weights)}, **data.origin}
+    digest = weights and f"weights {weights.digest()}"
+    origin = {"model": {**source, "pretrained": digest}, **data.origin}
     count = config.model.num_classes or len(data.classes) or None
     model = model_for(
         resolved, weights, data.classes, count, input_shape(config, weights, data, task)
@@ -259,10 +259,3 @@ def _wrong_kind(key: str, target: Target, made: object, expected: str) -> Config
         f"{key}.{TARGET} is {target[TARGET]}, which gives a {type(made).__name__}.",
         f"It must give {expected}.",
     )
-
-
-def _digest(weights: Weights) -> str:
-    digest = hashlib.sha256()
-    for _, array in sorted(weights.state.items()):
-        digest.update(array.tobytes())
-    return f"weights {digest.hexdigest()[:16]}"

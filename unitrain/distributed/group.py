@@ -13,13 +13,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
 
 from unitrain.backend import Backend
 from unitrain.distributed.buckets import BUCKET_SIZE
 from unitrain.distributed.placement import Placement
 from unitrain.errors import ConfigError
 from unitrain.ops.spec import Array
+from unitrain.utils.tensor_files import decode_tensors, encode_tensors
 
 
 @dataclass(frozen=True)
@@ -57,10 +57,10 @@ class Group:
         return [json.loads(message) for message in self._exchange(json.dumps(value).encode())]
 
     def broadcast_arrays(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
-        return safetensors.numpy.load(self._exchange(b"" if self.rank else _packed(arrays))[0])
+        return decode_tensors(self._exchange(b"" if self.rank else encode_tensors(arrays))[0])
 
     def gather_arrays(self, arrays: Mapping[str, Array]) -> list[dict[str, Array]]:
-        return [safetensors.numpy.load(message) for message in self._exchange(_packed(arrays))]
+        return [decode_tensors(message) for message in self._exchange(encode_tensors(arrays))]
 
     def _exchange(self, message: bytes) -> list[bytes]:
         if self.world == 1:
@@ -81,7 +81,3 @@ class Group:
             part = words[start : start + BUCKET_SIZE]
             part[:] = self.sum(part.astype(np.float32))
         return array
-
-
-def _packed(arrays: Mapping[str, Array]) -> bytes:
-    return safetensors.numpy.save({name: np.asarray(x, order="C") for name, x in arrays.items()})

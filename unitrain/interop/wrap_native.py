@@ -238,7 +238,8 @@ class _Shared(Variable):
         super().set(value)
         # At once, because the user may call the native model itself next.
         self._own.write(self._value())
-        self._host, self._holder = None, self._own
+        # The native model may change its parameter unseen, so no checkpoint may leave it out.
+        self._host, self._holder, self.provenance = None, self._own, None
 
 
 class _SharedParameter(_Shared, Parameter):

@@ -1,5 +1,6 @@
 """Pretrained weights, from wherever they are kept."""
 
+import hashlib
 import logging
 import zipfile
 from collections.abc import Callable, Mapping
@@ -8,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from ml_dtypes import bfloat16
 
 from unitrain.data.images.preprocessing import Preprocessing
 from unitrain.errors import CheckpointError
@@ -21,12 +21,19 @@ from unitrain.models.formats.model_configs import Description
 from unitrain.models.formats.paddle_models import from_paddle
 from unitrain.models.formats.pdparams import read_pdparams
 from unitrain.models.formats.renaming import State
-from unitrain.models.formats.safetensors_file import read_safetensors
+from unitrain.models.formats.safetensors_file import (
+    open_safetensors,
+    read_safetensors,
+    record_provenance,
+)
 from unitrain.models.formats.shards import INDEX_SUFFIX, read_shards
 from unitrain.models.formats.transformers_models import with_our_names
 from unitrain.models.import_info import ImportInfo
 from unitrain.models.libraries import load_library, read_pickle
 from unitrain.models.vision.yolov5 import Anchors
+from unitrain.ops.spec import Array
+from unitrain.utils.lazy_tensor import BFLOAT16, all_finite, is_float
+from unitrain.utils.tensor_files import bytes_of
 
 logger = logging.getLogger(__name__)
 
@@ -45,7 +52,7 @@ _PYTORCH_READERS: dict[str, Callable[[Path], State]] = {
 @dataclass(frozen=True, eq=False)
 class Weights:
     state: State = field(repr=False)
-    """The arrays, in unitrain's names and layouts."""
+    """The arrays, in unitrain's names and layouts. A text model's are `LazyTensor`s."""
     preprocessing: Preprocessing | None
     """What the model's input was prepared with, where that is known."""
     classes: tuple[str, ...] | None
@@ -59,27 +66,38 @@ class Weights:
     imported: ImportInfo | None = None
     """How to build the PyTorch model that they belong to, where that is known."""
 
+    def digest(self) -> str:
+        """Hash the values, one tensor at a time. bfloat16 counts as the float32 that it equals."""
+        digest = hashlib.sha256()
+        for _, tensor in sorted(self.state.items()):
+            digest.update(bytes_of(np.asarray(_without_bfloat16(tensor))))
+        return digest.hexdigest()[:16]
 
-def read_weights(source: str, model: str | None = "shipped") -> Weights:
+
+def read_weights(source: str, model: str | None = "shipped", lazy: bool | None = None) -> Weights:
     """Read a file, a folder or a Hugging Face id. No code in a file is ever run.
 
     Args:
         model: The `model.name` that they are for, or None for a model of your own. A config.json
             that does not suit it is refused before any weights are downloaded.
+        lazy: Leave the tensors of safetensors files on disk, as `LazyTensor`s of their stored
+            type. By default, only a text model's are.
     """
 
     def check_config(folder: Path) -> None:
         _require_suitable(model_configs.read_config(folder), model, source)
 
     try:
-        weights = _read(_locate(source, check_config), source, check_config)
+        path, address = locate(source, check_config)
+        weights = _read(path, source, address, check_config, lazy)
     except OSError as error:
         raise CheckpointError(
             f"{source} cannot be read: {error.strerror}.", "Check the path and its permissions."
         ) from error
     _require_usable(weights.state, source)
     _require_name_for_each_class(weights.state, weights.classes, source)
-    if weights.preprocessing or (weights.imported and weights.imported.file):
+    info = weights.imported or ImportInfo()
+    if weights.preprocessing or info.file or _is_text_model(info.config):
         return weights
     return replace(weights, preprocessing=_customary_preprocessing(weights.state, source))
 
@@ -94,14 +112,18 @@ def _require_suitable(config: Mapping[str, Any], model: str | None, source: str)
         model_configs.require_shipped(config, source)
 
 
-def _locate(source: str, check_config: Callable[[Path], None]) -> Path:
+def _is_text_model(config: Mapping[str, Any] | None) -> bool:
+    return "vocab_size" in (config or {})
+
+
+def locate(source: str, check_config: Callable[[Path], None]) -> tuple[Path, str]:
+    """Return the file of weights or their index, and a name for it that holds from any folder."""
     path = Path(source).expanduser()
-    if path.is_dir():
-        return _file_in(path)
     if path.exists():
-        return path
+        return _file_in(path) if path.is_dir() else path, str(path.absolute())
     if model_id := hub.hub_id(source):
-        return hub.download(model_id, check_config)
+        path = hub.download(model_id, check_config)
+        return path, hub.pinned_id(model_id, path)
     raise CheckpointError(
         f"The pretrained weights {source} do not exist (looked for {path.absolute()}).",
         f"Give {_SOURCES}. To mark an id as one, write hf://OWNER/NAME.",
@@ -123,7 +145,9 @@ def _file_in(folder: Path) -> Path:
     return files[0]
 
 
-def _read(path: Path, source: str, check_config: Callable[[Path], None]) -> Weights:
+def _read(
+    path: Path, source: str, address: str, check_config: Callable[[Path], None], lazy: bool | None
+) -> Weights:
     is_index = path.name.endswith(INDEX_SUFFIX)
     suffix = Path(path.name.removesuffix(INDEX_SUFFIX)).suffix.lower()
     # Lightning's .ckpt and the .pth.tar of PyTorch's examples are files of torch.save.
@@ -142,7 +166,11 @@ def _read(path: Path, source: str, check_config: Callable[[Path], None]) -> Weig
         return _of_pytorch(state, Description(preprocessing, classes), info, source)
     check_config(path.parent)
     description, read = model_configs.describe(path.parent, source), _PYTORCH_READERS[suffix]
-    state = _widened(read_shards(path, read) if is_index else read(path))
+    if suffix == ".safetensors" and (_is_text_model(description.config) if lazy is None else lazy):
+        state = read_shards(path, open_safetensors) if is_index else open_safetensors(path)
+        record_provenance(state, address)
+    else:
+        state = _widened(read_shards(path, read) if is_index else read(path))
     info = ImportInfo(description.config) if description.config else None
     return _of_pytorch(state, description, info, source)
 
@@ -159,7 +187,11 @@ def _of_pytorch(
 
 
 def _widened(state: State) -> State:
-    return {n: x.astype(np.float32) if x.dtype == bfloat16 else x for n, x in state.items()}
+    return {name: _without_bfloat16(array) for name, array in state.items()}
+
+
+def _without_bfloat16(array: Array) -> Array:
+    return array.astype(np.float32) if array.dtype == BFLOAT16 else array
 
 
 def _require_usable(state: State, source: str) -> None:
@@ -167,7 +199,7 @@ def _require_usable(state: State, source: str) -> None:
         raise CheckpointError(f"{source} holds no layer's weights.", "Copy or save it again.")
     for name, array in state.items():
         # A PyTorch model may keep indices or masks among its weights.
-        if not np.isfinite(array).all() if array.dtype.kind == "f" else name.endswith(".weight"):
+        if not all_finite(array) if is_float(array.dtype) else name.endswith(".weight"):
             raise CheckpointError(
                 f"In {source}, {name} does not consist of finite floating-point numbers.",
                 "Use weights that are not quantised, from a run that did not diverge.",

@@ -5,9 +5,6 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-import numpy as np
-import safetensors.numpy
-
 from unitrain.errors import ConfigError, require
 from unitrain.models.catalog import recognise
 from unitrain.models.config import IMAGENET_RESNETS
@@ -19,6 +16,7 @@ from unitrain.models.formats.renaming import State
 from unitrain.models.vision.resnet import FIRST_PROJECTION, SAME_POOLING
 from unitrain.ops.spec import Array
 from unitrain.utils.files import write_atomically
+from unitrain.utils.tensor_files import write_tensors
 
 logger = logging.getLogger(__name__)
 
@@ -28,18 +26,18 @@ Flavour = Literal["mindcv", "paddleclas", "paddle_vision", "safetensors"]
 class _Target(NamedTuple):
     suffix: str
     translate: Callable[[Mapping[str, Array]], State]
-    encode: Callable[[State], bytes]
+    write: Callable[[Path, State], None]
 
 
-def _encode_safetensors(state: State) -> bytes:
-    return safetensors.numpy.save({name: np.asarray(x, order="C") for name, x in state.items()})
+def _at_once(encode: Callable[[State], bytes]) -> Callable[[Path, State], None]:
+    return lambda path, state: write_atomically(path, encode(state))
 
 
 _TARGETS: dict[Flavour, _Target] = {
-    "mindcv": _Target(".ckpt", to_mindcv, encode_ckpt),
-    "paddleclas": _Target(".pdparams", to_paddleclas, encode_pdparams),
-    "paddle_vision": _Target(".pdparams", to_paddle_vision, encode_pdparams),
-    "safetensors": _Target(".safetensors", dict, _encode_safetensors),
+    "mindcv": _Target(".ckpt", to_mindcv, _at_once(encode_ckpt)),
+    "paddleclas": _Target(".pdparams", to_paddleclas, _at_once(encode_pdparams)),
+    "paddle_vision": _Target(".pdparams", to_paddle_vision, _at_once(encode_pdparams)),
+    "safetensors": _Target(".safetensors", dict, write_tensors),
 }
 WEIGHT_SUFFIXES: dict[str, str] = {name: target.suffix for name, target in _TARGETS.items()}
 _BASIC_RESNETS = ("resnet18", "resnet34")
@@ -64,7 +62,7 @@ def write_weights(
     if flavour != "safetensors":
         _check_counterpart(state, flavour)
         state = {name: array for name, array in state.items() if name != SAME_POOLING}
-    write_atomically(path, target.encode(target.translate(state)))
+    target.write(path, target.translate(state))
 
 
 def _check_counterpart(state: Mapping[str, Array], flavour: Flavour) -> None:

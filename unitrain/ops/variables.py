@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,6 +15,7 @@ from unitrain.ops.interpreter import Handle, Interpreter, Runtime, Slot, active,
 from unitrain.ops.spec import Array, DType, Shape, Spec, as_array
 from unitrain.ops.tensors import Operand, Tensor
 from unitrain.ops.tracking import recording
+from unitrain.utils.lazy_tensor import BFLOAT16, LazyTensor, Provenance, numpy_dtype
 
 Initializer = Callable[[Shape, np.random.Generator], ArrayLike]
 _clock = itertools.count(1)
@@ -24,10 +25,13 @@ class Variable(Tensor):
     """Made from its value, or from a shape and the initialiser that `Module.init` will run.
 
     The value moves to whichever runtime uses it, and stays there until another one does.
+    A `LazyTensor` is read only then.
     """
 
     set_at = 0
     """Orders the calls of `set`, on all variables."""
+    provenance: Provenance | None = None
+    """Where the value can be read again, as long as it is the pretrained one that was loaded."""
 
     def __init__(
         self,
@@ -36,7 +40,7 @@ class Variable(Tensor):
         dtype: DType = "float32",
     ) -> None:
         self.initializer = init
-        self._host: Array | None = None
+        self._host: Array | LazyTensor | None = None
         self._slots: dict[Runtime, Slot] = {}
         self._holder: Slot | None = None
         if init is not None:
@@ -46,6 +50,12 @@ class Variable(Tensor):
                 f"{type(self).__name__} got the shape {value_or_shape} but no initialiser.",
                 "Add one, such as nn.init.zeros, or pass the value as an array.",
             )
+        elif isinstance(value_or_shape, LazyTensor):
+            stored = value_or_shape.dtype
+            nearest = stored if stored == BFLOAT16 else as_array(np.zeros(0, stored)).dtype
+            self._host = value_or_shape.astype(nearest)
+            self.spec = Spec(self._host.shape, cast(DType, nearest.name))
+            self.provenance = self._host.provenance
         else:
             self._host = as_array(value_or_shape).copy()
             self.spec = Spec.of(self._host)
@@ -60,24 +70,58 @@ class Variable(Tensor):
             return interpreter.read(interpreter.state(self))
         return self._value().copy()
 
+    def lazy(self) -> LazyTensor:
+        """Return a tensor that downloads the value when it is read, as the value is then."""
+        return LazyTensor(self.shape, self.dtype, self._value, self.provenance)
+
     def set(self, value: ArrayLike) -> None:
         """Replace the value from the host, outside any compiled function."""
         if active() is not None:
             raise model_error("set() is called inside a compiled function.", "Use assign() there.")
-        array = np.array(value, dtype=self.dtype, order="C")
+        dtype = numpy_dtype(self.dtype)
+        array: Array | LazyTensor = (
+            value.astype(dtype)
+            if isinstance(value, LazyTensor)
+            else np.array(value, dtype, order="C")
+        )
         if array.shape != self.shape:
             raise ShapeError(
                 f"A variable of shape {self.shape} cannot take a value of shape {array.shape}.",
                 "Pass a value of the variable's shape.",
             )
         self._host, self._holder = array, None
+        self.provenance = array.provenance if isinstance(array, LazyTensor) else None
         self.set_at = next(_clock)
+
+    def convert(self, dtype: str) -> None:
+        """Change the element type between float32 and bfloat16, wherever the value is."""
+        if active() is not None:
+            raise model_error(
+                "convert() is called inside a compiled function.", "Use a cast there."
+            )
+        if dtype == self.dtype:
+            return
+        if {dtype, self.dtype} != {"float32", "bfloat16"}:
+            raise ModelError(
+                f"A variable of {self.dtype} cannot be converted to {dtype}.",
+                "Convert between float32 and bfloat16 only.",
+            )
+        value = self._value() if self._holder is not None else self._host
+        self._host = None if value is None else value.astype(numpy_dtype(dtype))
+        # The device's memory has the old type, so none of it can be used again.
+        self._holder, self._slots = None, {}
+        self.spec = Spec(self.shape, cast(DType, dtype))
+        if self.provenance and isinstance(self._host, LazyTensor):
+            self.provenance = self._host.provenance
+        elif self.provenance:
+            self.provenance = self.provenance.cast(dtype)
 
     def reset(self, init: Initializer) -> None:
         """Drop the value, so that the next `Module.init` draws one from `init`."""
         if active() is not None:
             raise model_error("a variable is initialised inside forward.", "Do it in __init__.")
         self.initializer, self._host, self._holder = init, None, None
+        self.provenance = None
 
     def assign(self, value: Operand) -> None:
         """Replace the value on the device, inside a compiled function."""
@@ -121,9 +165,12 @@ class Variable(Tensor):
                 "Call model.init(seed) first, or load weights. Layers are made in __init__, "
                 "and not in forward.",
             )
-        return self._host
+        return np.asarray(self._host)
 
     def _own_handle(self, interpreter: Interpreter) -> Handle:
+        # So that a graph is traced again after `convert`.
+        if (reads := recording.get()) is not None:
+            reads.note(self, "spec", self.spec)
         return interpreter.state(self)
 
     # Unlike other tensors it changes, so a copy must be a real one.
@@ -131,7 +178,7 @@ class Variable(Tensor):
 
     def __getstate__(self) -> dict[str, Any]:
         # A copy takes the value along and leaves the device's memory behind.
-        host = self._value() if self.is_set else None
+        host = self._value() if self._holder is not None else self._host
         return {**vars(self), "_host": host, "_slots": {}, "_holder": None, "set_at": 0}
 
     def __repr__(self) -> str:

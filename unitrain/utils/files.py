@@ -6,7 +6,7 @@ import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from unitrain.errors import CheckpointError, ConfigError
 
@@ -61,18 +61,24 @@ def exclusive_lock(lock_file: Path, refusal: str) -> Iterator[None]:
         lock.release()
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+@contextlib.contextmanager
+def open_atomically(path: Path) -> Iterator[BinaryIO]:
     partial = path.with_name(f".{path.name}{PARTIAL_SUFFIX}")
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("wb") as file:
-                file.write(content)
+                yield file
                 file.flush()
                 os.fsync(file.fileno())
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    with open_atomically(path) as file:
+        file.write(content)
 
 
 def write_json(path: Path, document: Any) -> None:

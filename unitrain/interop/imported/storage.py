@@ -5,15 +5,12 @@ import json
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
-import safetensors
-import safetensors.numpy
-
 from unitrain.errors import CheckpointError
 from unitrain.interop.imported.converters import require_converters
 from unitrain.interop.imported.original import Layout
 from unitrain.interop.imported.program import Program, values_in
 from unitrain.ops.spec import Array
-from unitrain.utils.files import write_atomically
+from unitrain.utils.tensor_files import TensorFile, read_metadata, write_tensors
 from unitrain.utils.typed_json import from_json
 
 _HEADER_KEY = "unitrain.imported"
@@ -45,34 +42,28 @@ def write_saved(path: Path, saved: Saved) -> None:
         "evaluating": saved.evaluating,
         "metadata": saved.metadata,
     }
-    write_atomically(path, safetensors.numpy.save(arrays, {_HEADER_KEY: json.dumps(document)}))
+    write_tensors(path, arrays, {_HEADER_KEY: json.dumps(document)})
 
 
 def is_imported(path: str | Path) -> bool:
     """Tell a file of `ImportedModule.save` from any other path, by its header."""
-    try:
-        with safetensors.safe_open(path, "numpy") as file:
-            return _HEADER_KEY in (file.metadata() or {})
-    except (OSError, safetensors.SafetensorError):
-        return False
+    return _HEADER_KEY in read_metadata(path)
 
 
 def read_saved(path: Path) -> Saved:
     remedy = "Give a whole file that ImportedModule.save or `unitrain import` wrote."
     try:
-        with safetensors.safe_open(path, "numpy") as file:
-            header = file.metadata() or {}
-            if _HEADER_KEY not in header:
-                raise CheckpointError(f"{path} holds weights, but no imported model.", remedy)
-            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        document = json.loads(header[_HEADER_KEY])
+        file = TensorFile(path)
+        if _HEADER_KEY not in file.metadata:
+            raise CheckpointError(f"{path} holds weights, but no imported model.", remedy)
+        document = json.loads(file.metadata[_HEADER_KEY])
         if document["format"] > _FORMAT:
             raise CheckpointError(
                 f"{path} has format {document['format']}, and this unitrain reads {_FORMAT}.",
                 "Upgrade unitrain.",
             )
-        saved = _parsed(document, arrays)
-    except (OSError, safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+        saved = _parsed(document, file.arrays())
+    except (OSError, KeyError, TypeError, ValueError) as error:
         reason = f"{error} is missing" if isinstance(error, KeyError) else error
         raise CheckpointError(f"{path} cannot be read: {reason}.", remedy) from error
     require_converters([step for program in saved.programs for step in program.steps])

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from unitrain.errors import CheckpointError, UnitrainError
+from unitrain.models.formats.json_files import read_object
 from unitrain.models.formats.model_configs import CONFIG_FILE, PROCESSOR_FILE
 from unitrain.models.formats.shards import INDEX_SUFFIX, shard_names
 
@@ -41,11 +42,18 @@ def hub_id(source: str) -> str | None:
     return source if is_id and not Path(source).parent.exists() else None
 
 
+def pinned_id(model_id: str, downloaded: Path) -> str:
+    """Name the model at the commit that a file of it comes from, as `download` takes it."""
+    return f"{_PREFIX}{model_id.partition('@')[0]}@{downloaded.parent.name}"
+
+
 def download(model_id: str, check_config: Callable[[Path], None]) -> Path:
     """Return the model's weights, or their index, in the Hub's cache. Its other files are beside.
 
     `check_config` gets the folder as soon as config.json is there, and may spare the download.
+    The id may end in `@REVISION`.
     """
+    model_id, _, wanted = model_id.partition("@")
     try:
         from huggingface_hub import errors, hf_hub_download
     except ImportError as error:
@@ -68,11 +76,12 @@ def download(model_id: str, check_config: Callable[[Path], None]) -> Path:
 
     logger.info("Taking %s as the id of a model on the Hugging Face Hub.", model_id)
     try:
-        config = fetch(CONFIG_FILE)
+        config = fetch(CONFIG_FILE, wanted or None)
         check_config(config.parent)
         # The cache has a folder for each commit, and all files must come from the same one.
         commit = config.parent.name
-        if b'"pretrained_cfg"' not in config.read_bytes():
+        # Neither timm's models nor text models have an image processor.
+        if not read_object(config).keys() & {"pretrained_cfg", "vocab_size"}:
             with suppress(errors.RemoteEntryNotFoundError):
                 fetch(PROCESSOR_FILE, commit)
         weights = fetch_weights(commit)

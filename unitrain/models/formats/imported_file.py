@@ -6,9 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import safetensors
-import safetensors.numpy
-
 from unitrain import interop
 from unitrain.data.images.preprocessing import Preprocessing
 from unitrain.errors import CheckpointError, ConfigError
@@ -16,7 +13,7 @@ from unitrain.models.formats.renaming import State
 from unitrain.models.formats.safetensors_file import read_safetensors
 from unitrain.models.import_info import ImportInfo
 from unitrain.nn import Module
-from unitrain.utils.files import write_atomically
+from unitrain.utils.tensor_files import read_metadata, write_tensors
 
 _KEY = "unitrain.pretrained"
 
@@ -38,19 +35,19 @@ def write_file(
         model.metadata[_KEY] = notes
         model.save(path)
     else:
-        state = {name: v.numpy() for name, v in model.variables().items() if v.is_set}
-        write_atomically(path, safetensors.numpy.save(state, {_KEY: json.dumps(notes)}))
+        state = {name: v.lazy() for name, v in model.variables().items() if v.is_set}
+        write_tensors(path, state, {_KEY: json.dumps(notes)})
 
 
 def is_such_file(path: Path) -> bool:
     """A file that `ImportedModule.save` wrote counts too."""
-    return interop.is_imported(path) or _KEY in _header(path)
+    return interop.is_imported(path) or _KEY in read_metadata(path)
 
 
 def read_file(path: Path) -> Content:
     try:
         if not interop.is_imported(path):
-            return _content(read_safetensors(path), json.loads(_header(path)[_KEY]), None)
+            return _content(read_safetensors(path), json.loads(read_metadata(path)[_KEY]), None)
         model = interop.load_imported(path)
         info = ImportInfo.of(model.metadata) or ImportInfo()
         info = dataclasses.replace(info, file=str(path.absolute()))
@@ -71,11 +68,3 @@ def _content(state: State, notes: dict[str, Any], info: ImportInfo | None) -> Co
         Preprocessing.from_json(fields) if fields else None,
         info,
     )
-
-
-def _header(path: Path) -> dict[str, str]:
-    try:
-        with safetensors.safe_open(path, "numpy") as file:
-            return dict(file.metadata() or {})
-    except (OSError, safetensors.SafetensorError):
-        return {}
