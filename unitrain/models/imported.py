@@ -15,6 +15,8 @@ from unitrain.models.freezing import freeze
 from unitrain.models.head import keeps_head
 from unitrain.models.import_info import ImportInfo
 from unitrain.models.libraries import load_library, missing_packages
+from unitrain.models.text.bert import BertClassifier
+from unitrain.models.text.decoder import Decoder
 from unitrain.models.weights import Weights
 from unitrain.ops.spec import Shape
 from unitrain.utils.seeding import generator
@@ -61,9 +63,9 @@ def build_imported(
 
 
 def info_of(model: object) -> ImportInfo:
-    """It is empty for a model that is not imported."""
-    metadata = model.metadata if isinstance(model, ImportedModule) else {}
-    return ImportInfo.of(metadata) or ImportInfo()
+    """It is empty, except for imported models and pretrained text models."""
+    has_metadata = isinstance(model, ImportedModule | BertClassifier | Decoder)
+    return ImportInfo.of(vars(model)["metadata"] if has_metadata else {}) or ImportInfo()
 
 
 def update_info(model: ImportedModule, **changes: Any) -> None:

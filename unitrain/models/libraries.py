@@ -16,6 +16,7 @@ from unitrain.models.formats.renaming import State
 from unitrain.ops.spec import Array, Shape
 
 LibraryName = Literal["transformers", "timm"]
+TextKind = Literal["classifier", "causal"]
 
 _ELSEWHERE = (
     "Or run `unitrain import` with these settings and output=FILE on a machine that has it, "
@@ -30,6 +31,24 @@ class Classifier(NamedTuple):
     """The names of the variables that depend on the classes."""
     has_head: bool
     """Whether the weights had those, for whatever classes."""
+
+
+class TextModel(NamedTuple):
+    model: Any
+    """The library's own model, in float32, in training mode and without a cache."""
+    config: dict[str, Any]
+    """The config.json that builds it again."""
+    unchanged: dict[str, str]
+    """For each variable that is one tensor of the weights as it stands, that tensor's name."""
+    unset: tuple[str, ...] = ()
+    """The variables that the weights did not fill."""
+    head: tuple[str, ...] = ()
+    """Those, and all others on top of a classifier's body."""
+    class_layer: tuple[str, ...] = ()
+    """The variables that depend on the classes."""
+    learnt_classes: int = 0
+    packs: bool = False
+    """Whether positions that start again at 0 keep a decoder's samples apart."""
 
 
 class ImageProcessor(NamedTuple):
@@ -53,7 +72,16 @@ class Library(ABC):
 
     @abstractmethod
     def logits(self, folder: Path, inputs: Mapping[str, Array]) -> Array:
-        """Open a saved model strictly with the library's own loader, and evaluate it."""
+        """Open a saved model strictly with the library's own loader, and evaluate it.
+
+        A folder of peft's adapters is loaded onto the base model that it names.
+        """
+
+    def load_text_model(
+        self, config: Mapping[str, Any], state: State, count: int | None, source: str
+    ) -> TextModel:
+        """Build a classifier for `count` classes, or else a causal model, and load it strictly."""
+        raise NotImplementedError("This library has no text models.")
 
     def image_processor(self, folder: Path) -> ImageProcessor:
         raise NotImplementedError("This library keeps its preprocessing in config.json.")

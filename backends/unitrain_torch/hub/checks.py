@@ -4,18 +4,18 @@ import contextlib
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 
 from unitrain.errors import CheckpointError, ConfigError, UnitrainError
 from unitrain.models.formats.renaming import State
-from unitrain.ops.spec import Shape
+from unitrain.ops.spec import Array, Shape
 
 _SHOWN = 5
 
 
 def tensors_of(state: State) -> dict[str, Any]:
-    tensors = {name: torch.tensor(array) for name, array in state.items()}
-    return {name: x.float() if x.is_floating_point() else x for name, x in tensors.items()}
+    return {name: _tensor_of(np.asarray(x)) for name, x in state.items()}
 
 
 def require_no_faults(faults: Mapping[str, Collection[str]], source: str) -> None:
@@ -51,6 +51,11 @@ def require_input_shape(model: Any, shape: Shape, source: str) -> None:
             f"{source} does not take images of shape {shape}: {_brief(error)}",
             "Leave data.size, data.width and data.channels out, or set them as it was trained.",
         ) from error
+
+
+def _tensor_of(array: Array) -> Any:
+    """A copy, with floats of any width as float32."""
+    return torch.from_numpy(np.array(array, None if array.dtype.kind in "biu" else np.float32))
 
 
 def _some(names: Collection[str]) -> str:
