@@ -4,6 +4,7 @@ from unitrain.data.config import AugmentConfig, DataConfig
 from unitrain.data.dataset import (
     Augmentable,
     Batch,
+    Bucketed,
     Collate,
     Dataset,
     Mixable,
@@ -22,6 +23,7 @@ __all__ = [
     "AugmentConfig",
     "Augmentable",
     "Batch",
+    "Bucketed",
     "Collate",
     "DataConfig",
     "DataReport",

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from unitrain.data.dataset import (
     Augmentable,
     Batch,
+    Bucketed,
     Collate,
     Dataset,
     Mixable,
     Sample,
     SkippableError,
 )
+from unitrain.data.framework_datasets import repeatable
 from unitrain.errors import DataError
 from unitrain.utils.seeding import generator
 
@@ -61,7 +63,8 @@ class BatchMaker:
     """Answers requests. An answer depends on nothing but its request and the seed."""
 
     def __init__(self, dataset: Dataset, rows: list[int], collate: Collate, seed: int) -> None:
-        self._dataset = dataset
+        self._bucketed = isinstance(dataset, Bucketed)
+        self._dataset = dataset = repeatable(dataset)
         self._rows = rows
         self._collate = collate
         self._seed = seed
@@ -98,7 +101,9 @@ class BatchMaker:
                 skipped.update({error.file: error.reason, **unreadable})
                 return substitute
 
-        samples = [sample_in(row) for row in self._rows]
+        # Every rank must pad to the length that one process would: dropout masks depend on it.
+        rows = range(len(indices)) if self._bucketed else self._rows
+        samples = [sample_in(row) for row in rows]
         if self._mixed:
             # The batch is shuffled, so the next row is a random partner. It also means that
             # a slice of the batch can be mixed by loading one row more than the slice.
@@ -108,9 +113,12 @@ class BatchMaker:
                     sample_in((row + 1) % len(indices)),
                     generator(self._seed, "mix", epoch, indices[row]),
                 )
-                for row in self._rows
+                for row in rows
             ]
-        return LoadedBatch(self._collate(samples), len(samples), skipped)
+        batch = self._collate(samples)
+        if self._bucketed:
+            batch = {name: array[self._rows] for name, array in batch.items()}
+        return LoadedBatch(batch, len(self._rows), skipped)
 
     def _training_sample(self, index: int, epoch: int) -> Sample:
         if self._augmented:

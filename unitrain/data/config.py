@@ -1,7 +1,7 @@
 """The `data.*` settings. Their defaults live here and nowhere else."""
 
 import math
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal
 
@@ -20,14 +20,32 @@ DataName = Literal[
     "coco",
     "voc",
     "yolo",
+    "text",
+    "chat",
+    "corpus",
 ]
 
 BOX_FORMATS = ("coco", "voc", "yolo")
 _FOR_BOXES = ("mosaic", "scale", "rotate", "translate")
 _FOR_WHOLE_IMAGES = ("crop", "rand_augment", "erase", "mixup", "cutmix")
 
+_TEXT_KEYS = {
+    "text": ("max_length", "text_column", "label_column"),
+    "chat": ("max_length", "chat_template", "pack"),
+    "corpus": ("max_length", "text_column"),
+}
+_FOR_TEXT = {key for keys in _TEXT_KEYS.values() for key in keys}
+_FOR_IMAGES = {
+    *("label_names", "cache", "size", "width", "channels", "mean", "std"),
+    *("interpolation", "resize", "crop_fraction", "augment"),
+}
+
 # on_error is among them so that a run which a bad file stopped can resume with "skip".
-_FREE_TO_CHANGE = ("root", "label_names", "workers", "cache", "on_error", "max_unpacked_gb")
+# chat_template may be a path, and the data's fingerprint holds what it rendered.
+_FREE_TO_CHANGE = (
+    *("root", "label_names", "workers", "cache", "on_error", "max_unpacked_gb"),
+    "chat_template",
+)
 
 
 @dataclass(frozen=True)
@@ -102,14 +120,14 @@ class AugmentConfig:
 
 @dataclass(frozen=True)
 class DataConfig:
-    """Where the images are, and how they become batches."""
+    """Where the data is, and how it becomes batches."""
 
     name: DataName = "sample"
     """The dataset or the format. sample is a part of Fashion-MNIST that ships with unitrain."""
 
     root: Path | None = None
-    """The data's folder, or a .zip or .tar.gz archive of it. Without it, fashion_mnist, cifar10
-    and cifar100 are downloaded."""
+    """The data's folder, or a .zip or .tar.gz archive of it. Text may be one file. Without it,
+    fashion_mnist, cifar10 and cifar100 are downloaded."""
 
     label_names: Path | None = None
     """A text file that names the classes of list, idx, numpy, voc or yolo data. Unset:
@@ -117,17 +135,17 @@ class DataConfig:
 
     val_fraction: float = 0.2
     """The share of each class that the seed holds out when the data has no validation split.
-    1 evaluates on everything. 0 holds out nothing, and validates on the training images."""
+    1 evaluates on everything. 0 holds out nothing, and validates on the training samples."""
 
     val_every: int | None = None
-    """Hold out every Nth image of each class instead of data.val_fraction. Files count in sorted
-    order, and entries of a list in their own."""
+    """Hold out every Nth sample of each class instead of data.val_fraction. Files count in
+    sorted order, and entries of a list in their own."""
 
     limit: int | None = None
-    """Use at most this many images of each split, balanced over the classes, for debugging."""
+    """Use at most this many samples of each split, balanced over the classes, for debugging."""
 
     batch_size: int = 64
-    """Images in one step, over all cards."""
+    """Samples in one step, over all cards."""
 
     workers: int = 0
     """Processes that load batches ahead. 0 loads in the training process."""
@@ -137,7 +155,7 @@ class DataConfig:
     augment.crop=random_resized, and data with boxes."""
 
     on_error: Literal["stop", "skip"] = "stop"
-    """What an unreadable image does: stop the run, or get left out and listed."""
+    """What an unreadable image or a bad record does: stop the run, or get left out and listed."""
 
     max_unpacked_gb: float = 200.0
     """The most that an archive or a compressed file may unpack to, in gigabytes."""
@@ -174,7 +192,34 @@ class DataConfig:
     augment: AugmentConfig = field(default_factory=AugmentConfig)
     """Random changes to training images."""
 
+    max_length: int | None = None
+    """The most tokens in a text or a chat, and the length of a corpus's rows. Unset: 128 for
+    text, and 512 for chat and corpus, or the model's limit if that is less."""
+
+    text_column: tuple[str, ...] | None = None
+    """The column that holds the text, or the two of a pair. In a table with no header, numbers
+    from 1. Unset: found by its name, such as text, sentence or review."""
+
+    label_column: str | None = None
+    """The column that holds the label. Unset: found by its name, such as label or category."""
+
+    chat_template: str | None = None
+    """How a conversation becomes text: chatml, plain, or a Jinja file. Unset: the model's own."""
+
+    pack: bool = False
+    """Put several whole conversations in each row of data.max_length, with no attention across
+    them. data.batch_size then counts rows."""
+
     def __post_init__(self) -> None:
+        self._require_suited_to_kind()
+        if isinstance(self.text_column, str):
+            object.__setattr__(self, "text_column", (self.text_column,))
+        most = 2 if self.name == "text" else 1
+        if (names := self.text_column) is not None and not 1 <= len(set(names)) == len(
+            names
+        ) <= most:
+            raise _refusal("text_column", list(names), "one name, or two for a pair in data=text")
+        _check_range("max_length", self.max_length, 2, 2**24)
         _check_range("val_fraction", self.val_fraction, 0, 1)
         _check_range("val_every", self.val_every, 2)
         _check_range("limit", self.limit, 1)
@@ -207,6 +252,27 @@ class DataConfig:
     def has_boxes(self) -> bool:
         return self.name in BOX_FORMATS
 
+    @property
+    def is_text(self) -> bool:
+        return self.name in _TEXT_KEYS
+
+    def _foreign_keys(self) -> set[str]:
+        """The keys of other kinds of data."""
+        if not self.is_text:
+            return _FOR_TEXT
+        return _FOR_IMAGES | _FOR_TEXT - set(_TEXT_KEYS[self.name])
+
+    def _require_suited_to_kind(self) -> None:
+        for key in fields(self):
+            default = AugmentConfig() if key.name == "augment" else key.default
+            if key.name in self._foreign_keys() and getattr(self, key.name) != default:
+                kinds = [f"data={name}" for name, keys in _TEXT_KEYS.items() if key.name in keys]
+                raise ConfigError(
+                    f"data.{key.name} does not apply to data={self.name}. "
+                    f"It is for {' and '.join(kinds) or 'images'}.",
+                    "Leave it out.",
+                )
+
     def _require_suited_to_format(self) -> None:
         unsuited = [
             f"augment.{key}"
@@ -230,7 +296,7 @@ class DataConfig:
             dict_factory=lambda items: {
                 key: list(value) if isinstance(value, tuple) else value
                 for key, value in items
-                if key not in (*_FREE_TO_CHANGE, *unused)
+                if key not in (*_FREE_TO_CHANGE, *unused, *self._foreign_keys())
             },
         )
 

@@ -39,6 +39,14 @@ class Mixable(Protocol):
         """Return a new sample. Both arguments are used again, so they must stay unchanged."""
 
 
+@runtime_checkable
+class Bucketed(Protocol):
+    """A dataset of sequences, whose samples are batched with others of the same length bucket."""
+
+    def padded_lengths(self) -> NDArray[np.int64]:
+        """Return the length that each sample is padded to. There should be few different ones."""
+
+
 class SkippableError(DataError):
     """Raised by a dataset to have the loader leave a sample out and put it on record."""
 

@@ -3,9 +3,12 @@
 import logging
 from collections.abc import Iterable, Iterator
 
+import numpy as np
+from numpy.typing import NDArray
+
 from unitrain.data.batching import BatchMaker, LoadedBatch, Request, Shard, nothing_readable
-from unitrain.data.dataset import Batch, Collate, Dataset
-from unitrain.data.framework_datasets import Stream, indexable, repeatable
+from unitrain.data.dataset import Batch, Bucketed, Collate, Dataset
+from unitrain.data.framework_datasets import Stream, indexable
 from unitrain.data.workers import WorkerPool
 from unitrain.errors import ConfigError, DataError
 from unitrain.utils.seeding import generator
@@ -42,7 +45,7 @@ class Loader:
         self._workers = 0 if isinstance(dataset, Stream) else workers  # A pipeline has its own.
         self._shard = shard or Shard()
         rows = self._shard.rows(batch_size)
-        self._make_batch = BatchMaker(repeatable(dataset), rows, collate, seed)
+        self._make_batch = BatchMaker(dataset, rows, collate, seed)
         self._pool: WorkerPool[Request, LoadedBatch] | None = None
 
     @property
@@ -62,11 +65,14 @@ class Loader:
             yield loaded.batch
 
     def eval_batches(self) -> Iterator[tuple[Batch, int]]:
-        """Yield every sample once, in order, as padded batches with their count of real rows."""
-        indices = range(len(self.dataset))
+        """Yield every sample once, in order, as padded batches with their count of real rows.
+
+        A `Bucketed` dataset is read bucket by bucket.
+        """
+        indices = self._by_bucket(np.arange(len(self.dataset)))
         requests = (
-            Request(list(indices[start : start + self.batch_size]), epoch=None)
-            for start in indices[:: self.batch_size]
+            Request(indices[start : start + self.batch_size].tolist(), epoch=None)
+            for start in range(0, len(indices), self.batch_size)
         )
         total = 0
         for loaded in self._load(requests):
@@ -74,7 +80,7 @@ class Loader:
             if loaded.count:
                 yield loaded.batch, loaded.count
         # Another shard may have the only samples.
-        if indices and not total and self._shard.world == 1:
+        if len(indices) and not total and self._shard.world == 1:
             raise nothing_readable(self.skipped)
 
     def close(self) -> None:
@@ -94,11 +100,25 @@ class Loader:
         for step in steps:
             epoch, position = divmod(step, steps_per_epoch)
             if position == 0 or step == steps.start:
-                order = generator(self._seed, "shuffle", epoch).permutation(len(self.dataset))
+                order = self._training_order(epoch)
                 if isinstance(self.dataset, Stream):
                     order = self.dataset.begin(self._seed, epoch, position)
             start = position * self.batch_size
             yield Request(order[start : start + self.batch_size].tolist(), epoch)
+
+    def _training_order(self, epoch: int) -> NDArray[np.int64]:
+        order = generator(self._seed, "shuffle", epoch).permutation(len(self.dataset))
+        if not isinstance(self.dataset, Bucketed):
+            return order
+        # The short batch is dropped before the sort, so that it is a random one in each epoch.
+        kept = order[: self.steps_per_epoch * self.batch_size]
+        batches = self._by_bucket(kept).reshape(-1, self.batch_size)
+        return generator(self._seed, "shuffle batches", epoch).permutation(batches).ravel()
+
+    def _by_bucket(self, order: NDArray[np.int64]) -> NDArray[np.int64]:
+        if not isinstance(self.dataset, Bucketed):
+            return order
+        return order[np.argsort(self.dataset.padded_lengths()[order], kind="stable")]
 
     def _load(self, requests: Iterable[Request]) -> Iterator[LoadedBatch]:
         if self._workers and not self._pool:

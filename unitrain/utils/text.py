@@ -4,6 +4,7 @@ import codecs
 import logging
 import math
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from unitrain.errors import DataError
@@ -13,6 +14,8 @@ logger = logging.getLogger(__name__)
 _WIDE = ["utf-16", "utf-32", "utf-16-le", "utf-16-be"]
 _NON_ASCII_WORD = re.compile(rb"(?<![0-\xff])[0-\x7f]*[\x80-\xff][0-\xff]*")
 _SAMPLE_BYTES = 4096
+_HEAD_BYTES = 2**20
+_UNDECODED = re.compile("[\0\udc00-\udcff]")
 
 
 def read_text(path: Path) -> str:
@@ -37,6 +40,34 @@ def read_text(path: Path) -> str:
         logger.warning("%s is not in UTF-8. Reading it as %s.", path, encoding)
     # Files that were joined together have marks in the middle too.
     return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def stream_text(path: Path, size: int | None = None) -> Iterator[str]:
+    """Yield what `read_text` returns in pieces of `size`, or in lines, for a file of any size.
+
+    Its beginning decides the encoding.
+    """
+    line = 1
+    try:
+        with path.open("rb") as file:
+            head = file.read(_HEAD_BYTES)
+        if len(head) == _HEAD_BYTES:
+            # The detector refuses a sample that ends within a character.
+            head = head[:_SAMPLE_BYTES] if b"\0" in head else head.rpartition(b"\n")[0] or head
+        if not (encoding := guess_encoding(head)).startswith("utf"):
+            logger.warning("%s is not in UTF-8. Reading it as %s.", path, encoding)
+        with path.open(encoding=encoding, errors="surrogateescape") as text:
+            while piece := text.read(size) if size else text.readline():
+                if bad := _UNDECODED.search(piece):
+                    line += piece.count("\n", 0, bad.start())
+                    raise UnicodeError
+                line += piece.count("\n")
+                yield piece.replace("\ufeff", "")
+    except OSError as error:
+        raise DataError(f"{path} cannot be read: {error.strerror}.", "Check the path.") from error
+    except UnicodeError:
+        cause = f"{path}, line {line}: this is not valid {encoding} text."
+        raise DataError(cause, "Save it as plain text in UTF-8.") from None
 
 
 def guess_encoding(content: bytes, western: str = "windows-1252") -> str:

@@ -3,7 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NoReturn
 
 import numpy as np
@@ -21,8 +21,8 @@ from unitrain.data.images.image_dataset import (
 )
 from unitrain.data.images.input_defaults import choose_preprocessing
 from unitrain.data.images.preprocessing import Preprocessing
-from unitrain.data.images.selection import balanced_subset, hold_out_every, hold_out_fraction
-from unitrain.errors import DataError
+from unitrain.data.selection import balanced_subset, hold_out_every, hold_out_fraction
+from unitrain.errors import ConfigError, DataError
 
 logger = logging.getLogger(__name__)
 
@@ -61,6 +61,11 @@ def load_data(
         num_classes: The number of classes, if it is not to be counted from the data.
         complain: Takes each bad line or label. If it returns, that entry is left out.
     """
+    if config.is_text:
+        raise ConfigError(
+            f"data={config.name} is text, and load_data and check_data read images.",
+            "Call load_text_data or check_text_data of unitrain.data.text, with a tokenizer.",
+        )
     flaws: list[DataError] = []
     if config.has_boxes:
         found = read_box_collection(config, classes is None, complain)
@@ -84,7 +89,9 @@ def load_data(
     if train and classes is None and not config.has_boxes:
         _warn_of_empty_classes(train, names)
     if config.limit:
-        train, val = balanced_subset(train, config.limit), balanced_subset(val, config.limit)
+        train, val = (
+            each.select(balanced_subset(each.labels, config.limit)) for each in (train, val)
+        )
     preprocessing = choose_preprocessing(config, preprocessing, train or val)
     unchanged = BoxDataset if config.has_boxes else ImageDataset
     return Splits(
@@ -115,7 +122,7 @@ def _split(collection: Collection, config: DataConfig, seed: int) -> tuple[Examp
         logger.warning("data.val_fraction is 0, so validation is on the training images.")
         return train, train
     # An image with boxes is of no one class, so all of them are divided as one.
-    pool = replace(train, labels=np.zeros_like(train.labels)) if config.has_boxes else train
+    pool = np.zeros_like(train.labels) if config.has_boxes else train.labels
     if config.val_every:
         held = hold_out_every(pool, config.val_every)
     else:

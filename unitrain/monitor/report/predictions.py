@@ -9,6 +9,7 @@ import numpy as np
 from unitrain.data import Batch, Dataset, Sample, SkippableError
 from unitrain.data.framework_datasets import repeatable
 from unitrain.data.images.image_dataset import ImageDataset
+from unitrain.data.text import TokenDataset
 from unitrain.engine.callbacks import RunState
 from unitrain.engine.checkpoint import Checkpoints
 from unitrain.engine.evaluation import predict_batch
@@ -59,4 +60,4 @@ def _chunks(dataset: Dataset, limit: int, size: int) -> Iterator[tuple[list[int]
 def _name_of(dataset: Dataset, index: int) -> str:
     if isinstance(dataset, ImageDataset):
         return dataset.examples.images.name(int(dataset.examples.rows[index]))
-    return f"sample {index}"
+    return dataset.name_of(index) if isinstance(dataset, TokenDataset) else f"sample {index}"

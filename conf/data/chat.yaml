@@ -1,0 +1,2 @@
+name: chat
+batch_size: 4

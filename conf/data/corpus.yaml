@@ -1,0 +1,2 @@
+name: corpus
+batch_size: 4

@@ -1,0 +1,2 @@
+name: text
+batch_size: 32
