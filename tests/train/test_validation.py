@@ -35,8 +35,8 @@ def validate(backend, mode, monkeypatch):
     def validate(task, logits=LOGITS):
         trainer = Trainer(Scaled(), optim.SGD(), task=task, backend=backend, mode=mode)
         val = trainer.evaluate(list(zip(logits, LABELS, strict=True)), batch_size=BATCH)
-        # One is for `prepare`.
-        return val, shapes.count((BATCH, CLASSES)) - 1
+        # Classification looks at one, in `prepare`.
+        return val, shapes.count((BATCH, CLASSES)) - isinstance(task, Classification)
 
     return validate
 

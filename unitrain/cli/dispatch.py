@@ -71,6 +71,8 @@ def run_command(arguments: Arguments) -> int:
             return launched
         if "train.dtype" in typed and config.train.amp == "O0":
             log.warning("train.dtype has no effect without train.amp=O1 or O2.")
+        if "train.epochs" in typed and config.train.steps:
+            log.warning("train.epochs has no effect with train.steps. Add train.steps=null.")
         resolved = resolved._replace(config=staging.config, callbacks=staging.callbacks())
         return int(module.run(resolved, *filter(None, [arguments.action])))
 

@@ -53,9 +53,9 @@ def pretrained_weights(config: Config) -> Weights | None:
         return None
     path = Path(source).expanduser()
     if Checkpoints(path).folder.is_dir():
-        checkpoint = Checkpoints(path).load(config.checkpoint.load)
+        checkpoint = Checkpoints(path, config.checkpoint.base).load(config.checkpoint.load)
     elif path.is_file() and is_checkpoint(path):
-        checkpoint = Checkpoint.load(path)
+        checkpoint = Checkpoint.load(path, config.checkpoint.base)
     else:
         return read_weights(source, None if "model" in config.replaced else config.model.name)
     state = checkpoint.weights(config.checkpoint.ema)
@@ -99,7 +99,7 @@ def from_run(resolved: ResolvedConfig) -> Trained:
     """The checkpoint holds the model's graph, so nothing is built from the settings."""
     config = resolved.config
     assert config.run is not None
-    checkpoint = Checkpoints(config.run).load(config.checkpoint.load)
+    checkpoint = Checkpoints(config.run, config.checkpoint.base).load(config.checkpoint.load)
     actual = {
         **settings_of(config.run).get("model", {}),
         "num_classes": len(checkpoint.task.get("classes", ())),

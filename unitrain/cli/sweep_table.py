@@ -28,7 +28,9 @@ def _row(job: Job) -> dict[str, str]:
         row["steps"] = str(job.summary["steps"])
         metrics = (job.summary["val"] or {}).items()
         row |= {name: f"{value:.4f}" for name, value in metrics if isinstance(value, float)}
-        if speed := job.summary["images_per_second"]:
+        if speed := job.summary.get("tokens_per_second"):
+            row["tokens/s"] = f"{speed:.0f}"
+        elif speed := job.summary["images_per_second"]:
             row["images/s"] = f"{speed:.0f}"
     return row
 

@@ -21,13 +21,17 @@ from unitrain.config.schema import Config
 from unitrain.config.targets import Target
 from unitrain.distributed.placement import Placement
 from unitrain.engine.callbacks import Callback
+from unitrain.engine.checkpoint import base_sources
 from unitrain.models.formats.model_configs import CONFIG_FILE, PROCESSOR_FILE
 from unitrain.utils.address import Address, local_copy
 
 log = logging.getLogger(__name__)
 
 _HANDED_DOWN = "UNITRAIN_STAGED"
-READ = "data.root", "data.label_names", "model.pretrained", "run", "artifact", "input"
+READ = (
+    *("data.root", "data.label_names", "model.pretrained", "run", "artifact", "input"),
+    "checkpoint.base",
+)
 
 
 class Staging(contextlib.ExitStack):
@@ -66,7 +70,17 @@ class Staging(contextlib.ExitStack):
         for key in READ:
             if with_data or not key.startswith("data."):
                 self.localise_input(key)
+        self._localise_base()
         return self.config
+
+    def _localise_base(self) -> None:
+        """The run that is read may have left its frozen weights in a store."""
+        run = self.config.run or self.config.model.pretrained
+        if run and not self.config.checkpoint.base:
+            addresses = filter(Address.parse, base_sources(Path(run).expanduser()))
+            if address := min(addresses, default=None):
+                self._replace("checkpoint.base", address)
+                self.localise_input("checkpoint.base")
 
     def localise_input(self, key: str) -> None:
         value = setting(self.config, key)

@@ -19,7 +19,7 @@ from unitrain.distributed.buckets import BUCKET_SIZE
 from unitrain.distributed.placement import Placement
 from unitrain.errors import ConfigError
 from unitrain.ops.spec import Array
-from unitrain.utils.tensor_files import decode_tensors, encode_tensors
+from unitrain.utils.tensor_files import TensorLike, decode_tensors, encode_tensors
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Group:
         """Return each rank's `value`."""
         return [json.loads(message) for message in self._exchange(json.dumps(value).encode())]
 
-    def broadcast_arrays(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
+    def broadcast_arrays(self, arrays: Mapping[str, TensorLike]) -> dict[str, Array]:
         return decode_tensors(self._exchange(b"" if self.rank else encode_tensors(arrays))[0])
 
     def gather_arrays(self, arrays: Mapping[str, Array]) -> list[dict[str, Array]]:

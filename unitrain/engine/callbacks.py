@@ -70,10 +70,14 @@ class RunState:
     """Checkpoint and end after the current step."""
     sampled_gradients_every: int | None = None
     """The monitor's request for samples of the gradients. `gradients_every` overrides it."""
+    steps: int | None = None
+    """The length of the run, if it is given in steps. Its last epoch may then be cut short."""
+    timed_tokens: int = 0
+    """This process's tokens in the timed steps, if the task counts them."""
 
     @property
     def total_steps(self) -> int:
-        return self.epochs * self.steps_per_epoch
+        return self.steps or self.epochs * self.steps_per_epoch
 
     def epoch_of(self, step: int) -> int:
         """Steps and epochs both count from 1."""

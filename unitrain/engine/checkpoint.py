@@ -1,42 +1,57 @@
 """Checkpoints, and the folder of a run that holds them.
 
 Each is one safetensors file, with a JSON manifest and a checksum in its header. So it is replaced
-in one step, and cannot mix the state of two steps.
+in one step, and cannot mix the state of two steps. Large ones are written and read one tensor at a
+time, and frozen pretrained weights are only named: see `base_weights`.
 """
 
 from __future__ import annotations
 
-import hashlib
+import contextlib
 import json
 import logging
 import re
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-import safetensors
-import safetensors.numpy
+import numpy as np
 
+from unitrain.distributed.buckets import plan_buckets
 from unitrain.distributed.group import Group
+from unitrain.engine import base_weights
 from unitrain.errors import CheckpointError
 from unitrain.graph.frozen import FrozenModel
 from unitrain.interop.stored import with_native_models
-from unitrain.nn.module import Module, load_variables
+from unitrain.nn.loading import load_variables, require_fit
+from unitrain.nn.module import Module
+from unitrain.ops.interpreter import Runtime
 from unitrain.ops.ir import Graph
 from unitrain.ops.spec import Array
-from unitrain.ops.variables import Variable
-from unitrain.utils.files import PARTIAL_SUFFIX, write_atomically
+from unitrain.ops.variables import Parameter, Variable
+from unitrain.utils.files import PARTIAL_SUFFIX
+from unitrain.utils.lazy_tensor import LazyTensor, has_nan
+from unitrain.utils.tensor_files import CHECKSUM, TensorFile, checksum, read_metadata, write_tensors
 
 log = logging.getLogger(__name__)
 
 FORMAT = 2
+# In bytes. A checkpoint's state, or its weights alone, is read at once up to this size.
+LAZY_STATE, LAZY_WEIGHTS = 2**26, 2**29
+# A longer description, as with a tokenizer, is a tensor: the header has a limit, and is read often.
+_LONGEST_TASK_IN_HEADER = 2**16
+_TASK = "task/json"
 
 State = Mapping[str, Mapping[str, Variable]]
 
 
 class DamagedCheckpointError(CheckpointError):
     """The file is cut short, or its content does not match its checksum."""
+
+
+class NaNError(ValueError):
+    """A checkpoint was not written, since the tensor that the message names holds a NaN."""
 
 
 @dataclass
@@ -56,6 +71,7 @@ class Progress:
     images_per_second: float | None = None
     host_masks: bool = False
     """A run that began in format 1 keeps its dropout masks, which all come from the host."""
+    tokens_per_second: float | None = None
 
 
 @dataclass(frozen=True)
@@ -64,8 +80,8 @@ class Checkpoint:
     recipe: dict[str, Any]
     """The settings that a resumed run must share."""
     task: dict[str, Any]
-    state: dict[str, dict[str, Array]]
-    """Arrays by name, in the groups `model`, `optimizer` and `ema`."""
+    state: dict[str, dict[str, Any]]
+    """Arrays or `LazyTensor`s by name, in the groups `model`, `optimizer` and `ema`."""
     graph: Graph | None
     """The model in evaluation mode. None if it branches on values."""
     changes: dict[str, Any] = field(default_factory=dict)
@@ -74,9 +90,32 @@ class Checkpoint:
     """The keys of the recipe that differ because of that, with their values."""
     model_metadata: dict[str, Any] = field(default_factory=dict)
     """What tells an imported model's architecture, and its names in its library's files."""
+    fingerprints: dict[str, str] = field(default_factory=dict)
+    """Those of the pretrained tensors that a self-contained file holds, by `GROUP/NAME`."""
 
     def weights(self, ema: bool = True) -> dict[str, Array]:
-        return (ema and self.state["ema"]) or self.state["model"]
+        """Return the whole model. The weights of a large one, and any base, are `LazyTensor`s."""
+        tensors = self._tensors(ema)
+        if sum(tensor.nbytes for tensor in tensors.values()) > LAZY_WEIGHTS:
+            return tensors
+        return {name: _read_unless_pretrained(tensor) for name, tensor in tensors.items()}
+
+    def with_base_of(self, model: Module) -> Checkpoint:
+        """Take the base from a model that has loaded it, so that its source is not needed."""
+        own = model.variables()
+
+        def nearest(name: str, tensor: Any) -> Any:
+            return (
+                own[name].lazy() if base_weights.same_pretrained(tensor, own.get(name)) else tensor
+            )
+
+        state = {kind: {n: nearest(n, x) for n, x in xs.items()} for kind, xs in self.state.items()}
+        return replace(self, state=state)
+
+    def _tensors(self, ema: bool) -> dict[str, Any]:
+        tensors = (ema and self.state["ema"]) or self.state["model"]
+        base_weights.require_base(tensors.values())
+        return tensors
 
     def frozen_model(self, ema: bool = True, model: Module | None = None) -> FrozenModel:
         """`model` supplies the code of the Cells and Layers that the graph calls."""
@@ -85,78 +124,166 @@ class Checkpoint:
                 "The checkpoint has no graph, because its model could not be traced.",
                 "Make the model run with mode=graph, or evaluate it with its own Trainer.",
             )
-        weights = self.weights(ema)
+        weights = self._tensors(ema)
         graph = self.graph if model is None else with_native_models(self.graph, weights, model)
         return FrozenModel.restore(graph, weights)
 
-    def save(self, path: Path) -> None:
+    def save(self, path: Path, self_contained: bool = False) -> None:
+        """Raises `NaNError`. Infinities pass, because a buffer may be a mask that holds them."""
         graph, constants = self.graph.to_json() if self.graph else (None, {})
-        groups = {**self.state, "constants": constants}
-        arrays = {f"{group}/{n}": x for group, named in groups.items() for n, x in named.items()}
+        tensors: dict[str, Any] = {f"constants/{name}": x for name, x in constants.items()}
+        base, aliases, fingerprints = {}, {}, {}
+        first_keys: dict[int, str] = {}
+        for kind, named in self.state.items():
+            for name, tensor in named.items():
+                key = f"{kind}/{name}"
+                fingerprint = base_weights.fingerprint(tensor)
+                if fingerprint and self_contained:
+                    fingerprints[key] = fingerprint
+                # The moving average shares the model's frozen parameters.
+                if first_keys.setdefault(id(tensor), key) != key:
+                    aliases[key] = first_keys[id(tensor)]
+                elif fingerprint and not self_contained:
+                    base[key] = base_weights.reference_to(tensor)
+                else:
+                    tensors[key] = _refusing_nan(tensor, f"{name} ({kind})")
+        if len(task := json.dumps(self.task)) > _LONGEST_TASK_IN_HEADER:
+            tensors[_TASK] = np.frombuffer(task.encode(), np.uint8)
         manifest = json.dumps(
             {
                 "format": FORMAT,
                 "progress": asdict(self.progress),
                 "recipe": self.recipe,
-                "task": self.task,
+                "task": None if _TASK in tensors else self.task,
                 "graph": graph,
                 "changes": self.changes,
                 "current_recipe": self.current_recipe,
                 "model_metadata": self.model_metadata,
+                "base": base,
+                "fingerprints": fingerprints,
+                "aliases": aliases,
             }
         )
-        header = {"unitrain": manifest, "sha256": _checksum(manifest, arrays)}
-        write_atomically(path, safetensors.numpy.save(arrays, header))
+        write_tensors(path, tensors, {"unitrain": manifest}, checksum_from=manifest)
 
     @classmethod
-    def load(cls, path: Path) -> Checkpoint:
-        try:
-            with safetensors.safe_open(path, "numpy") as file:
-                header = file.metadata() or {}
-                arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-            manifest = json.loads(header["unitrain"])
-            if manifest["format"] > FORMAT:
-                raise CheckpointError(
-                    f"{path} has format {manifest['format']}; this unitrain reads up to {FORMAT}.",
-                    "Upgrade unitrain.",
-                )
-            if header["sha256"] != _checksum(header["unitrain"], arrays):
-                raise ValueError("its checksum differs")
-        except OSError as error:
-            raise CheckpointError(f"{path} cannot be read: {error}.", "Check the path.") from error
-        except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
-            raise DamagedCheckpointError(
-                f"{path} is damaged or only partly copied ({error}).",
-                "Copy it again, or choose another with checkpoint.load.",
-            ) from error
-        groups: dict[str, dict[str, Array]] = {"model": {}, "optimizer": {}, "ema": {}}
-        for key, array in arrays.items():
+    def load(cls, path: Path, base: str | None = None) -> Checkpoint:
+        """`base` is where the frozen pretrained weights are, if not where they were."""
+        manifest, tensors = _read_verified(path)
+        task = json.loads(tensors.pop(_TASK).tobytes()) if _TASK in tensors else manifest["task"]
+        tensors |= base_weights.base_tensors(manifest.get("base", {}), path, base)
+        tensors |= {key: tensors[first] for key, first in manifest.get("aliases", {}).items()}
+        groups: dict[str, dict[str, Any]] = {"model": {}, "optimizer": {}, "ema": {}}
+        for key, tensor in sorted(tensors.items()):
             group, _, name = key.partition("/")
-            groups.setdefault(group, {})[name] = array
-        constants = groups.pop("constants", {})
+            groups.setdefault(group, {})[name] = tensor
+        constants = {name: np.asarray(x) for name, x in groups.pop("constants", {}).items()}
         graph = manifest["graph"] and Graph.from_json(manifest["graph"], constants)
         progress = Progress(**{"host_masks": True, **manifest["progress"]})
         if manifest["format"] == 1:
             groups["optimizer"] = _with_adam_counters(groups["optimizer"])
-        later = (manifest.get(key, {}) for key in ("changes", "current_recipe", "model_metadata"))
-        return cls(progress, manifest["recipe"], manifest["task"], groups, graph, *later)
+        keys = "changes", "current_recipe", "model_metadata", "fingerprints"
+        later = {key: manifest.get(key, {}) for key in keys}
+        return cls(progress, manifest["recipe"], task, groups, graph, **later)
 
 
-def restore(state: State, checkpoint: Checkpoint | None, group: Group) -> Progress:
+def _read_verified(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the manifest, and the tensors that the file itself holds."""
+    try:
+        file = TensorFile(path)
+        manifest = json.loads(file.metadata["unitrain"])
+        if manifest["format"] > FORMAT:
+            raise CheckpointError(
+                f"{path} has format {manifest['format']}; this unitrain reads up to {FORMAT}.",
+                "Upgrade unitrain.",
+            )
+        tensors: dict[str, Any] = file.tensors()
+        if sum(tensor.nbytes for tensor in tensors.values()) <= LAZY_STATE:
+            tensors = file.arrays()
+        if file.metadata[CHECKSUM] != checksum(file.metadata["unitrain"], tensors):
+            raise ValueError("its checksum differs")
+    except OSError as error:
+        cause = f"{path} cannot be read: {error.strerror or error}."
+        raise CheckpointError(cause, "Check the path.") from error
+    except (KeyError, TypeError, ValueError) as error:
+        raise DamagedCheckpointError(
+            f"{path} is damaged or only partly copied ({error}).",
+            "Copy it again, or choose another with checkpoint.load.",
+        ) from error
+    return manifest, tensors
+
+
+def _read_unless_pretrained(tensor: Any) -> Any:
+    # As an array it would lose its provenance, and the next run would hold it in its checkpoints.
+    return tensor if base_weights.fingerprint(tensor) else np.asarray(tensor)
+
+
+def _refusing_nan(tensor: Any, name: str) -> LazyTensor:
+    """The check rides on the one download that writing needs."""
+
+    def checked() -> Array:
+        if has_nan(array := np.asarray(tensor)):
+            raise NaNError(name)
+        return array
+
+    return LazyTensor(tensor.shape, tensor.dtype, checked)
+
+
+def lazy_state(state: State) -> dict[str, dict[str, LazyTensor]]:
+    """Return a `Checkpoint.state` that downloads nothing until it is saved."""
+    tensors = {}
+    for variable in (variable for variables in state.values() for variable in variables.values()):
+        tensor = tensors[id(variable)] = variable.lazy()
+        # A few unchanged buffers must not tie a run that trains everything to its base.
+        if not isinstance(variable, Parameter) or variable.trainable:
+            tensor.provenance = None
+    return {kind: {n: tensors[id(x)] for n, x in named.items()} for kind, named in state.items()}
+
+
+def restore(
+    state: State, checkpoint: Checkpoint | None, group: Group, runtime: Runtime
+) -> Progress:
     """Only rank 0 has the checkpoint, so hosts need not share a disk. The others follow it."""
     for kind, variables in state.items():
         # A run may take up mixed precision on the way, and then has no loss scale yet.
         if checkpoint and kind in checkpoint.state:
-            load_variables(variables, checkpoint.state[kind])
-    for variables in state.values() if group.world > 1 else ():
-        own = {} if group.rank else {name: x.numpy() for name, x in variables.items()}
-        arrays = group.broadcast_arrays(own)
-        if group.rank:
-            load_variables(variables, arrays)
+            require_fit(variables, stored := checkpoint.state[kind])
+            # What the model has loaded itself stays, and so does the source that it came from now.
+            names = [n for n, x in variables.items() if not _is_loaded(x, checkpoint, kind, n)]
+            base_weights.require_base(stored[name] for name in names)
+            for name in names:
+                variables[name].set(stored[name])
+    if group.world > 1:
+        _follow_rank_zero(state, group, runtime)
     return Progress(**group.broadcast(asdict(checkpoint.progress) if checkpoint else {}))
 
 
-def _with_adam_counters(state: dict[str, Array]) -> dict[str, Array]:
+def _is_loaded(variable: Variable, checkpoint: Checkpoint, kind: str, name: str) -> bool:
+    stored = base_weights.fingerprint(checkpoint.state[kind][name])
+    stored = stored or checkpoint.fingerprints.get(f"{kind}/{name}")
+    return stored is not None and stored == base_weights.fingerprint(variable)
+
+
+def _follow_rank_zero(state: State, group: Group, runtime: Runtime) -> None:
+    """Send a bucket at a time, and nothing that all ranks have loaded alike."""
+    distinct = {id(variable): variable for named in state.values() for variable in named.values()}
+    ranks = group.gather([base_weights.fingerprint(variable) for variable in distinct.values()])
+    variables = {
+        str(number): variable
+        for number, (variable, *found) in enumerate(zip(distinct.values(), *ranks, strict=True))
+        if None in found or len(set(found)) > 1
+    }
+    # The model's come before their averages, which would otherwise be taken to be out of date.
+    for names in reversed(plan_buckets(variables)):
+        bucket = {name: variables[name] for name in reversed(names)}
+        arrays = group.broadcast_arrays({n: x.lazy() for n, x in bucket.items() if not group.rank})
+        if group.rank:
+            load_variables(bucket, arrays)
+            for variable in bucket.values():
+                variable.slot(runtime)
+
+
+def _with_adam_counters(state: dict[str, Any]) -> dict[str, Any]:
     """In format 1 all parameters share Adam's step counter, which is the betas' powers."""
     names = [key.removeprefix("mean.") for key in state if key.startswith("mean.")]
     shared = {key: state[key] for key in ("beta1_power", "beta2_power") if names and key in state}
@@ -166,37 +293,34 @@ def _with_adam_counters(state: dict[str, Array]) -> dict[str, Array]:
 
 def is_checkpoint(path: Path) -> bool:
     """Tell one from other safetensors files, by its header."""
-    try:
-        with safetensors.safe_open(path, "numpy") as file:
-            return {"unitrain", "sha256"} <= (file.metadata() or {}).keys()
-    except (OSError, safetensors.SafetensorError):
-        return False
+    return {"unitrain", CHECKSUM} <= read_metadata(path).keys()
 
 
 def read_best_step(path: Path) -> int | None:
     """Return the step that a checkpoint holds to be the best, from its header alone."""
-    try:
-        with safetensors.safe_open(path, "numpy") as file:
-            step: int | None = json.loads(file.metadata()["unitrain"])["progress"]["best_step"]
-            return step
-    except (safetensors.SafetensorError, KeyError, TypeError, ValueError):
-        # Such a file is reported if it is ever loaded; until then it protects no other.
-        return None
+    # A damaged file is reported if it is ever loaded; until then it protects no other.
+    with contextlib.suppress(KeyError, TypeError, ValueError):
+        step: int | None = json.loads(read_metadata(path)["unitrain"])["progress"]["best_step"]
+        return step
+    return None
 
 
-def _checksum(manifest: str, arrays: Mapping[str, Array]) -> str:
-    digest = hashlib.sha256(manifest.encode())
-    for name, array in sorted(arrays.items()):
-        digest.update(f"{name} {array.dtype} {array.shape}".encode())
-        digest.update(array.tobytes())
-    return digest.hexdigest()
+def base_sources(path: Path) -> set[str]:
+    """Return where the checkpoints of a run, or one of them, take frozen weights from."""
+    run, sources = Checkpoints(path), set[str]()
+    for file in map(run.path, run.steps()) if path.is_dir() else [path]:
+        with contextlib.suppress(AttributeError, KeyError, TypeError, ValueError):
+            base = json.loads(read_metadata(file)["unitrain"])["base"]
+            sources |= {reference["source"] for reference in base.values()}
+    return sources
 
 
 class Checkpoints:
     """Which files the folder has, which to read, and which to drop."""
 
-    def __init__(self, run: Path) -> None:
-        self.run = run
+    def __init__(self, run: Path, base: str | None = None) -> None:
+        """`base` is the setting `checkpoint.base`."""
+        self.run, self._base = run, base
         self.folder = run / "checkpoints"
 
     def path(self, step: int) -> Path:
@@ -212,7 +336,7 @@ class Checkpoints:
         steps = self.steps()
         for step in reversed(steps):
             try:
-                return Checkpoint.load(self.path(step))
+                return Checkpoint.load(self.path(step), self._base)
             except DamagedCheckpointError as error:
                 if step == steps[0]:
                     raise CheckpointError(
@@ -249,11 +373,11 @@ class Checkpoints:
                 f"{self.run} has no checkpoint of step {step}.",
                 f"Set checkpoint.load to last, or to one of {', '.join(map(str, self.steps()))}.",
             )
-        return Checkpoint.load(self.path(step))
+        return Checkpoint.load(self.path(step), self._base)
 
-    def save(self, checkpoint: Checkpoint, keep: int) -> None:
+    def save(self, checkpoint: Checkpoint, keep: int, self_contained: bool = False) -> None:
         """Write it, and only then drop what is neither among the newest nor the best."""
-        checkpoint.save(self.path(checkpoint.progress.step))
+        checkpoint.save(self.path(checkpoint.progress.step), self_contained)
         steps = self.steps()
         # A run that falls back to an older checkpoint needs the best as of that one.
         kept = {*steps[-keep:], *(read_best_step(self.path(step)) for step in steps[-keep:])}

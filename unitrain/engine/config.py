@@ -84,6 +84,8 @@ class CheckpointConfig:
     self_contained: bool = False
     """Keep frozen pretrained weights inside each checkpoint. Otherwise it names their source and
     their hash, and needs that source to open."""
+    base: str | None = None
+    """Where those weights are now, if they have moved: a path or a Hugging Face id."""
 
     def __post_init__(self) -> None:
         _at_least(1, "checkpoint", every=self.every, every_epochs=self.every_epochs, keep=self.keep)

@@ -8,6 +8,7 @@ from typing import Any, TextIO
 from tqdm import tqdm
 
 from unitrain.engine.callbacks import Callback, RunState
+from unitrain.tasks import Task
 
 
 def format_metrics(metrics: Mapping[str, Any]) -> str:
@@ -31,10 +32,13 @@ def say(line: str, stream: TextIO | None = None) -> None:
 class Display(Callback):
     def on_start(self, run: RunState) -> None:
         step = run.progress.step
+        length = f"{run.epochs} x {run.steps_per_epoch} steps"
+        if run.steps:
+            length = f"{run.steps} steps, with {run.steps_per_epoch} to an epoch"
         say(
             f"{f'Resuming after step {step}' if step else 'Training'} in {run.folder}: "
             f"{run.backend} on {run.device}{f' x {run.world}' if run.world > 1 else ''}, "
-            f"{run.epochs} x {run.steps_per_epoch} steps"
+            f"{length}"
         )
         self._loss: float | None = None
         self._bar = tqdm(
@@ -72,6 +76,13 @@ class Display(Callback):
             parts.append(f"loss {self._loss:.4f}")
         if speed:
             left = tqdm.format_interval((run.total_steps - step) * run.batch_size / speed)
-            unit = "images" if run.trainer.task.inputs == ("image",) else "samples"
-            parts += [f"{speed:.{0 if speed >= 100 else 1}f} {unit}/s", f"{left} left"]
+            tokens = run.progress.tokens_per_second
+            rate, unit = (tokens, "tokens") if tokens else (speed, _samples_noun(run.trainer.task))
+            parts += [f"{rate:.{0 if rate >= 100 else 1}f} {unit}/s", f"{left} left"]
         return "  ".join(parts)
+
+
+def _samples_noun(task: Task) -> str:
+    if task.inputs_noun != Task.inputs_noun:
+        return task.inputs_noun
+    return "images" if task.inputs == ("image",) else "samples"

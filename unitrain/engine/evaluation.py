@@ -19,13 +19,15 @@ from unitrain.errors import DataError, ModelError, ShapeError
 from unitrain.graph.executor import on_host
 from unitrain.graph.frozen import FrozenModel
 from unitrain.graph.function import Function, Mode, compile
+from unitrain.graph.tracer import Tracer, keep_composites
 from unitrain.nn import Module
 from unitrain.nn.modes import pause_training
-from unitrain.ops.spec import Array
+from unitrain.ops.spec import Array, Spec, as_array
 from unitrain.ops.tensors import Tensor
 from unitrain.tasks import Task
 from unitrain.tasks.checks import checked_loss, checked_outputs, require_rows
 from unitrain.tasks.predictions import row_of
+from unitrain.tasks.task import overrides
 
 log = logging.getLogger(__name__)
 
@@ -164,7 +166,8 @@ class Evaluator:
         seed: int,
         config: TrainConfig,
     ) -> None:
-        self._model, self._task, self._step = model, task, step
+        self._model, self._task, self._step, self._mode = model, task, step, mode
+        self._task_reads_outputs = overrides(task, Task, "prepare")
         self._compile = functools.partial(
             compile,
             backend=backend,
@@ -181,9 +184,22 @@ class Evaluator:
         return checked_outputs(self._task, self._task.predict(self._model, inputs))
 
     def prepare(self, example: Batch, validates: bool) -> None:
-        self._task.prepare(outputs := self.predict(example))
+        outputs: Mapping[str, Any]
+        if self._task_reads_outputs:
+            self._task.prepare(outputs := self.predict(example))
+        else:
+            outputs = self._try_model({name: example[name] for name in self._task.inputs})
         if validates:
             require_rows(outputs, len(example[self._task.inputs[0]]))
+
+    def _try_model(self, inputs: Batch) -> Mapping[str, Any]:
+        """Meet the model's errors and its outputs' shapes, with no compiling and no download."""
+        self._switch_to_evaluation()
+        if self._mode == "eager":
+            return dict(self._predict(**inputs))
+        specs = {name: Spec.of(as_array(array)) for name, array in inputs.items()}
+        graph = Tracer(fuses=keep_composites).trace(self.outputs, specs)
+        return {name: value.spec for name, value in graph.outputs.items()}
 
     def predict(self, batch: Batch) -> dict[str, Array]:
         self._switch_to_evaluation()
@@ -205,7 +221,8 @@ class Evaluator:
         self, loader: Callable[..., Loader], workers: int, stored: Predict | None = None
     ) -> Totals:
         # Before any worker starts, since each takes a copy of the task.
-        for batch, _ in itertools.islice(loader(workers=0).eval_batches(), 1):
+        first = loader(workers=0).eval_batches() if self._task_reads_outputs else ()
+        for batch, _ in itertools.islice(first, 1):
             outputs = predict_batch(stored, self._task, batch) if stored else self.predict(batch)
             self._task.prepare(outputs)
         with loader(workers=workers) as batches:

@@ -50,6 +50,7 @@ class Loop:
         self._folder, self._vote = RunFolder(run.folder), StopVote(group, signals)
         # Outcomes stay on the device until a point where the host has to wait anyway.
         self._unread: dict[int, Outcome] = {}
+        self._counts_tokens = run.trainer.task.count_tokens(run.batch) is not None
 
     def fit(self, train: Loader, val: Loader | None) -> dict[str, Any]:
         """Train, and then write summary.json and return its content."""
@@ -99,6 +100,8 @@ class Loop:
             if shapes in seen:
                 self._time_step(time.perf_counter() - started, waited)
             seen.add(shapes)
+            if self._counts_tokens and (logged or pausing or self._group.world == 1):
+                self._update_token_rate()
             if logged:
                 scaler = self._step.loss_scale
                 scale = {"loss_scale": scaler.scale.item()} if scaler else {}
@@ -148,6 +151,14 @@ class Loop:
         run.step_seconds += seconds
         run.loading_seconds += waited
         run.progress.images_per_second = run.timed_steps * run.batch_size / run.step_seconds
+        run.timed_tokens += int(run.trainer.task.count_tokens(run.batch) or 0)
+
+    def _update_token_rate(self) -> None:
+        """Ranks may leave different steps untimed, so their rates are added, not their tokens."""
+        run = self._run
+        rates = self._group.gather(run.timed_tokens / run.step_seconds if run.timed_steps else None)
+        if None not in rates:
+            run.progress.tokens_per_second = sum(rates)
 
     def _read_outcomes(self) -> None:
         progress = self._run.progress
@@ -189,7 +200,7 @@ class Loop:
     def _save(self) -> None:
         if self._run.rank:
             return
-        self._folder.save(self._checkpoint(), self._checkpointing.keep)
+        self._folder.save(self._checkpoint(), self._checkpointing)
         for callback in self._callbacks:
             callback.on_save(self._run, self._folder.checkpoints.path(self._run.progress.step))
 
@@ -215,6 +226,7 @@ class Loop:
             "classes": task.describe().get("classes"),
             "images_per_second": progress.images_per_second,
             "samples_per_second": progress.images_per_second,
+            "tokens_per_second": progress.tokens_per_second,
             "best_step": progress.best_step,
             "val": progress.best_val,
             "score": task.score(progress.best_val) if progress.best_val else None,

@@ -16,6 +16,7 @@ from unitrain.tasks import Task
 FIRST_BATCH = "first batch"
 STRUCTURE = "model.structure"
 _SHOWN = 6
+_LONGEST_TEXT = 200
 _FREE_TO_CHANGE = {
     *("stop_after", "log_every", "validate_every", "patience"),
     *("detect_anomaly", "profile", "sanity"),
@@ -27,15 +28,25 @@ _FREE_TO_CHANGE = {
 def recipe_of(
     settings: Mapping[str, Any], model: Module, task: Task, batch_size: int
 ) -> dict[str, Any]:
-    return flatten(
+    # A length in steps leaves the epochs without effect.
+    free = _FREE_TO_CHANGE | ({"epochs"} if settings["train"].get("steps") else set())
+    recipe = flatten(
         {
             STRUCTURE: model_digest(model),
             "data": {"batch_size": batch_size},
             **{key: settings[key] for key in ("seed", "optimizer", "schedule")},
-            "train": {k: v for k, v in settings["train"].items() if k not in _FREE_TO_CHANGE},
+            "train": {k: v for k, v in settings["train"].items() if k not in free},
             "task": task.describe(),
         }
     )
+    return _with_digests(recipe)
+
+
+def _with_digests(recipe: Mapping[str, Any]) -> dict[str, Any]:
+    """Replace long texts, such as a tokenizer's files, since a recipe is stored, sent and shown."""
+    texts = {k: x for k, x in recipe.items() if isinstance(x, str) and len(x) > _LONGEST_TEXT}
+    digests = {k: _digest([x.encode(errors="surrogatepass")]) for k, x in texts.items()}
+    return {**recipe, **{key: f"text {digest}" for key, digest in digests.items()}}
 
 
 def settings_of(part: object) -> dict[str, Any]:
@@ -73,7 +84,10 @@ def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
         if isinstance(value, Mapping):
             flat.update(flatten(value, f"{prefix}{key}."))
         else:
-            flat[f"{prefix}{key}"] = json.loads(json.dumps(value, default=str))
+            is_text = type(value) is str
+            flat[f"{prefix}{key}"] = (
+                value if is_text else json.loads(json.dumps(value, default=str))
+            )
     return flat
 
 
@@ -97,6 +111,7 @@ def require_same_on_all_ranks(
     shared = {**recipe, **flatten({key: settings[key] for key in ("mode", "train", "checkpoint")})}
     # A dataset may have random transforms of its own.
     shared.pop(f"data.{FIRST_BATCH}", None)
+    shared.pop("checkpoint.base", None)
     if changes := recipe_changes(group.broadcast(shared), shared, f"on rank {group.rank}"):
         raise ConfigError(
             f"Rank 0 has other settings:\n{changes}",
@@ -105,6 +120,8 @@ def require_same_on_all_ranks(
 
 
 def recipe_changes(old: Mapping[str, Any], new: Mapping[str, Any], where: str) -> str:
+    # Runs of format 1 hold long texts whole.
+    old, new = _with_digests(old), _with_digests(new)
     changes = [
         f"  {key}: {_brief(old.get(key))} there, {_brief(new.get(key))} {where}"
         for key in {**old, **new}
@@ -115,5 +132,5 @@ def recipe_changes(old: Mapping[str, Any], new: Mapping[str, Any], where: str) -
 
 
 def _brief(value: object) -> str:
-    text = "unset" if value is None else str(value)
+    text = "unset" if value is None else str(value).replace("\n", " ")
     return text if len(text) <= 40 else f"{text[:37]}..."

@@ -9,9 +9,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from unitrain.engine.checkpoint import Checkpoint, Checkpoints, Progress
+from unitrain.engine.checkpoint import Checkpoint, Checkpoints, NaNError, Progress
+from unitrain.engine.config import CheckpointConfig
 from unitrain.engine.recipe import is_same_recipe, require_same_recipe
 from unitrain.errors import CheckpointError, DivergenceError
 from unitrain.utils.files import exclusive_lock, write_atomically, write_json, writing
@@ -30,9 +29,9 @@ def fresh_folder() -> Path:
 
 
 class RunFolder:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, base: str | None = None) -> None:
         self.path = path
-        self.checkpoints = Checkpoints(path)
+        self.checkpoints = Checkpoints(path, base)
         self._metrics = path / "metrics.jsonl"
         self.summary = path / "summary.json"
         self._config = path / "config.yaml"
@@ -82,16 +81,14 @@ class RunFolder:
             file.write(json.dumps(record) + "\n")
         progress.log_lines += 1
 
-    def save(self, checkpoint: Checkpoint, keep: int) -> None:
-        for kind, arrays in checkpoint.state.items():
-            # Only NaN is refused, because a buffer may be a mask that holds infinities.
-            if name := next((name for name, x in arrays.items() if np.isnan(x).any()), None):
-                step = checkpoint.progress.step
-                raise self.diverged(f"{name} ({kind}) is NaN after step {step}.")
+    def save(self, checkpoint: Checkpoint, config: CheckpointConfig) -> None:
         # The lines that a checkpoint counts must outlast a power cut too.
         with writing(self._metrics), self._metrics.open("a") as file:
             os.fsync(file.fileno())
-        self.checkpoints.save(checkpoint, keep)
+        try:
+            self.checkpoints.save(checkpoint, config.keep, config.self_contained)
+        except NaNError as tensor:
+            raise self.diverged(f"{tensor} is NaN after step {checkpoint.progress.step}.") from None
 
     def diverged(self, cause: str) -> DivergenceError:
         steps = self.checkpoints.steps()

@@ -55,7 +55,7 @@ class Predictor:
         checkpoint: CheckpointConfig | None = None,
     ) -> Predictor:
         choice = checkpoint or CheckpointConfig()
-        saved = Checkpoints(Path(path)).load(choice.load)
+        saved = Checkpoints(Path(path), choice.base).load(choice.load)
         backend = backend if isinstance(backend, Backend) else load_backend(backend, device)
         return cls(LoadedModel.compiled(saved.frozen_model(choice.ema), saved.task, backend))
 

@@ -239,7 +239,7 @@ class _Shared(Variable):
         # At once, because the user may call the native model itself next.
         self._own.write(self._value())
         # The native model may change its parameter unseen, so no checkpoint may leave it out.
-        self._host, self._holder, self.provenance = None, self._own, None
+        self._host, self._holder, self._provenance = None, self._own, None
 
 
 class _SharedParameter(_Shared, Parameter):

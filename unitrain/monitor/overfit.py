@@ -3,6 +3,7 @@
 import copy
 import math
 from dataclasses import dataclass, field
+from typing import Any
 
 from unitrain.engine.callbacks import RunState
 from unitrain.engine.config import TrainConfig
@@ -53,10 +54,13 @@ class Overfitter:
             config=config,
         )
         self._step.keep_gradients(1)
-        self._start = {
-            group: {name: variable.numpy() for name, variable in variables.items()}
+        self._start: dict[str, dict[str, Any]] = {
+            group: {name: x.numpy() for name, x in variables.items() if x.provenance is None}
             for group, variables in self._step.state().items()
         }
+        # Pretrained weights are read again for each attempt, and not held on the host.
+        own = trainer.model.variables().items()
+        self._start["model"] |= {name: x.lazy() for name, x in own if x.provenance}
         warms_up = trainer.schedule(0, run.steps_per_epoch, run.total_steps) < 1
         self._warmup = WARMUP_STEPS if warms_up else 1
 

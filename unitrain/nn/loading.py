@@ -10,6 +10,13 @@ from unitrain.ops.variables import Variable
 
 
 def load_variables(variables: Mapping[str, Variable], state: Mapping[str, ArrayLike]) -> None:
+    """A `LazyTensor` stays on disk until a runtime first takes its variable."""
+    require_fit(variables, state)
+    for name, variable in variables.items():
+        variable.set(state[name])
+
+
+def require_fit(variables: Mapping[str, Variable], state: Mapping[str, ArrayLike]) -> None:
     faults = {
         "missing": [name for name in variables if name not in state],
         "extra": [name for name in state if name not in variables],
@@ -29,5 +36,3 @@ def load_variables(variables: Mapping[str, Variable], state: Mapping[str, ArrayL
             "\n".join(["The weights do not fit the model.", *lines]),
             "Build the model as it was when the weights were saved.",
         )
-    for name, variable in variables.items():
-        variable.set(state[name])

@@ -132,6 +132,7 @@ class Interpreter(Origin):
 
     def note_write(self, variable: Variable, op: str) -> None:
         """Hear that `op` is about to change `variable`."""
+        variable.is_written = True
         if self.before_write is not None:
             self.before_write(variable, op)
 

@@ -30,8 +30,9 @@ class Variable(Tensor):
 
     set_at = 0
     """Orders the calls of `set`, on all variables."""
-    provenance: Provenance | None = None
-    """Where the value can be read again, as long as it is the pretrained one that was loaded."""
+    is_written = False
+    """Whether an op has ever been set to change it. A compiled one may run again unnoticed."""
+    _provenance: Provenance | None = None
 
     def __init__(
         self,
@@ -55,7 +56,7 @@ class Variable(Tensor):
             nearest = stored if stored == BFLOAT16 else as_array(np.zeros(0, stored)).dtype
             self._host = value_or_shape.astype(nearest)
             self.spec = Spec(self._host.shape, cast(DType, nearest.name))
-            self.provenance = self._host.provenance
+            self._provenance = self._host.provenance
         else:
             self._host = as_array(value_or_shape).copy()
             self.spec = Spec.of(self._host)
@@ -63,6 +64,11 @@ class Variable(Tensor):
     @property
     def is_set(self) -> bool:
         return self._host is not None or self._holder is not None
+
+    @property
+    def provenance(self) -> Provenance | None:
+        """Where the value can be read again, as long as it is the pretrained one."""
+        return None if self.is_written else self._provenance
 
     def numpy(self) -> Array:
         interpreter = active()
@@ -90,7 +96,7 @@ class Variable(Tensor):
                 "Pass a value of the variable's shape.",
             )
         self._host, self._holder = array, None
-        self.provenance = array.provenance if isinstance(array, LazyTensor) else None
+        self._provenance = array.provenance if isinstance(array, LazyTensor) else None
         self.set_at = next(_clock)
 
     def convert(self, dtype: str) -> None:
@@ -111,17 +117,14 @@ class Variable(Tensor):
         # The device's memory has the old type, so none of it can be used again.
         self._holder, self._slots = None, {}
         self.spec = Spec(self.shape, cast(DType, dtype))
-        if self.provenance and isinstance(self._host, LazyTensor):
-            self.provenance = self._host.provenance
-        elif self.provenance:
-            self.provenance = self.provenance.cast(dtype)
+        self._provenance = self._provenance and self._provenance.cast(dtype)
 
     def reset(self, init: Initializer) -> None:
         """Drop the value, so that the next `Module.init` draws one from `init`."""
         if active() is not None:
             raise model_error("a variable is initialised inside forward.", "Do it in __init__.")
         self.initializer, self._host, self._holder = init, None, None
-        self.provenance = None
+        self._provenance = None
 
     def assign(self, value: Operand) -> None:
         """Replace the value on the device, inside a compiled function."""

@@ -1,6 +1,7 @@
 """Checking a Trainer's arguments. One of the wrong kind would fail later and obscurely."""
 
 import dataclasses
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -15,6 +16,8 @@ from unitrain.monitor.config import MonitorConfig
 from unitrain.nn import Module
 from unitrain.optim import Optimizer
 from unitrain.tasks import Task, registry
+
+log = logging.getLogger(__name__)
 
 _BUILT_IN = ("model", "optimizer", "task", "backend", "mode", "seed")
 _BUILT_IN_SETTINGS = (
@@ -78,6 +81,23 @@ def require_inputs(batch: object, names: Sequence[str]) -> None:
         raise DataError(
             f"The batch is {found}, but the task takes {list(names)}.",
             f"Give a dict of arrays, such as {{{names[0]!r}: rows}}.",
+        )
+
+
+def with_length(config: TrainConfig, epochs: int | None, steps: int | None) -> TrainConfig:
+    if epochs is not None and steps is not None:
+        raise ConfigError(f"fit got both epochs={epochs} and steps={steps}.", "Give one of them.")
+    if epochs is not None:
+        return dataclasses.replace(config, epochs=epochs, steps=None)
+    return config if steps is None else dataclasses.replace(config, steps=steps)
+
+
+def warn_of_long_warmup(schedule: object, steps_per_epoch: int, steps: int) -> None:
+    """It is given in epochs, of which a run in steps may take only a small part."""
+    if (warmup := round(getattr(schedule, "warmup_epochs", 0) * steps_per_epoch)) > steps:
+        log.warning(
+            f"The warm-up takes {warmup} steps, and the run only {steps}. "
+            f"schedule.warmup_epochs={steps / steps_per_epoch / 10:.2g} is a tenth of the run."
         )
 
 

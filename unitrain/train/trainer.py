@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import logging
+import math
 import os
 import signal
 from collections.abc import Callable, Mapping, Sequence
@@ -15,9 +16,10 @@ from unitrain.data import Batch, DataConfig, Dataset, Loader
 from unitrain.data.batching import Shard
 from unitrain.data.framework_datasets import indexable
 from unitrain.distributed.group import Group
+from unitrain.engine.base_weights import sharing_frozen
 from unitrain.engine.callbacks import Callback, RunState
 from unitrain.engine.changes import Changes, OnRankZero, optimizer_settings
-from unitrain.engine.checkpoint import Checkpoint, Checkpoints, restore
+from unitrain.engine.checkpoint import Checkpoint, Checkpoints, lazy_state, restore
 from unitrain.engine.config import CheckpointConfig, TrainConfig
 from unitrain.engine.display import Display
 from unitrain.engine.evaluation import Evaluator
@@ -55,7 +57,14 @@ from unitrain.parity.nan_tracker import AnomalyDetector
 from unitrain.tasks import Task
 from unitrain.tasks.checks import require_batch
 from unitrain.tasks.registry import default_task
-from unitrain.train.arguments import adopt, require_effect, require_inputs, require_kinds
+from unitrain.train.arguments import (
+    adopt,
+    require_effect,
+    require_inputs,
+    require_kinds,
+    warn_of_long_warmup,
+    with_length,
+)
 from unitrain.utils.signals import Interrupted, deferred_signals
 
 log = logging.getLogger(__name__)
@@ -144,6 +153,7 @@ class Trainer:
         val_set: Dataset | None = None,
         *,
         epochs: int | None = None,
+        steps: int | None = None,
         batch_size: int = DataConfig.batch_size,
         workers: int = DataConfig.workers,
         origin: Mapping[str, Any] | None = None,
@@ -152,12 +162,13 @@ class Trainer:
         """Train, or go on training, and return the content of summary.json.
 
         Args:
-            epochs: Takes the place of the `TrainConfig`'s.
+            epochs: Takes the place of the `TrainConfig`'s length.
+            steps: Does the same, in steps.
             origin: Says where model and data come from; a resume must match it. By default the
                 data is known by its sizes and its first batch.
             config: What config.yaml records, in place of this trainer's own settings.
         """
-        train = self.config if epochs is None else dataclasses.replace(self.config, epochs=epochs)
+        train = with_length(self.config, epochs, steps)
         train_set, val_set = indexable(train_set), None if val_set is None else indexable(val_set)
         group = self._group
         probe = Loader(train_set, batch_size, collate=self.task.collate, seed=self.seed)
@@ -175,19 +186,23 @@ class Trainer:
         origin = {"data": {"sizes": sizes, FIRST_BATCH: batch_digest(first)}, **(origin or {})}
         settings = self._settings(train)
         recipe = flatten(origin) | self._recipe(train, batch_size)
+        per_epoch = probe.steps_per_epoch
+        total = train.steps or train.epochs * per_epoch
         if not dataclasses.is_dataclass(self.schedule):
-            steps = probe.steps_per_epoch
-            recipe["schedule.values"] = schedule_samples(self.schedule, steps, steps * train.epochs)
+            recipe["schedule.values"] = schedule_samples(self.schedule, per_epoch, total)
+        if train.steps and group.rank == 0:
+            warn_of_long_warmup(self.schedule, per_epoch, total)
         require_same_on_all_ranks(recipe, settings, group)
         self.out = Path(group.broadcast(None if group.rank else str(self.out or fresh_folder())))
-        folder = RunFolder(self.out)
+        folder = RunFolder(self.out, self.checkpointing.base)
         with contextlib.ExitStack() as stack:
             checkpoint = None
             if group.rank == 0:
                 stack.enter_context(folder.hold())
                 checkpoint = folder.resume_point(recipe)
             changes = self._step.tracker.repeat(checkpoint, self.optimizer, group)
-            progress = restore(self._step.state(), checkpoint, group)
+            runtime = self.backend.graph if self.mode == "graph" else self.backend.eager
+            progress = restore(self._step.state(), checkpoint, group, runtime)
             self._step.host_masks = progress.host_masks
             self._graph.resume(checkpoint.graph if checkpoint else None)
             recipe = checkpoint.recipe if checkpoint else recipe
@@ -202,8 +217,8 @@ class Trainer:
                 self.backend.name,
                 str(self.backend.device),
                 batch_size,
-                probe.steps_per_epoch,
-                train.epochs,
+                per_epoch,
+                math.ceil(total / per_epoch),
                 progress,
                 trainer=self,
                 settings=config or settings,
@@ -212,6 +227,7 @@ class Trainer:
                 rank=group.rank,
                 world=group.world,
                 batch=example,
+                steps=train.steps,
             )
             snapshot = functools.partial(self._checkpoint, run, train, recipe, changes)
             summary = self._train(stack, run, snapshot, workers)
@@ -240,7 +256,8 @@ class Trainer:
         if weights == "export":
             metrics = None
             if self._group.rank == 0:
-                metrics = self._evaluator.score(self._exported()[1], dataset, batch_size, workers)
+                stored = sharing_frozen(self._exported()[1], self.model)
+                metrics = self._evaluator.score(stored, dataset, batch_size, workers)
             return dict(self._group.broadcast(metrics))
         loader = functools.partial(self._loader, dataset, batch_size)
         return self._evaluator.validate(loader, workers).over_ranks(self._group).metrics(self.task)
@@ -321,7 +338,8 @@ class Trainer:
     def _exported(self) -> tuple[Checkpoint, FrozenModel]:
         if self.out is None or not self.out.exists():
             raise CheckpointError("There is no run to export.", "Call fit first.")
-        checkpoint = Checkpoints(self.out).load(self.checkpointing.load)
+        checkpoint = Checkpoints(self.out, self.checkpointing.base).load(self.checkpointing.load)
+        checkpoint = checkpoint.with_base_of(self.model)
         return checkpoint, checkpoint.frozen_model(self.checkpointing.ema, self.model)
 
     def _guarded(self, callback: Callback) -> Callback:
@@ -365,6 +383,6 @@ class Trainer:
         now = self._recipe(train, run.batch_size)
         keys = [*now, *(key for key in recipe if key.startswith("optimizer."))]
         differing = {key: now.get(key) for key in keys if recipe.get(key) != now.get(key)}
-        task, graph, state = self.task.describe(), self.graph(), self._step.state_arrays()
+        task, graph, state = self.task.describe(), self.graph(), lazy_state(self._step.state())
         later = changes.record(), differing, stored_metadata(self.model)
         return Checkpoint(run.progress, recipe, task, state, graph, *later)

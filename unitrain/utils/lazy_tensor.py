@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike, NDArray
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
@@ -30,15 +31,27 @@ class Provenance(NamedTuple):
     """The tensor's name there."""
     sha256: str
     """Of its bytes there."""
-    casts: tuple[str, ...] = ()
-    """The element types that it has been converted to since, in order."""
+    dtypes: tuple[str, ...]
+    """Its element type there, followed by those that it has been cast to since."""
 
     def cast(self, dtype: DTypeLike) -> Provenance:
-        return self._replace(casts=(*self.casts, numpy_dtype(dtype).name))
+        name, dtypes = numpy_dtype(dtype).name, self.dtypes
+        # Widening is exact, so it leaves no trace in what is cast from it.
+        if dtypes[-2:] in (("bfloat16", "float32"), ("float16", "float32")):
+            dtypes = dtypes[:-1]
+        return self._replace(dtypes=dtypes if dtypes[-1] == name else (*dtypes, name))
+
+    @property
+    def fingerprint(self) -> str:
+        """The same for the same values, wherever they are kept."""
+        return " ".join([self.sha256, *self.dtypes])
 
 
-class LazyTensor:
-    """`np.asarray` calls `make` each time, and nothing is kept. Do not change what it returns."""
+class LazyTensor(NDArrayOperatorsMixin):
+    """`np.asarray` calls `make` each time, and nothing is kept. Do not change what it returns.
+
+    `astype` stays lazy. An array's other methods, indexing and arithmetic read it, and give arrays.
+    """
 
     def __init__(
         self,
@@ -68,14 +81,23 @@ class LazyTensor:
         target = numpy_dtype(dtype)
         if target == self.dtype:
             return self
-        return _Cast(self, target)
-
-    def tobytes(self) -> bytes:
-        return np.asarray(self).tobytes()
+        provenance = self.provenance and self.provenance.cast(target)
+        return LazyTensor(self.shape, target, lambda: self._make().astype(target), provenance)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         array = self._make()
         return array.astype(array.dtype if dtype is None else dtype, copy=bool(copy))
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(f"A LazyTensor has no attribute {name!r}.")
+        return getattr(self._make(), name)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._make()[index]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._make())
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -91,19 +113,6 @@ class LazyTensor:
         return f"LazyTensor({self.dtype.name} {self.shape})"
 
 
-class _Cast(LazyTensor):
-    def __init__(self, before: LazyTensor, dtype: np.dtype[Any]) -> None:
-        provenance = before.provenance and before.provenance.cast(dtype)
-        super().__init__(before.shape, dtype, lambda: np.asarray(before).astype(dtype), provenance)
-        self._before = before
-
-    def astype(self, dtype: DTypeLike) -> LazyTensor:
-        # Widening to float32 is exact, so the next cast can start from the narrow values.
-        if self.dtype == np.float32 and self._before.dtype in (BFLOAT16, np.float16):
-            return self._before.astype(dtype)
-        return super().astype(dtype)
-
-
 def is_float(dtype: DTypeLike) -> bool:
     return numpy_dtype(dtype).kind == "f" or numpy_dtype(dtype) == BFLOAT16
 
@@ -112,9 +121,17 @@ def all_finite(tensor: Any) -> bool:
     """Check a chunk at a time, so that the check needs no memory to speak of."""
     if not is_float(tensor.dtype):
         return True
-    flat = np.asarray(tensor).reshape(-1)
-    chunks = (flat[start : start + _CHUNK] for start in range(0, flat.size, _CHUNK))
-    if flat.dtype.name != "bfloat16":
+    chunks = _chunks(np.asarray(tensor))
+    if numpy_dtype(tensor.dtype) != BFLOAT16:
         return all(np.isfinite(chunk).all() for chunk in chunks)
     # The isfinite of ml_dtypes is not vectorised.
     return all((x.view(np.uint16) & _BFLOAT16_EXPONENT).max() < _BFLOAT16_EXPONENT for x in chunks)
+
+
+def has_nan(array: NDArray[Any]) -> bool:
+    return not all_finite(array) and any(np.isnan(chunk).any() for chunk in _chunks(array))
+
+
+def _chunks(array: NDArray[Any]) -> Iterator[NDArray[Any]]:
+    flat = array.reshape(-1)
+    return (flat[start : start + _CHUNK] for start in range(0, flat.size, _CHUNK))

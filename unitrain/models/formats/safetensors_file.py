@@ -30,7 +30,8 @@ def open_safetensors(path: Path) -> dict[str, Any]:
 def record_provenance(tensors: dict[str, Any], source: str) -> None:
     """Hash each tensor, so that a checkpoint can name it in place of holding it."""
     for name, tensor in tensors.items():
-        tensor.provenance = Provenance(source, name, sha256_of(np.asarray(tensor)))
+        sha256 = sha256_of(np.asarray(tensor))
+        tensor.provenance = Provenance(source, name, sha256, (tensor.dtype.name,))
 
 
 def sha256_of(array: Any) -> str:

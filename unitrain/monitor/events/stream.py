@@ -119,7 +119,8 @@ def _histograms(sampler: Sampler, run: RunState) -> dict[str, Measure]:
             f"{kind}/{n}": histogram_of_sample(x, parameters[n].size) for n, x in arrays.items()
         }
 
-    weights = of("weights", sampler(parameters))
+    # Frozen weights never change, and may be most of the device's memory.
+    weights = of("weights", sampler(run.trainer.model.trainable_parameters()))
     # Another callback may have asked for the gradients of other steps.
     if run.gradients_every and run.progress.step % run.gradients_every:
         return {**weights}

@@ -10,6 +10,7 @@ from unitrain.data import Batch, Dataset, Sample, SkippableError
 from unitrain.data.framework_datasets import repeatable
 from unitrain.data.images.image_dataset import ImageDataset
 from unitrain.data.text import TokenDataset
+from unitrain.engine.base_weights import sharing_frozen
 from unitrain.engine.callbacks import RunState
 from unitrain.engine.checkpoint import Checkpoints
 from unitrain.engine.evaluation import predict_batch
@@ -38,7 +39,8 @@ def _best_model(run: RunState) -> tuple[int, Callable[[Batch], dict[str, Array]]
     trainer, best = run.trainer, run.progress.best_step
     if best is None or best == run.progress.step or not is_neutral(trainer.graph()):
         return run.progress.step, trainer.predict
-    model = Checkpoints(run.folder).load(best).frozen_model()
+    checkpoint = Checkpoints(run.folder, trainer.checkpointing.base).load(best)
+    model = sharing_frozen(checkpoint.with_base_of(trainer.model).frozen_model(), trainer.model)
     if model.graph.fixed_batch not in (None, run.batch_size // run.world):
         return run.progress.step, trainer.predict
     function = compile(model, trainer.backend, trainer.mode, fused=trainer.config.fused)

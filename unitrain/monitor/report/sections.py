@@ -29,6 +29,8 @@ def headline(run: RunState) -> Html:
     tiles["steps"] = f"{progress.step:,} of {run.total_steps:,}"
     if progress.images_per_second:
         tiles["samples/s"] = f"{progress.images_per_second:,.1f}"
+    if progress.tokens_per_second:
+        tiles["tokens/s"] = f"{progress.tokens_per_second:,.0f}"
     return html.row(*(tag("div", k, tag("b", v), class_="tile") for k, v in tiles.items()))
 
 
