@@ -5,9 +5,11 @@ import os
 from pathlib import Path
 
 import numpy as np
+import safetensors.numpy
 
-from unitrain import Callback, Trainer, nn, optim
+from unitrain import Callback, Classification, Trainer, nn, optim
 from unitrain.engine.checkpoint import Checkpoints
+from unitrain.models import read_weights
 from unitrain.ops.primitive import PRIMITIVES
 
 
@@ -69,12 +71,18 @@ def folder_content(run):
     return {p.relative_to(run): p.read_bytes() for p in run.rglob("*") if p.is_file()}
 
 
+def arrays_of(state):
+    return {
+        kind: {name: np.asarray(x) for name, x in named.items()} for kind, named in state.items()
+    }
+
+
 def assert_same_run(first, second):
     assert (first / "metrics.jsonl").read_text() == (second / "metrics.jsonl").read_text()
     for which in ("last", "best"):
         one, other = (Checkpoints(run).load(which) for run in (first, second))
         assert one.progress.step == other.progress.step
-        np.testing.assert_equal(one.state, other.state)
+        np.testing.assert_equal(*(arrays_of(each.state) for each in (one, other)))
 
 
 # These are in a graph only while its sizes are free. tests/core/test_free_sizes.py runs them.
@@ -100,3 +108,31 @@ def fake_framework(site, name, version):
 
 # Only some targets have these. Their tests are those of the fused kernels and of the flat step.
 OPTIONAL_OPS = {name for name, op in PRIMITIVES.items() if op.is_optional}
+
+
+def two_layers():
+    return nn.Sequential(nn.Flatten(), nn.Linear(24, 16), nn.ReLU(), nn.Linear(16, 3))
+
+
+def write_base(folder, seed=5):
+    """Write pretrained weights for `two_layers`, in a folder that passes for a text model's."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "config.json").write_text('{"model_type": "toy", "vocab_size": 3}')
+    safetensors.numpy.save_file(two_layers().init(seed).state(), folder / "model.safetensors")
+    return folder
+
+
+def on_base(source):
+    """Return `two_layers` with its pretrained weights, of which the first layer's are frozen."""
+    model = two_layers()
+    model.load_state(read_weights(str(source), None).state)
+    for parameter in model[1].parameters().values():
+        parameter.trainable = False
+    return model
+
+
+class CountingTokens(Classification):
+    """Takes each row of an image for a token."""
+
+    def count_tokens(self, batch):
+        return batch["image"].shape[0] * batch["image"].shape[2]

@@ -1,4 +1,4 @@
-"""Copying from a store, without any training."""
+"""Copying from a store."""
 
 import importlib.machinery
 import ipaddress
@@ -15,6 +15,7 @@ import psutil
 import pytest
 
 from tests.cloud import seaweed
+from tests.toys import blobs, on_base, trainer_for, write_base
 from unitrain.cloud import s3
 from unitrain.cloud.connecting import open_store
 from unitrain.cloud.mirror import Mirror
@@ -23,6 +24,8 @@ from unitrain.cloud.store import Entry, StorageError, UnreachableError
 from unitrain.config.cloud import StorageConfig
 from unitrain.config.loading import load_config
 from unitrain.distributed.placement import Placement
+from unitrain.engine.checkpoint import Checkpoints
+from unitrain.errors import CheckpointError
 from unitrain.utils.address import Address
 
 
@@ -272,3 +275,18 @@ def test_a_run_in_a_store_resumes_on_an_empty_disk(cli, photos, monkeypatch, bac
     shutil.rmtree("cache")
     assert "Resuming after step 2" in cli(*words.split()).out
     assert Path("obs/bucket/run/checkpoints/step-00000004.safetensors").is_file()
+
+
+@pytest.mark.only_on("paddle")
+def test_a_staged_base_is_named_by_its_address_and_fetched_again(backend, store, tmp_path):
+    for file in write_base(tmp_path / "base").iterdir():
+        store.put(f"base/{file.name}", file.read_bytes())
+    copy, run = stage(store / "base", key="model.pretrained"), tmp_path / "run"
+    trainer = trainer_for(backend, run, on_base(copy))
+    trainer.fit(blobs(8), steps=1, batch_size=8, workers=0)
+    shutil.rmtree(copy)
+    with pytest.raises(CheckpointError, match=f"from {store / 'base'}, which only the command"):
+        Checkpoints(run).load("last").weights()
+    base = staging(f"run={run}").localise(with_data=False).checkpoint.base
+    found = Checkpoints(run, base).load("last").weights()["1.weight"]
+    assert found.tolist() == trainer.model[1].weight.numpy().tolist()

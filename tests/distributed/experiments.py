@@ -8,13 +8,22 @@ import json
 import sys
 import time
 import types
+import unittest.mock
 from pathlib import Path
 
 import numpy as np
 
 import unitrain
 from benchmarks.launches.card_route import as_on_a_card
-from tests.toys import AfterStep, blobs, linear_model, trainer_for
+from tests.toys import (
+    AfterStep,
+    CountingTokens,
+    blobs,
+    linear_model,
+    on_base,
+    trainer_for,
+    write_base,
+)
 from unitrain import Callback, Classification, TrainConfig, nn, ops, optim
 from unitrain.distributed.group import Group
 from unitrain.distributed.placement import Placement
@@ -171,6 +180,24 @@ def change_on_rank_0_alone(backend):
     return None
 
 
+def resume_on_a_base(backend, rank):
+    """Each rank has its own copy of the base, and rank 0 alone has the checkpoint."""
+    base, sent, send = write_base(Path(f"base-{rank}")), [], Group.broadcast_arrays
+
+    def noting(group, arrays):
+        sent.extend(x.shape for x in arrays.values())
+        return send(group, arrays)
+
+    with unittest.mock.patch.object(Group, "broadcast_arrays", noting):
+        for stop_after in (2, None):
+            train = TrainConfig(steps=5, stop_after=stop_after, ema=0.9, log_every=1)
+            trainer = trainer_for(
+                backend, "based", on_base(base), train=train, task=CountingTokens()
+            )
+            summary = trainer.fit(blobs(48), batch_size=BATCH)
+    return {"sent": sent, "summary": summary}
+
+
 def main(backend_name, seconds):
     time.sleep(2 * (Placement.from_environment().rank == 1))
     backend = unitrain.load_backend(backend_name)
@@ -187,6 +214,7 @@ def main(backend_name, seconds):
         "few": evaluate_few(backend),
         "overflow": overflow_on_the_last_rank(backend, group),
         "stopped": stop_by_callback(backend, seconds),
+        "based": resume_on_a_base(backend, rank),
         "refusal": change_on_rank_0_alone(backend),
     }
     Path(f"rank-{rank}.json").write_text(json.dumps(results))

@@ -14,8 +14,17 @@ from tests.conformance.case import assert_matches
 from tests.conformance.reference import finite_differences
 from tests.distributed import experiments
 from tests.network import isolated
-from tests.toys import blobs, losses, python_path_with_tests, records, summary_of, trainer_for
+from tests.toys import (
+    blobs,
+    losses,
+    on_base,
+    python_path_with_tests,
+    records,
+    summary_of,
+    trainer_for,
+)
 from unitrain.engine.checkpoint import Checkpoints
+from unitrain.train import TrainConfig
 
 pytestmark = pytest.mark.slow_on("mindspore")
 
@@ -77,6 +86,17 @@ def test_the_run_is_that_of_one_process(backend, launched, tmp_path, name, mode,
     assert together.progress.val["loss"] == pytest.approx(alone.progress.val["loss"], abs=1e-5)
     assert together.progress.val["per_class"] == alone.progress.val["per_class"]
     assert summary_of(run)["processes"] == launched.world
+
+
+def test_ranks_resume_without_sending_the_base_and_add_up_their_tokens(backend, launched, tmp_path):
+    model, train = on_base(launched.folder / "base-0"), TrainConfig(steps=5, ema=0.9, log_every=1)
+    trainer_for(backend, tmp_path, model, train=train).fit(blobs(48), batch_size=experiments.BATCH)
+    np.testing.assert_allclose(losses(launched.folder / "based"), losses(tmp_path), atol=1e-5)
+    first = launched.reports[0]["based"]
+    assert [3, 16] in first["sent"]
+    assert [16, 24] not in first["sent"]
+    samples = sum(each["based"]["summary"]["samples_per_second"] for each in launched.reports)
+    assert first["summary"]["tokens_per_second"] == pytest.approx(4 * samples / launched.world)
 
 
 def test_all_ranks_end_with_the_same_bits(launched):

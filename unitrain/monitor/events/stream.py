@@ -22,6 +22,8 @@ SINKS: dict[str, type[Sink]] = {"tensorboard": TensorBoardSink, "mindinsight": M
 
 # Neither viewer keeps many more, and a run of days would otherwise write gigabytes.
 MOST_BULKY_EVENTS = 200
+# Frozen weights never change, and to sample a large base would take as much memory again.
+MOST_FROZEN = 2**25
 
 _IMAGES = 8
 _HYPERPARAMETERS = (
@@ -119,8 +121,9 @@ def _histograms(sampler: Sampler, run: RunState) -> dict[str, Measure]:
             f"{kind}/{n}": histogram_of_sample(x, parameters[n].size) for n, x in arrays.items()
         }
 
-    # Frozen weights never change, and may be most of the device's memory.
-    weights = of("weights", sampler(run.trainer.model.trainable_parameters()))
+    few_frozen = sum(p.size for p in parameters.values() if not p.trainable) <= MOST_FROZEN
+    shown = {n: p for n, p in parameters.items() if p.trainable or few_frozen}
+    weights = of("weights", sampler({n: p for n, p in shown.items() if p.dtype == "float32"}))
     # Another callback may have asked for the gradients of other steps.
     if run.gradients_every and run.progress.step % run.gradients_every:
         return {**weights}
