@@ -52,7 +52,7 @@ class _Source:
         self._checkpoint = checkpoint
 
     @functools.cached_property
-    def tensors(self) -> dict[str, LazyTensor]:
+    def tensors(self) -> dict[str, Any]:
         if Address.parse(self.name):
             raise self.error("which only the command line fetches from its store.")
         if Path(self.name).is_absolute() and not Path(self.name).exists():
@@ -83,7 +83,8 @@ class BaseTensor(LazyTensor):
 
     def find(self) -> LazyTensor:
         name, dtype = self.provenance.name, self.provenance.dtypes[0]
-        if (found := self._source.tensors.get(name)) is None:
+        found: LazyTensor | None = self._source.tensors.get(name)
+        if found is None:
             raise self._source.error(f"which has no {name}.")
         if (found.dtype.name, found.shape) != (dtype, self.shape):
             raise self._source.error(

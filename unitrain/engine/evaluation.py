@@ -27,7 +27,6 @@ from unitrain.ops.tensors import Tensor
 from unitrain.tasks import Task
 from unitrain.tasks.checks import checked_loss, checked_outputs, require_rows
 from unitrain.tasks.predictions import row_of
-from unitrain.tasks.task import overrides
 
 log = logging.getLogger(__name__)
 
@@ -167,7 +166,7 @@ class Evaluator:
         config: TrainConfig,
     ) -> None:
         self._model, self._task, self._step, self._mode = model, task, step, mode
-        self._task_reads_outputs = overrides(task, Task, "prepare")
+        self._task_reads_outputs = type(task).prepare is not Task.prepare
         self._compile = functools.partial(
             compile,
             backend=backend,

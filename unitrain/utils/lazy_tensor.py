@@ -88,6 +88,13 @@ class LazyTensor(NDArrayOperatorsMixin):
         array = self._make()
         return array.astype(array.dtype if dtype is None else dtype, copy=bool(copy))
 
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if any(isinstance(x, LazyTensor) for x in options.get("out", ())):
+            # So `x *= 2` gives the name a new array.
+            del options["out"]
+        arrays = (np.asarray(x) if isinstance(x, LazyTensor) else x for x in inputs)
+        return getattr(ufunc, method)(*arrays, **options)
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"A LazyTensor has no attribute {name!r}.")
@@ -97,7 +104,7 @@ class LazyTensor(NDArrayOperatorsMixin):
         return self._make()[index]
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._make())
+        yield from self._make()
 
     def __len__(self) -> int:
         return self.shape[0]
