@@ -19,6 +19,7 @@ from unitrain.nn.layers import (
     PReLU,
     RMSNorm,
 )
+from unitrain.nn.lora import add_lora, merge_lora
 from unitrain.nn.losses import (
     BCEWithLogitsLoss,
     CrossEntropyLoss,
@@ -161,7 +162,9 @@ __all__ = [
     "Unflatten",
     "Upsample",
     "ZeroPad2d",
+    "add_lora",
     "init",
+    "merge_lora",
 ]
 
 if not TYPE_CHECKING:

@@ -22,7 +22,31 @@ def require_positive(**sizes: int) -> None:
             raise shape_error(f"{name} is {size!r}.", "Give a whole number of at least 1.")
 
 
-class Linear(Module):
+class Adaptable(Module):
+    """A layer that `add_lora` can adapt, if it is linear."""
+
+    weight: Parameter
+    has_lora = False
+
+    @property
+    def is_linear(self) -> bool:
+        return True
+
+    @property
+    def is_transposed(self) -> bool:
+        """Whether its weight is (in, out), as in GPT-2."""
+        return False
+
+    def with_adapter(self, x: Tensor, y: Tensor) -> Tensor:
+        """Add the adapter's result for the input `x` to the layer's own, `y`."""
+        if not self.has_lora:
+            return y
+        members = self.__members__()
+        change: Tensor = members["lora_B"](members["lora_A"](x))
+        return y + change
+
+
+class Linear(Adaptable):
     def __init__(
         self,
         in_features: int,
@@ -37,7 +61,12 @@ class Linear(Module):
         self.in_features, self.out_features = in_features, out_features
 
     def forward(self, x: Tensor) -> Tensor:
-        return ops.linear(x, self.weight, self.bias)
+        return self.with_adapter(x, ops.linear(x, self.weight, self.bias))
+
+    @property
+    def is_linear(self) -> bool:
+        # Another forward may not call the adapter.
+        return type(self).forward is Linear.forward
 
 
 class BatchNorm(Module):

@@ -15,12 +15,20 @@ Schedule = Callable[[int, int, int], float]
 class _WithWarmUp(ABC):
     warmup_epochs: float = 0.0
     """The learning rate first rises in a line to its full value over this many epochs."""
+    warmup_ratio: float | None = None
+    """Or over this share of the run."""
 
     def __post_init__(self) -> None:
         require(self.warmup_epochs >= 0, "schedule.warmup_epochs", self.warmup_epochs, "0 or more")
+        if (ratio := self.warmup_ratio) is not None:
+            require(0 <= ratio < 1, "schedule.warmup_ratio", ratio, "from 0 to below 1")
+            expected = "unset, since schedule.warmup_epochs is set"
+            require(not self.warmup_epochs, "schedule.warmup_ratio", ratio, expected)
 
     def __call__(self, step: int, steps_per_epoch: int, total_steps: int) -> float:
-        warmup = round(self.warmup_epochs * steps_per_epoch)
+        warmup = round(
+            self.warmup_epochs * steps_per_epoch + (self.warmup_ratio or 0) * total_steps
+        )
         if step < warmup:
             return (step + 1) / warmup
         return self._factor(step // steps_per_epoch, (step - warmup) / (total_steps - warmup))

@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 from typing import TYPE_CHECKING, Any
 
+from unitrain.nn.layers import Adaptable
 from unitrain.nn.module import Module
 from unitrain.ops.interpreter import model_error
 from unitrain.ops.variables import Variable
 
 
-class ImportedLayer(Module):
+class ImportedLayer(Adaptable):
     """It has a mode, variables and children. Only the whole model can be called."""
 
     def __init__(self) -> None:
@@ -19,6 +20,16 @@ class ImportedLayer(Module):
 
     def __members__(self) -> dict[str, Any]:
         return self._members
+
+    @property
+    def is_linear(self) -> bool:
+        is_named = self.is_transposed or type(self).__name__ == "Linear"
+        return is_named and getattr(self._members.get("weight"), "ndim", 0) == 2
+
+    @property
+    def is_transposed(self) -> bool:
+        # transformers' name for a linear layer. PyTorch's convolution is Conv1d.
+        return type(self).__name__ == "Conv1D"
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         raise model_error(

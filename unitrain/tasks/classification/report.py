@@ -1,15 +1,15 @@
 """What a classifier gets wrong."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import PurePath
 from typing import NamedTuple
 
 import numpy as np
 
+from unitrain.data import Preprocessing
 from unitrain.data.images.thumbnails import holds_images, picture_of
 from unitrain.ops.spec import Array
-from unitrain.tasks.images import ImageTask
 from unitrain.tasks.predictions import Predictions
 from unitrain.utils import html
 from unitrain.utils.charts import svg, text
@@ -25,14 +25,17 @@ class Mistake(NamedTuple):
     label: int
     guess: int
     confidence: float
-    image: Array
+    sample: dict[str, Array]
 
 
 def mistake_sections(
-    predictions: Iterable[Predictions], task: ImageTask, available: int
+    predictions: Iterable[Predictions],
+    classes: Sequence[str],
+    available: int,
+    figure: Callable[[Mistake], Html],
 ) -> list[Html]:
     # How often each label got each guess. Sparse, since there may be thousands of classes.
-    pairs, worst, classes, step = Counter[tuple[int, int]](), list[Mistake](), task.classes, 0
+    pairs, worst, step = Counter[tuple[int, int]](), list[Mistake](), 0
     for step, names, batch, outputs in predictions:  # noqa: B007
         logits, labels = outputs["logits"], batch["label"]
         labels = labels.argmax(1) if labels.ndim == 2 else labels
@@ -40,9 +43,10 @@ def mistake_sections(
         pairs.update(zip(labels.tolist(), guesses.tolist(), strict=True))
         for row in np.flatnonzero(labels != guesses):
             losses = np.logaddexp.reduce(logits[row].astype(np.float64)) - logits[row]
-            label, guess, image = int(labels[row]), int(guesses[row]), batch["image"][row].copy()
+            label, guess = int(labels[row]), int(guesses[row])
+            sample = {name: array[row].copy() for name, array in batch.items()}
             worst.append(
-                Mistake(losses[label], names[row], label, guess, np.exp(-losses[guess]), image)
+                Mistake(losses[label], names[row], label, guess, np.exp(-losses[guess]), sample)
             )
         worst = sorted(worst, key=lambda mistake: -mistake.loss)[:WORST]
     if not pairs:
@@ -61,7 +65,7 @@ def mistake_sections(
     matrix = html.row(_matrix(pairs, shown, classes), commonest)
     sections = [html.section("Confusion matrix", html.note(" ".join(notes)), matrix)]
     if worst:
-        figures = (_figure(mistake, task) for mistake in worst)
+        figures = map(figure, worst)
         key = html.note("By loss. Below each are its label, the prediction, and its source.")
         sections.append(html.section("Worst mistakes", key, html.row(*figures)))
     return sections
@@ -101,17 +105,22 @@ def _shortened(name: str) -> str:
     return name if len(name) <= _LABEL_CHARACTERS else f"{name[: _LABEL_CHARACTERS - 1]}…"
 
 
-def _figure(mistake: Mistake, task: ImageTask) -> Html:
-    images = mistake.image[None]
+def image_figure(
+    mistake: Mistake, classes: Sequence[str], preprocessing: Preprocessing | None
+) -> Html:
+    images = mistake.sample["image"][None]
     picture = (
-        html.picture(picture_of(images, task.preprocessing).png, mistake.name)
+        html.picture(picture_of(images, preprocessing).png, mistake.name)
         if holds_images(images)
         else ""
     )
-    caption = tag(
+    return tag("figure", picture, caption_of(mistake, classes))
+
+
+def caption_of(mistake: Mistake, classes: Sequence[str]) -> Html:
+    return tag(
         "figcaption",
-        tag("div", task.classes[mistake.label], class_="good"),
-        tag("div", f"{task.classes[mistake.guess]} {mistake.confidence:.0%}", class_="bad"),
+        tag("div", classes[mistake.label], class_="good"),
+        tag("div", f"{classes[mistake.guess]} {mistake.confidence:.0%}", class_="bad"),
         tag("div", PurePath(mistake.name).name, class_="note", title=mistake.name),
     )
-    return tag("figure", picture, caption)

@@ -2,30 +2,26 @@
 
 from __future__ import annotations
 
-import math
-import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from unitrain import ops
 from unitrain.data import Batch, Preprocessing, Sample
 from unitrain.data.framework_datasets import to_array
-from unitrain.errors import DataError, ShapeError, require
-from unitrain.graph.executor import on_host
+from unitrain.errors import DataError, ShapeError
 from unitrain.nn import Module
-from unitrain.ops.spec import Array
-from unitrain.ops.tensors import Operand, Tensor
-from unitrain.tasks.classification.report import mistake_sections
-from unitrain.tasks.functions import Loss, Metric, Metrics, name_of, sum_and_count
+from unitrain.ops.tensors import Tensor
+from unitrain.tasks.classification.report import Mistake, image_figure, mistake_sections
+from unitrain.tasks.classification.scoring import Classifier
+from unitrain.tasks.functions import Loss, Metric
 from unitrain.tasks.images import ImageTask, stored_preprocessing
-from unitrain.tasks.predictions import PredictInput, Prediction, Predictions, PredictOptions, Score
-from unitrain.tasks.task import Tally, TaskSetup, overrides
+from unitrain.tasks.predictions import Predictions
+from unitrain.tasks.task import TaskSetup
 from unitrain.utils.html import Html
 
 
-class Classification(ImageTask):
+class Classification(Classifier, ImageTask):
     """Samples are `(image, label)` pairs, or dicts with those keys. The model returns logits.
 
     A label is a class's index, or a vector of probabilities. Without `classes`, there are as
@@ -46,7 +42,6 @@ class Classification(ImageTask):
         "idx",
         "numpy",
     )
-    predict_options = ("top_k",)
     model_noun, model_role = "classifier", "classifies whole images"
 
     def __init__(
@@ -58,16 +53,8 @@ class Classification(ImageTask):
         loss: Loss | None = None,
         metrics: Mapping[str, Metric] | None = None,
     ) -> None:
-        require(0 <= label_smoothing < 1, "train.label_smoothing", label_smoothing, "0 to below 1")
-        if loss is not None:
-            require(callable(loss), "The task's loss", repr(loss), "a function of tensors")
-            expected = "0 with a loss of your own, which can smooth the labels itself"
-            require(not label_smoothing, "train.label_smoothing", label_smoothing, expected)
-        self._loss = loss
-        self._metrics = Metrics(metrics or {}, taken=("top1", "top5", "per_class"))
-        self.classes = tuple(classes)
+        super().__init__(classes, label_smoothing, loss, metrics)
         self.preprocessing = preprocessing
-        self.label_smoothing = label_smoothing
 
     def collate(self, samples: Sequence[Sample]) -> Batch:
         try:
@@ -81,23 +68,6 @@ class Classification(ImageTask):
             ) from None
         return {"image": images, "label": self._checked(labels)}
 
-    def _checked(self, labels: Array) -> Array:
-        if labels.ndim == 2 and labels.shape[1] > 1 and labels.dtype.kind in "fiub":
-            return labels.astype(np.float32)
-        if labels.dtype.kind not in "iub" or labels.size != len(labels):
-            raise DataError(
-                f"A label is {labels[0]!r}, neither a class's index nor a vector of probabilities.",
-                "Give integer labels, counting from 0. For regression, use the task Supervised.",
-            )
-        count = len(self.classes)
-        for label in (labels.min(), labels.max()):
-            if count and not 0 <= label < count:
-                raise DataError(
-                    f"A sample has label {label}, but the model has {count} outputs.",
-                    f"Number the labels from 0 to {count - 1}, or give the model more outputs.",
-                )
-        return labels.reshape(-1).astype(np.int32)
-
     def predict(self, model: Module, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         logits = model(inputs["image"])
         # The models of `transformers` name their outputs.
@@ -109,65 +79,6 @@ class Classification(ImageTask):
             )
         return {"logits": logits}
 
-    def loss(
-        self, outputs: Mapping[str, Tensor], batch: Mapping[str, Tensor]
-    ) -> tuple[Tensor, Operand]:
-        logits = outputs["logits"]
-        if self._loss is not None:
-            return sum_and_count(self._loss(logits, batch["label"]), len(logits))
-        return ops.cross_entropy(logits, batch["label"], self.label_smoothing, "sum"), len(logits)
-
-    def prepare(self, outputs: Mapping[str, Array]) -> None:
-        shape = outputs["logits"].shape
-        if len(shape) != 2 or (self.classes and shape[1] != len(self.classes)):
-            raise ShapeError(
-                f"The model returns shape {shape}, not (batch, {len(self.classes) or 'classes'}).",
-                "End it with a Linear layer that has one output for each class.",
-            )
-        self.classes = self.classes or tuple(map(str, range(shape[1])))
-
-    def tally(self, outputs: Mapping[str, Array], batch: Batch) -> dict[str, Tally]:
-        arrays = {"logits": outputs["logits"], "label": batch["label"]}
-        counts = on_host(lambda **tensors: self.tally_on_device(tensors, tensors))(**arrays)
-        kept = self._metrics.tally(outputs, [batch["label"]])
-        return {**{name: count.numpy() for name, count in counts.items()}, **kept}
-
-    def device_targets(self) -> Sequence[str] | None:
-        needs_values = self._metrics.functions or overrides(self, Classification, "loss", "tally")
-        return None if needs_values else ("label",)
-
-    def tally_on_device(
-        self, outputs: Mapping[str, Tensor], batch: Mapping[str, Tensor]
-    ) -> dict[str, Tensor]:
-        logits, labels = outputs["logits"], batch["label"]
-        labels = (labels.argmax(1) if labels.ndim == 2 else labels).astype("int32")
-        # Masks are floats, since the frameworks' logical ops are several times slower on CPU.
-        up_to = (labels[:, None] >= np.arange(logits.shape[1], dtype=np.int32)).astype("float32")
-        own = ops.take_along_axis(logits, labels[:, None], 1)
-        # The best is 1, and a tie goes to the lower index. NaN equals nothing, and so gets 0.
-        rank = ((logits > own).astype("float32") + (logits == own).astype("float32") * up_to).sum(1)
-        hits = [(rank >= low) & (rank <= high) for low, high in ((0, math.inf), (1, 1), (1, 5))]
-        # This counts the labels from each class on, so neighbours differ by one class's count.
-        onwards = ops.pad(ops.stack(hits).astype("float32") @ up_to, [(0, 1)])
-        counts = (onwards[:, :-1] - onwards[:, 1:]).astype("int64")
-        return dict(zip(("seen", "top1", "top5"), counts, strict=True))
-
-    def metrics(self, tallies: Mapping[str, Any]) -> dict[str, Any]:
-        seen, right = tallies["seen"], tallies["top1"]
-        return {
-            "top1": float(right.sum() / seen.sum()),
-            "top5": float(tallies["top5"].sum() / seen.sum()),
-            "per_class": [float(r / n) if n else None for r, n in zip(right, seen, strict=True)],
-            **self._metrics.measure(tallies, operator.itemgetter("logits")),
-        }
-
-    def score(self, metrics: Mapping[str, Any]) -> float:
-        return float(metrics["top1"])
-
-    def describe(self) -> dict[str, Any]:
-        loss = {} if self._loss is None else {"loss": name_of(self._loss)}
-        return {**super().describe(), "label_smoothing": self.label_smoothing, **loss}
-
     @classmethod
     def from_description(cls, description: Mapping[str, Any]) -> Classification:
         preprocessing = stored_preprocessing(description["preprocessing"])
@@ -177,43 +88,10 @@ class Classification(ImageTask):
     def from_setup(cls, setup: TaskSetup) -> Classification:
         return cls(setup.classes, setup.preprocessing, setup.label_smoothing)
 
-    def make_prediction(
-        self, sample: PredictInput, outputs: Mapping[str, Array], options: PredictOptions
-    ) -> Prediction:
-        logits = outputs["logits"]
-        weights = np.exp(logits.astype(np.float64) - logits.max())
-        scores = weights / weights.sum()
-        # A stable sort gives a tie to the lower index, as validation does.
-        best = np.argsort(-logits, kind="stable")[: options.top_k].tolist()
-        top = tuple(Score(i, self.classes[i], float(scores[i])) for i in best)
-        return Prediction(sample.file, top)
-
     def report_sections(
         self, predictions: Iterable[Predictions], metrics: Mapping[str, Any], available: int
     ) -> list[Html]:
-        return mistake_sections(predictions, self, available)
+        return mistake_sections(predictions, self.classes, available, self._figure)
 
-    def sanity_least_loss(self, batch: Batch) -> float:
-        """Smoothed or mixed labels keep the cross entropy above their own entropy."""
-        if not self._uses_cross_entropy():
-            return 0.0
-        labels, count = batch["label"], len(self.classes)
-        targets = labels if labels.ndim == 2 else labels[:, None] == np.arange(count)
-        targets = targets * (1 - self.label_smoothing) + self.label_smoothing / count
-        return float(-(targets * np.log(np.maximum(targets, 1e-30))).sum(1).mean())
-
-    def sanity_first_loss(
-        self, loss: float, predict: Callable[[], Mapping[str, Array]]
-    ) -> tuple[str, str | None]:
-        if not self._uses_cross_entropy():
-            return super().sanity_first_loss(loss, predict)
-        chance, logits = math.log(len(self.classes)), predict()["logits"]
-        seen = f"{loss:.4g}; guessing among {len(self.classes)} classes gives {chance:.4g}."
-        if logits.min() >= 0 and np.allclose(logits.sum(1), 1, atol=1e-3):
-            return seen, "The outputs sum to 1: drop the softmax, and return logits."
-        if loss > 2 * chance + 1:
-            return seen, "Scale the inputs or the last layer's weights down."
-        return seen, None
-
-    def _uses_cross_entropy(self) -> bool:
-        return self._loss is None and not overrides(self, Classification, "loss")
+    def _figure(self, mistake: Mistake) -> Html:
+        return image_figure(mistake, self.classes, self.preprocessing)

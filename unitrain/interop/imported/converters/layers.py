@@ -1,10 +1,12 @@
 """Matmuls, attention, recurrent layers and cross entropy, which reach a backend whole."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from unitrain import ops
 from unitrain.interop.imported.converters.registry import aten, torch_op
+from unitrain.nn.layers import Adaptable
+from unitrain.ops.interpreter import current
 from unitrain.ops.losses import Reduction
 from unitrain.ops.tensors import Tensor
 
@@ -16,12 +18,20 @@ aten("scaled_dot_product_attention")(ops.scaled_dot_product_attention)
 
 @aten("linear")
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    return ops.linear(x, weight, bias)
+    return _with_adapter(x, weight, ops.linear(x, weight, bias))
+
+
+def _with_adapter(x: Tensor, weight: Tensor, y: Tensor) -> Tensor:
+    """`y` is the product of `x` and `weight`, which may be that of the running layer."""
+    layer = next(reversed(current().modules), None)
+    is_own = isinstance(layer, Adaptable) and layer.has_lora and layer.weight is weight
+    return cast(Adaptable, layer).with_adapter(x, y) if is_own else y
 
 
 @aten("addmm.default", "baddbmm.default")
 def addmm(x: Tensor, a: Tensor, b: Tensor, beta: float, alpha: float) -> Tensor:
-    product = a @ b if alpha == 1 else a @ b * alpha
+    product = _with_adapter(a, b, a @ b)
+    product = product if alpha == 1 else product * alpha
     return product if beta == 0 else product + (x if beta == 1 else x * beta)
 
 
