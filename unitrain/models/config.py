@@ -1,6 +1,7 @@
 """The settings under `model.`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal, get_args
 
 from unitrain.errors import require
@@ -22,19 +23,45 @@ ModelName = Literal[
     "yolov5s",
 ]
 AUTO, IMPORTED = "auto", "imported"
-ModelChoice = Literal[ModelName, "auto", "imported"]
+TextModelName = Literal["bert", "llama"]
+ModelChoice = Literal[ModelName, TextModelName, "auto", "imported"]
+TEXT_MODELS: tuple[str, ...] = get_args(TextModelName)
 IMAGENET_RESNETS = ("resnet18", "resnet34", "resnet50", "resnet101")
+
+
+@dataclass(frozen=True)
+class LoraConfig:
+    rank: int | None = None
+    """Freeze the model, but for a classifier's head, and train adapters of this rank."""
+    alpha: float | None = None
+    """An adapter's result is scaled by alpha / rank. Unset: twice the rank."""
+    targets: tuple[str, ...] = ()
+    """The linear layers to adapt, by the ends of their names, such as [q_proj,v_proj], or by
+    shell-style patterns. Unset: all but the head."""
+    dropout: float = 0.0
+    """The dropout on the adapters' inputs."""
+    adapters: Path | None = None
+    """A folder of peft's, whose adapters are put on model.pretrained."""
+    merge: bool = False
+    """Merge the adapters that are loaded into the weights, instead of training them further."""
+
+    def __post_init__(self) -> None:
+        rank, alpha = self.rank, self.alpha
+        require(rank is None or rank >= 1, "model.lora.rank", rank, "1 or more")
+        require(alpha is None or alpha > 0, "model.lora.alpha", alpha, "more than 0")
+        require(0 <= self.dropout < 1, "model.lora.dropout", self.dropout, "from 0 to below 1")
 
 
 @dataclass(frozen=True)
 class ModelConfig:
     name: ModelChoice = "small_cnn"
     """The architecture. `model=NAME` sets it. With model.pretrained the default is auto: the
-    shipped model that the weights fit, else imported, which is that of transformers or timm."""
+    shipped model that the weights fit, else imported, which is that of transformers or timm. bert
+    and llama are families, and take their sizes from model.pretrained."""
     num_classes: int | None = None
     """The number of outputs. By default it comes from the data."""
     pretrained: str | None = None
-    """Weights to start from: a Hugging Face id, a folder, a run, or a .safetensors, .pth, .pt,
+    """Weights to start from: a Hugging Face id, a folder (also of peft's), a run, or a .safetensors, .pth, .pt,
     .bin, .ckpt or .pdparams file."""
     freeze: tuple[str, ...] = ()
     """Parameters to leave untrained, as shell-style patterns of their names, such as `layer1.*`."""
@@ -44,6 +71,9 @@ class ModelConfig:
     """Scales the number of a YOLOv5's blocks: 0.33 for n and s, 0.67 for m, 1 for l, 1.33 for x."""
     width: float | None = None
     """Scales its channels: 0.25 for n, 0.5 for s, 0.75 for m, 1 for l, 1.25 for x."""
+    dtype: Literal["float32", "bfloat16"] = "float32"
+    """The type of frozen weights. Those that are trained stay float32."""
+    lora: LoraConfig = field(default_factory=LoraConfig)
 
     def __post_init__(self) -> None:
         names = get_args(ModelChoice)

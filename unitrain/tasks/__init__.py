@@ -7,7 +7,9 @@ from unitrain.tasks.detection.task import Detection
 from unitrain.tasks.predictions import PredictInput, Prediction, Predictions, PredictOptions
 from unitrain.tasks.registry import register_task
 from unitrain.tasks.supervised.task import Supervised
+from unitrain.tasks.language_model.task import LanguageModel
 from unitrain.tasks.task import Task
+from unitrain.tasks.text_classification.task import TextClassification
 
 __all__ = [
     "Classification",
@@ -19,6 +21,8 @@ __all__ = [
     "Predictions",
     "Supervised",
     "Task",
+    "LanguageModel",
+    "TextClassification",
     "fit_anchors",
     "register_task",
 ]

@@ -7,12 +7,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from unitrain.data import Batch, Dataset, Preprocessing, Sample
+from unitrain.data.text import Tokenizer
 from unitrain.errors import ConfigError, DataError
 from unitrain.models import Weights
 from unitrain.nn import Module
@@ -28,6 +29,16 @@ Tally = Array | list[Array]
 Tallies = Mapping[str, Any]
 
 
+class TextSetup(NamedTuple):
+    """How texts become a model's input."""
+
+    tokenizer: Tokenizer
+    max_length: int | None
+    max_positions: int | None
+    columns: Sequence[str] = ()
+    packed: bool = False
+
+
 class TaskSetup(NamedTuple):
     """What the command line knows when it creates a shipped task."""
 
@@ -40,6 +51,7 @@ class TaskSetup(NamedTuple):
     weights: Weights | None
     train: Dataset | None
     """None if the weights are to be used as they are."""
+    text: TextSetup | None = None
 
 
 class Task(Tracked, ABC):
@@ -56,6 +68,8 @@ class Task(Tracked, ABC):
     """The dataclass of a shipped task's settings, which are the section `registered_name`."""
     data_kinds: ClassVar[tuple[str, ...]] = ()
     """The values of `data=` that suit it. Empty: any."""
+    text_model_kind: ClassVar[Literal["classifier", "causal"] | None] = None
+    """What a pretrained text model is built as. None for a task that reads no text."""
     predict_options: ClassVar[tuple[str, ...]] = ()
     """The fields of `PredictOptions` that it reads."""
     output_options: ClassVar[tuple[str, ...]] = ()
@@ -113,6 +127,10 @@ class Task(Tracked, ABC):
         """Return what a validation reports besides `count` and `loss`."""
         return {}
 
+    def metrics_of_loss(self, loss: float, count: float) -> dict[str, Any]:
+        """Return the metrics that follow from the mean loss and its count."""
+        return {}
+
     def score(self, metrics: Mapping[str, Any]) -> float:
         """Score a validation. The checkpoint with the highest score is the best."""
         return -float(metrics["loss"])
@@ -133,6 +151,11 @@ class Task(Tracked, ABC):
     def from_setup(cls, setup: TaskSetup) -> Task:
         return cls()
 
+    @classmethod
+    def default_settings(cls, data: str, has_lora: bool) -> dict[str, Any]:
+        """Return the sections `optimizer`, `schedule` and `train` that suit such `data=`."""
+        return {}
+
     def with_stated_settings(self, stated: Mapping[str, Any]) -> Task:
         """Apply the keys of `settings_schema` that a user gives for a trained model."""
         return self
@@ -143,7 +166,8 @@ class Task(Tracked, ABC):
 
     def as_pretrained(self, state: dict[str, Array], source: str) -> Weights:
         known = self.data_arguments()
-        return Weights(state, known.get("preprocessing"), known.get("classes"), source)
+        parts = state, known.get("preprocessing"), known.get("classes"), source
+        return Weights(*parts, tokenizer=known.get("tokenizer"))
 
     def require_predictable(self) -> None:
         """Refuse to predict if something that `read_predict_inputs` needs is missing."""

@@ -1,0 +1,46 @@
+"""What the tasks on text share."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from unitrain.data import Batch, Sample
+from unitrain.data.text import Tokenizer, collate_tokens
+from unitrain.tasks.task import Task
+
+
+class TextTask(Task):
+    inputs_noun = "texts"
+
+    tokenizer: Tokenizer | None
+    max_length: int | None
+    """Longer texts were cut to this many tokens in training."""
+    max_positions: int | None
+    """The most tokens that the model takes."""
+
+    @property
+    def free_input_axes(self) -> Mapping[str, Mapping[int, str]]:  # type: ignore[override]
+        return {name: {1: "L"} for name in self.inputs}
+
+    def padded(self, samples: Sequence[Sample]) -> Batch:
+        pad_id = self.tokenizer.pad_id if self.tokenizer else 0
+        return collate_tokens(samples, pad_id, self.max_length)
+
+    def count_tokens(self, batch: Batch) -> int:
+        return int(batch["attention_mask"].sum())
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            **super().describe(),
+            "max_length": self.max_length,
+            "max_positions": self.max_positions,
+            "tokenizer": self.tokenizer and dict(self.tokenizer.files),
+        }
+
+    def data_arguments(self) -> dict[str, Any]:
+        return {"tokenizer": self.tokenizer, "max_positions": self.max_positions}
+
+
+def stored_text_settings(description: Mapping[str, Any]) -> dict[str, Any]:
+    files = description["tokenizer"]
+    limits = {key: description[key] for key in ("max_length", "max_positions")}
+    return {"tokenizer": Tokenizer(files) if files else None, **limits}

@@ -1,0 +1,1 @@
+"""One class for each text, or for each pair of texts."""
