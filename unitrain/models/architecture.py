@@ -7,6 +7,7 @@ from unitrain.models.catalog import recognise
 from unitrain.models.config import AUTO, IMPORTED, ModelChoice, ModelConfig
 from unitrain.models.formats.model_configs import require_shipped, unsupported
 from unitrain.models.import_info import ImportInfo
+from unitrain.models.text.families import is_text_model, shipped_name, unsupported_options
 from unitrain.models.weights import Weights
 
 
@@ -24,6 +25,10 @@ def with_architecture(config: ModelConfig, weights: Weights | None) -> ModelConf
 
 def _choose(weights: Weights, may_ship: bool) -> ModelChoice:
     info = weights.imported or ImportInfo()
+    if is_text_model(weights.config):
+        is_shipped = may_ship and not (info.file or info.tensors)
+        is_shipped = is_shipped and not unsupported_options(weights.config)
+        return (is_shipped and shipped_name(weights.config)) or "imported"
     # A model that has been imported stays so, with the names that its run knows.
     may_ship = may_ship and not (info.file or info.tensors or unsupported(info.config or {}))
     if may_ship and (name := recognise(weights.state)):

@@ -12,6 +12,10 @@ import numpy as np
 
 from unitrain.data.images.preprocessing import Preprocessing
 from unitrain.errors import CheckpointError
+from unitrain.data.text import Tokenizer, has_tokenizer
+from unitrain.models.adapters import Adapters
+from unitrain.models.formats.peft_folder import is_peft_folder, read_peft
+from unitrain.models.text.families import is_text_model, unsupported_options
 from unitrain.models.catalog import MODELS
 from unitrain.models.config import AUTO, IMPORTED
 from unitrain.models.formats import hub, imported_file, model_configs
@@ -27,7 +31,7 @@ from unitrain.models.formats.safetensors_file import (
     record_provenance,
 )
 from unitrain.models.formats.shards import INDEX_SUFFIX, read_shards
-from unitrain.models.formats.transformers_models import with_our_names
+from unitrain.models.formats.transformers_models import with_classes, with_our_names
 from unitrain.models.import_info import ImportInfo
 from unitrain.models.libraries import load_library, read_pickle
 from unitrain.models.vision.yolov5 import Anchors
@@ -42,6 +46,7 @@ _IMAGENET = Preprocessing(
     (224, 224), 3, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225), crop_fraction=224 / 256
 )
 _IMAGENET_STEM = (64, 3, 7, 7)
+_LAST_LAYERS = ("classifier.out_proj.weight", "classifier.weight", "score.weight")
 _SOURCES = "a .safetensors, .pth, .ckpt or .pdparams file, a run folder, or a Hugging Face id"
 _PYTORCH_READERS: dict[str, Callable[[Path], State]] = {
     ".safetensors": read_safetensors,
@@ -65,11 +70,23 @@ class Weights:
     """The arrays as a PyTorch model has them, if `state` has other names or fewer of them."""
     imported: ImportInfo | None = None
     """How to build the PyTorch model that they belong to, where that is known."""
+    tokenizer: Tokenizer | None = field(default=None, repr=False)
+    """That of a run. Otherwise it is in `folder`."""
+    folder: Path | None = None
+    address: str | None = None
+    """The folder of transformers' files, or `hf://OWNER/NAME@COMMIT`, if they come from one."""
+    adapters: Adapters | None = None
+    """LoRA adapters, which `state` does not include."""
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """The content of config.json, or nothing."""
+        return (self.imported and self.imported.config) or {}
 
     def digest(self) -> str:
         """Hash the values, one tensor at a time. bfloat16 counts as the float32 that it equals."""
         digest = hashlib.sha256()
-        for _, tensor in sorted(self.state.items()):
+        for _, tensor in sorted({**self.state, **(self.adapters.arrays if self.adapters else {})}.items()):
             digest.update(bytes_of(np.asarray(_without_bfloat16(tensor))))
         return digest.hexdigest()[:16]
 
@@ -84,6 +101,9 @@ def read_weights(source: str, model: str | None = "shipped", lazy: bool | None =
             type. By default, only a text model's are.
     """
 
+    if is_peft_folder(adapters := Path(source).expanduser()):
+        return with_adapters(read_weights(_base_of(adapters), model, lazy), adapters)
+
     def check_config(folder: Path) -> None:
         _require_suitable(model_configs.read_config(folder), model, source)
 
@@ -97,14 +117,52 @@ def read_weights(source: str, model: str | None = "shipped", lazy: bool | None =
     _require_usable(weights.state, source)
     _require_name_for_each_class(weights.state, weights.classes, source)
     info = weights.imported or ImportInfo()
-    if weights.preprocessing or info.file or _is_text_model(info.config):
+    if is_text_model(weights.config) and not info.file:
+        is_folder = Path(address) != path
+        return replace(weights, folder=path.parent, address=address if is_folder else None)
+    if weights.preprocessing or info.file:
         return weights
     return replace(weights, preprocessing=_customary_preprocessing(weights.state, source))
 
 
+def with_adapters(weights: Weights, folder: Path) -> Weights:
+    """Add the adapters of a folder of peft's, with its head and its tokenizer if it has them."""
+    if weights.adapters:
+        raise CheckpointError(
+            f"{weights.source} has adapters of its own.", f"Load {folder} onto its base model."
+        )
+    adapters, replaced, classes = read_peft(folder)
+    if replaced and weights.imported and weights.imported.config:
+        # The base model's config knows nothing of a head that was added to it.
+        config = {k: v for k, v in weights.config.items() if k != "architectures"}
+        for last in [replaced[name] for name in _LAST_LAYERS if name in replaced][:1]:
+            config["architectures"] = ["ForSequenceClassification"]
+            config = with_classes(config, classes or [f"LABEL_{i}" for i in range(len(last))])
+            weights = replace(weights, classes=classes, imported=ImportInfo(config))
+    return replace(
+        weights,
+        state={**weights.state, **replaced},
+        original=None,
+        adapters=replace(adapters, base=weights.address),
+        folder=folder if has_tokenizer(folder) else weights.folder,
+    )
+
+
+def _base_of(adapters: Path) -> str:
+    base = read_peft(adapters).adapters.base
+    if not base or not (hub.hub_id(base) or Path(base).exists()):
+        raise CheckpointError(
+            f"The base model of the adapters in {adapters} is {base or 'not named'}, and not found.",
+            f"Name it with model.pretrained=, and add model.lora.adapters={adapters}.",
+        )
+    return base
+
+
 def _require_suitable(config: Mapping[str, Any], model: str | None, source: str) -> None:
     library = model_configs.library_of(config)
-    if model in (AUTO, IMPORTED):
+    if model is not None and is_text_model(config):
+        _require_buildable_text_model(config, model, source)
+    elif model in (AUTO, IMPORTED):
         model_configs.refuse_own_code(config, source)
         if library and (model == IMPORTED or model_configs.unsupported(config)):
             load_library(library, source).require_classifier(config, source)
@@ -112,8 +170,16 @@ def _require_suitable(config: Mapping[str, Any], model: str | None, source: str)
         model_configs.require_shipped(config, source)
 
 
-def _is_text_model(config: Mapping[str, Any] | None) -> bool:
-    return "vocab_size" in (config or {})
+def _require_buildable_text_model(config: Mapping[str, Any], model: str, source: str) -> None:
+    model_configs.refuse_own_code(config, source)
+    if "quantization_config" in config:
+        raise CheckpointError(f"{source} is quantised.", "Use its weights in floating point.")
+    if model in MODELS:
+        raise CheckpointError(
+            f"{source} is a text model, and model={model} is for images.", "Leave model= out."
+        )
+    if (options := unsupported_options(config)) and model == AUTO:
+        load_library("transformers", f"{source} ({', '.join(options)})")
 
 
 def locate(source: str, check_config: Callable[[Path], None]) -> tuple[Path, str]:
@@ -166,7 +232,7 @@ def _read(
         return _of_pytorch(state, Description(preprocessing, classes), info, source)
     check_config(path.parent)
     description, read = model_configs.describe(path.parent, source), _PYTORCH_READERS[suffix]
-    if suffix == ".safetensors" and (_is_text_model(description.config) if lazy is None else lazy):
+    if suffix == ".safetensors" and (is_text_model(description.config or {}) if lazy is None else lazy):
         state = read_shards(path, open_safetensors) if is_index else open_safetensors(path)
         record_provenance(state, address)
     else:

@@ -100,6 +100,10 @@ def adapted_layers(model: Module) -> dict[str, Adaptable]:
     return {name: m for name, m in modules if isinstance(m, Adaptable) and m.has_lora}
 
 
+def matching_layers(model: Module, patterns: Sequence[str]) -> list[str]:
+    return _matching(_linear_layers(model), patterns, "linear layer")
+
+
 def merged_weight(layer: Adaptable) -> Array:
     down, up = layer.__members__()[DOWN], layer.__members__()[UP]
     arrays = (module.weight.numpy() for module in (layer, down, up))
@@ -123,11 +127,9 @@ def with_low_rank(
 
 
 def _targets(model: Module, patterns: Sequence[str], kept: Collection[int]) -> list[Adaptable]:
-    modules = model.named_modules().items()
-    layers = {name: m for name, m in modules if isinstance(m, Adaptable) and m.is_linear}
-    tied = _tied_weights(model)
+    layers, tied = _linear_layers(model), _tied_weights(model)
     if patterns:
-        names = _matching(layers, patterns, "linear layer")
+        names = matching_layers(model, patterns)
     else:
         left_out = {*tied, *kept}
         names = [n for n in layers if id(layers[n].weight) not in left_out and n != _LANGUAGE_HEAD]
@@ -143,6 +145,11 @@ def _targets(model: Module, patterns: Sequence[str], kept: Collection[int]) -> l
             "Train it in full, or freeze a part of it.",
         )
     return [layers[name] for name in names]
+
+
+def _linear_layers(model: Module) -> dict[str, Adaptable]:
+    modules = model.named_modules().items()
+    return {name: m for name, m in modules if isinstance(m, Adaptable) and m.is_linear}
 
 
 def _tied_weights(model: Module) -> set[int]:
