@@ -5,20 +5,23 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from unitrain.cli import text_models
 from unitrain.cli.own_model import own_model
 from unitrain.cli.sources import data_for, data_of_model, pretrained_weights, with_model_of
 from unitrain.cli.tasks import new_task, trained_task
-from unitrain.config.loading import ResolvedConfig
+from unitrain.config.loading import ResolvedConfig, with_lora_defaults
 from unitrain.config.schema import Config
 from unitrain.config.targets import TARGET, Target
 from unitrain.data import Dataset, Preprocessing, Splits
 from unitrain.data.framework_datasets import indexable
+from unitrain.data.text import TextSplits
 from unitrain.errors import ConfigError
 from unitrain.interop import ImportedModule
 from unitrain.models import Weights, build_model
+from unitrain.models.adapting import adapt_for_training
 from unitrain.models.architecture import require_shipped_network
 from unitrain.models.catalog import InputShape
-from unitrain.models.config import AUTO, IMPORTED
+from unitrain.models.config import AUTO, IMPORTED, LoraConfig, ModelConfig
 from unitrain.models.fine_tuning import fine_tuning_optimizer
 from unitrain.models.freezing import freeze
 from unitrain.models.imported import build_imported, load_by_name
@@ -26,6 +29,7 @@ from unitrain.nn import Module
 from unitrain.optim import Optimizer, Schedule
 from unitrain.tasks import Task
 from unitrain.tasks.registry import default_task, task_class
+from unitrain.tasks.task import TextSetup
 from unitrain.train import Callback
 
 log = logging.getLogger(__name__)
@@ -38,6 +42,7 @@ class Data(NamedTuple):
     """Empty if the data does not say."""
     preprocessing: Preprocessing | None
     origin: dict[str, Any]
+    text: TextSetup | None = None
 
 
 class Assembly(NamedTuple):
@@ -66,16 +71,20 @@ def assemble(resolved: ResolvedConfig) -> Assembly:
     config = with_model_of(config, weights)
     is_from_weights = resolved.config.model.name in (AUTO, IMPORTED)
     resolved = resolved._replace(config=config)
+    if weights and weights.adapters and not config.model.lora.merge:
+        config = (resolved := with_lora_defaults(resolved)).config
     own_optimizer = _own(resolved, "optimizer", Optimizer)
     schedule = _schedule(resolved)
     data, task = data_and_task(resolved, weights)
     source = config.replaced.get("model", {"name": config.model.name})
     digest = weights and f"weights {weights.digest()}"
     origin = {"model": {**source, "pretrained": digest}, **data.origin}
+    origin["model"] |= _adaptation(config.model)
     count = config.model.num_classes or len(data.classes) or None
     model = model_for(
         resolved, weights, data.classes, count, input_shape(config, weights, data, task)
     )
+    adapt_for_training(model, config.model, weights)
     if is_from_weights and not resolved.stated.get("optimizer"):
         config = _for_fine_tuning(config, model)
     optimizer = own_optimizer or config.optimizer
@@ -85,13 +94,22 @@ def assemble(resolved: ResolvedConfig) -> Assembly:
 def data_and_task(resolved: ResolvedConfig, weights: Weights | None) -> tuple[Data, Task]:
     config = resolved.config
     data = _own_data(resolved) or _shipped_data(resolved, weights)
-    known = {"classes": data.classes, "preprocessing": data.preprocessing}
+    known: dict[str, Any] = {"classes": data.classes, "preprocessing": data.preprocessing}
+    known |= data.text._asdict() if data.text else {}
     task = _own_task(resolved, label_smoothing=config.train.label_smoothing, **known)
-    return data, task or new_task(config, data.classes, data.preprocessing, weights, data.train)
+    parts = data.classes, data.preprocessing, weights, data.train, data.text
+    return data, task or new_task(config, *parts)
+
+
+def _adaptation(config: ModelConfig) -> dict[str, Any]:
+    """Settings at their defaults are left out, as they are in the recipes of older runs."""
+    lora = dataclasses.replace(config.lora, adapters=None)
+    settings: dict[str, Any] = {} if lora == LoraConfig() else {"lora": dataclasses.asdict(lora)}
+    return settings if config.dtype == ModelConfig.dtype else {**settings, "dtype": config.dtype}
 
 
 def _for_fine_tuning(config: Config, model: Module) -> Config:
-    optimizer = fine_tuning_optimizer(config.model, model)
+    optimizer = fine_tuning_optimizer(config.model, model, config.optimizer)
     if optimizer is None:
         return config
     scales = ",".join(f"{pattern}:{scale:g}" for pattern, scale in optimizer.lr_scales.items())
@@ -141,8 +159,9 @@ def _own_task(resolved: ResolvedConfig, **offered: Any) -> Task | None:
     return None if target is None else _build(resolved, "task", target, Task, **offered)
 
 
-def _of_splits(splits: Splits, origin: dict[str, Any]) -> Data:
-    return Data(splits.train, splits.val, splits.classes, splits.preprocessing, origin)
+def _of_splits(splits: Splits | TextSplits, origin: dict[str, Any]) -> Data:
+    preprocessing = splits.preprocessing if isinstance(splits, Splits) else None
+    return Data(splits.train, splits.val, splits.classes, preprocessing, origin)
 
 
 def _own_data(resolved: ResolvedConfig) -> Data | None:
@@ -151,7 +170,7 @@ def _own_data(resolved: ResolvedConfig) -> Data | None:
         return None
     made = target.build("data", resolved.config_dir, seed=resolved.config.seed)
     origin = {"data source": {key: value for key, value in target.items() if key != "root"}}
-    if isinstance(made, Splits):
+    if isinstance(made, Splits | TextSplits):
         return _of_splits(made, origin)
     train, val = made if isinstance(made, tuple) and len(made) == 2 else (made, None)
     if isinstance(train, Mapping | str) or not hasattr(train, "__len__"):
@@ -162,9 +181,13 @@ def _own_data(resolved: ResolvedConfig) -> Data | None:
 
 def _shipped_data(resolved: ResolvedConfig, weights: Weights | None) -> Data:
     config = resolved.config
-    data = data_for(config, weights, num_classes=config.model.num_classes)
+    data: Splits | TextSplits
+    if config.data.is_text:
+        data, text = text_models.text_data(config, weights)
+    else:
+        data, text = data_for(config, weights, num_classes=config.model.num_classes), None
     origin = {"data": {**config.data.content_settings(), "content": data.fingerprint}}
-    return _of_splits(data, origin)
+    return _of_splits(data, origin)._replace(text=text)
 
 
 def model_for(
@@ -178,6 +201,8 @@ def model_for(
     config, seed = resolved.config.model, resolved.config.seed
     if "model" in resolved.config.replaced:
         return _own_model(resolved, weights, count, shape)
+    if weights and text_models.has_text_model(weights):
+        return text_models.text_model(resolved.config, weights, classes)
     if weights and _is_saved_import(resolved.config, weights):
         return build_imported(config, weights, count, shape, classes, seed=seed)
     if count is None:
@@ -220,7 +245,8 @@ def input_shape(
 ) -> InputShape | None:
     if data.preprocessing:
         return data.preprocessing.input_shape
-    if "model" in config.replaced or _is_saved_import(config, weights):
+    is_text = text_models.has_text_model(weights)
+    if is_text or "model" in config.replaced or _is_saved_import(config, weights):
         return None
     shape = task.collate([data.train[0]])[task.inputs[0]].shape[1:]
     if len(shape) != 3:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple, cast
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, cast
 from omegaconf import OmegaConf
 
 from unitrain.backend import load_backend
+from unitrain.cli import text_models
 from unitrain.cli.own_model import stored_model
 from unitrain.cli.tasks import new_task, require_suitable_data, shipped_task
 from unitrain.cloud.staging import staged_data
@@ -19,20 +20,25 @@ from unitrain.config.loading import ResolvedConfig
 from unitrain.config.schema import Config
 from unitrain.data import Preprocessing, Splits, load_data
 from unitrain.data.images.input_defaults import with_overrides
+from unitrain.data.text import TextSplits, load_text_data
 from unitrain.engine.checkpoint import Checkpoint, Checkpoints, is_checkpoint
 from unitrain.errors import ConfigError
 from unitrain.graph.frozen import FrozenModel
 from unitrain.inference import LoadedModel, RuntimeConfig, load_artifact
 from unitrain.interop.stored import place
 from unitrain.models import Weights, build_model, read_weights
+from unitrain.models.adapters import split_adapters
+from unitrain.models.adapting import adapt_for_inference
 from unitrain.models.architecture import with_architecture
-from unitrain.models.config import AUTO, IMPORTED
+from unitrain.models.config import AUTO, IMPORTED, TEXT_MODELS
 from unitrain.models.head import head_classes
 from unitrain.models.import_info import ImportInfo
-from unitrain.models.imported import stored_metadata
+from unitrain.models.imported import info_of, stored_metadata
+from unitrain.models.weights import with_adapters
 from unitrain.ops.spec import Array, Spec
 from unitrain.tasks import Task
 from unitrain.tasks.registry import default_task, stored_task, task_class
+from unitrain.tasks.task import TextSetup
 
 log = logging.getLogger(__name__)
 
@@ -48,9 +54,19 @@ class Trained(NamedTuple):
 
 
 def pretrained_weights(config: Config) -> Weights | None:
-    source = config.model.pretrained
+    source, adapters = config.model.pretrained, config.model.lora.adapters
     if source is None:
+        if adapters:
+            raise ConfigError(
+                "model.lora.adapters is set, but no model to put them on.",
+                f"Add model.pretrained=. For the base that they name, model.pretrained={adapters}.",
+            )
         return None
+    weights = _weights_at(source, config)
+    return with_adapters(weights, adapters) if adapters else weights
+
+
+def _weights_at(source: str, config: Config) -> Weights:
     path = Path(source).expanduser()
     if Checkpoints(path).folder.is_dir():
         checkpoint = Checkpoints(path, config.checkpoint.base).load(config.checkpoint.load)
@@ -58,17 +74,23 @@ def pretrained_weights(config: Config) -> Weights | None:
         checkpoint = Checkpoint.load(path, config.checkpoint.base)
     else:
         return read_weights(source, None if "model" in config.replaced else config.model.name)
-    state = checkpoint.weights(config.checkpoint.ema)
+    metadata = checkpoint.model_metadata
+    state, adapters = split_adapters(checkpoint.weights(config.checkpoint.ema), metadata)
     if task_class(checkpoint.task.get("name")) is None:
         weights = Weights(state, None, None, source)
     else:
         weights = stored_task(checkpoint.task).as_pretrained(state, source)
-    return dataclasses.replace(weights, imported=ImportInfo.of(checkpoint.model_metadata))
+    return dataclasses.replace(weights, imported=ImportInfo.of(metadata), adapters=adapters)
 
 
 def with_model_of(config: Config, weights: Weights | None) -> Config:
     """Settle the architecture, if the settings leave it to the weights."""
     model = with_architecture(config.model, weights)
+    if model.name in TEXT_MODELS and not text_models.has_text_model(weights):
+        raise ConfigError(
+            f"model={model.name} takes its sizes from the config.json of model.pretrained.",
+            "Name a text model there: a Hugging Face id, or its folder.",
+        )
     if model != config.model:
         log.info("The architecture of %s is model=%s.", model.pretrained, model.name)
     return dataclasses.replace(config, model=model)
@@ -76,6 +98,8 @@ def with_model_of(config: Config, weights: Weights | None) -> Config:
 
 def data_for(config: Config, weights: Weights | None, **known: Any) -> Splits:
     config = dataclasses.replace(config, model=with_architecture(config.model, weights))
+    if weights and text_models.has_text_model(weights) and "model" not in config.replaced:
+        text_models.require_text_data(config, weights)
     task, model = shipped_task(config), f"model={config.model.name}"
     if config.model.name == IMPORTED and weights and _is_classifier(weights):
         task, model = type(default_task()), weights.source
@@ -87,6 +111,11 @@ def data_for(config: Config, weights: Weights | None, **known: Any) -> Splits:
 def _is_classifier(weights: Weights) -> bool:
     """A saved import may be any model of the user's."""
     return weights.imported is not None and weights.imported.config is not None
+
+
+def require_run_folder(run: Path) -> None:
+    if not Checkpoints(run).folder.is_dir():
+        raise ConfigError(f"run={run} is no run folder.", "Give the out= of a training.")
 
 
 def settings_of(run: Path) -> dict[str, Any]:
@@ -145,7 +174,9 @@ def from_weights(
         input_shape=shape,
         weights=weights,
         reset_head=False,
-    ).eval()
+    )
+    adapt_for_inference(model, config.model, weights)
+    model.eval()
     classes = weights.classes or tuple(map(str, range(count)))
     task = new_task(config, classes, preprocessing, weights, None)
     frozen = FrozenModel.trace(
@@ -156,12 +187,28 @@ def from_weights(
     return Trained(frozen, model.state(), task.describe(), weights.source, stored_metadata(model))
 
 
+def from_text_weights(
+    config: Config, weights: Weights, classes: Sequence[str] = (), text: TextSetup | None = None
+) -> Trained:
+    """`classes` and `text` are those of the data, if there is any."""
+    config = with_model_of(config, weights)
+    model = text_models.text_model(config, weights, classes, reset_head=False)
+    adapt_for_inference(model, config.model, weights, keep_adapters=True)
+    classes = classes or weights.classes or tuple(map(str, range(info_of(model).num_classes or 0)))
+    task = text_models.text_task(config, weights, classes, text)
+    state = {name: cast(Array, variable.lazy()) for name, variable in model.variables().items()}
+    frozen = text_models.traced(model, task)
+    return Trained(frozen, state, task.describe(), weights.source, stored_metadata(model))
+
+
 def trained_model(resolved: ResolvedConfig) -> Trained:
     """Return the model of `run`, or else of `model.pretrained` with that one's own classes."""
     config = resolved.config
     if config.run is not None:
         return from_run(resolved)
     weights = required_weights(config)
+    if text_models.has_text_model(weights):
+        return from_text_weights(config, weights)
     if weights.preprocessing is None:
         raise ConfigError(
             f"{weights.source} does not say what input it takes.",
@@ -220,7 +267,7 @@ def names_data(resolved: ResolvedConfig) -> bool:
     return "name" in resolved.stated.get("data", {}) or "data" in resolved.config.replaced
 
 
-def data_of_model(resolved: ResolvedConfig, task: Task, origin: str) -> Splits:
+def data_of_model(resolved: ResolvedConfig, task: Task, origin: str) -> Splits | TextSplits:
     """Load the data with a trained model's classes and preprocessing."""
     config = resolved.config
     if not names_data(resolved):
@@ -230,10 +277,11 @@ def data_of_model(resolved: ResolvedConfig, task: Task, origin: str) -> Splits:
             "or name the config that the training had.",
         )
     require_suitable_data(config, type(task), f"the model of {origin}")
-    known = task.data_arguments()
-    data = load_data(
-        config.data, seed=config.seed, **{**known, "classes": known.get("classes") or None}
-    )
+    known = dict(task.data_arguments())
+    known["classes"] = known.get("classes") or None
+    if config.data.is_text:
+        return load_text_data(config.data, seed=config.seed, **known)
+    data = load_data(config.data, seed=config.seed, **known)
     own, shape = known.get("preprocessing"), data.preprocessing.input_shape
     if own and own.input_shape != shape:
         raise ConfigError(

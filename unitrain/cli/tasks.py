@@ -10,17 +10,17 @@ from unitrain.errors import ConfigError
 from unitrain.models import Weights
 from unitrain.models.catalog import MODELS
 from unitrain.tasks.registry import SETTINGS, SHIPPED, stored_task
-from unitrain.tasks.task import Task, TaskSetup
+from unitrain.tasks.task import Task, TaskSetup, TextSetup
 
 
 def shipped_task(config: Config) -> type[Task]:
     """A shipped model decides the task. For a user's own or an unknown one, shipped data does."""
     if "model" in config.replaced or config.model.name not in MODELS:
-        return _task_of_data(config)
+        return task_of_data(config)
     return next(task for task in SHIPPED if task.registered_name == MODELS[config.model.name].task)
 
 
-def _task_of_data(config: Config) -> type[Task]:
+def task_of_data(config: Config) -> type[Task]:
     return next(task for task in SHIPPED if config.data.name in task.data_kinds)
 
 
@@ -31,9 +31,12 @@ def require_suitable_data(config: Config, task: type[Task], model: str) -> None:
     found, remedy = f"no {task.targets_noun}", f"data={_listed(kinds, 'or')}, with data.root="
     # The default task comes of leaving model= out, so there the model is the likelier mistake.
     if task is SHIPPED[0]:
-        other = _task_of_data(config)
-        example = next(key for key, each in MODELS.items() if each.task == other.registered_name)
-        found, remedy = other.targets_noun, f"a {other.model_noun}, such as model={example}"
+        other = task_of_data(config)
+        named = (
+            f"model={key}" for key, each in MODELS.items() if each.task == other.registered_name
+        )
+        example = next(named, "one that model.pretrained= names")
+        found, remedy = other.targets_noun, f"a {other.model_noun}, such as {example}"
     raise ConfigError(f"data={name} has {found}, and {model} {task.model_role}.", f"Use {remedy}.")
 
 
@@ -43,12 +46,14 @@ def new_task(
     preprocessing: Preprocessing | None,
     weights: Weights | None,
     train: Dataset | None,
+    text: TextSetup | None = None,
+    task: type[Task] | None = None,
 ) -> Task:
-    task = shipped_task(config)
+    task = task or shipped_task(config)
     require_own_settings(config, task)
     settings = config.task_settings.get(task.registered_name)
     count, smoothing = config.model.num_classes, config.train.label_smoothing
-    setup = TaskSetup(settings, classes, count, preprocessing, smoothing, weights, train)
+    setup = TaskSetup(settings, classes, count, preprocessing, smoothing, weights, train, text)
     return task.from_setup(setup)
 
 

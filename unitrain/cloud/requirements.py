@@ -73,6 +73,8 @@ def _extras_for(config: Config) -> Iterator[str]:
         yield "storage"
     if hub_id(str(setting(config, "model.pretrained") or "")):
         yield "hub"
+    if config.data.is_text:
+        yield "text"
 
 
 def _lines_of(extra: str) -> Iterator[str]:

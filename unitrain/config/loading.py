@@ -15,6 +15,7 @@ from unitrain.config.fields import keys_of
 from unitrain.config.schema import GROUPS, NOT_ARGUMENTS, OPEN_SECTIONS, VARIANTS, Config
 from unitrain.config.targets import TARGET, Target, implied_backend, is_target
 from unitrain.errors import ConfigError
+from unitrain.tasks.registry import SHIPPED
 from unitrain.train import Callback
 
 
@@ -89,7 +90,7 @@ def _may_name_code(section: str, value: object) -> bool:
 
 
 def _built(stated: Mapping[str, Any]) -> Config:
-    settings, replaced = _resolved(stated), {}
+    settings, replaced = _resolved(_with_task_defaults(stated)), {}
     for section in GROUPS:
         if is_target(stated.get(section)):
             values, settings[section] = (
@@ -109,7 +110,43 @@ def _built(stated: Mapping[str, Any]) -> Config:
 
 def _without_arguments(section: str, values: object) -> dict[str, Any]:
     given = values if isinstance(values, Mapping) else {}
-    return {key: given[key] for key in NOT_ARGUMENTS.get(section, ()) if key in given}
+    keys = NOT_ARGUMENTS.get(section, ())
+    # A user's function may take a dtype or a lora of its own, as it always could.
+    if section == "model" and _asks_for_lora(given):
+        keys = (*keys, "lora", "dtype")
+    return {key: given[key] for key in keys if key in given}
+
+
+def _asks_for_lora(model: object) -> bool:
+    lora = model.get("lora") if isinstance(model, Mapping) else None
+    return isinstance(lora, Mapping) and any(lora.get(key) for key in ("rank", "adapters"))
+
+
+def with_lora_defaults(resolved: ResolvedConfig) -> ResolvedConfig:
+    """Take the defaults for LoRA, once the weights have turned out to bring adapters."""
+    optimizer = _built(_with_task_defaults(resolved.stated, has_lora=True)).optimizer
+    return resolved._replace(config=dataclasses.replace(resolved.config, optimizer=optimizer))
+
+
+def _with_task_defaults(stated: Mapping[str, Any], has_lora: bool = False) -> dict[str, Any]:
+    """Put the defaults of the data's task below the user's settings, where they go with them."""
+    data = stated.get("data")
+    name = data.get("name") if isinstance(data, Mapping) else None
+    task = next((task for task in SHIPPED if name in task.data_kinds), None)
+    has_lora = has_lora or _asks_for_lora(stated.get("model"))
+    defaults = task.default_settings(str(name), has_lora) if task else {}
+    settings = dict(stated)
+    for section, default in defaults.items():
+        own = stated.get(section, {})
+        if isinstance(own, Mapping) and not _replaces(own, default):
+            settings[section] = {**default, **own}
+    return settings
+
+
+def _replaces(own: Mapping[str, Any], default: Mapping[str, Any]) -> bool:
+    """Another optimizer or schedule has defaults of its own, and a warm-up replaces a warm-up."""
+    is_other = own.get("name", default.get("name")) != default.get("name")
+    return is_target(own) or is_other or "warmup_epochs" in own
 
 
 def _overlaid(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:

@@ -15,12 +15,12 @@ DEFAULT_OPSET = 17
 _NEWEST_OPSET = 21
 _OLDEST_OPSET = 11
 _OWN_WRITER = "unitrain"
-HF = "hf"
+HF, PEFT = "hf", "peft"
 
 
 def format_names() -> list[str]:
     """Return what `export.format` takes. Each backend may add a format of its own."""
-    return [*formats(), HF, *WEIGHT_SUFFIXES]
+    return [*formats(), HF, PEFT, *WEIGHT_SUFFIXES]
 
 
 def _converters() -> dict[str, int]:
@@ -41,8 +41,9 @@ class LiteConfig:
 class ExportConfig:
     format: str | None = None
     """onnx, mindir, paddle and lite hold the whole model; mindcv, paddleclas and paddle_vision
-    hold a ResNet's weights for that library; hf is a folder for transformers' from_pretrained;
-    safetensors holds any model's weights under its own names.
+    hold a ResNet's weights for that library; hf is a folder for transformers' from_pretrained,
+    with any LoRA adapters merged; peft is a folder of the adapters alone; safetensors
+    holds any model's weights under its own names.
     Unset: as the suffix of output says, else onnx."""
     via: str = _OWN_WRITER
     """What writes ONNX: unitrain, which needs no framework, or Paddle's own paddle2onnx."""

@@ -1,16 +1,16 @@
-"""`export.format=hf`: the folder is written aside, opened by its library, compared and moved."""
+"""`export.format=hf` and `peft`: a folder is written aside, opened by its library and compared."""
 
 import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from unitrain.errors import ConfigError
 from unitrain.export import check
-from unitrain.export.config import HF, ExportConfig
+from unitrain.export.config import PEFT, ExportConfig
 from unitrain.export.deployable import Deployable
-from unitrain.export.hf_folder import WholeState, folder_for
+from unitrain.export.hf_folder import WholeState, folder_for, write_tokenizer
 from unitrain.export.process import ExportProcess
 from unitrain.export.report import ExportReport
 from unitrain.export.samples import ExportData, check_batch
@@ -18,11 +18,18 @@ from unitrain.export.target import drafting
 from unitrain.graph.frozen import FrozenModel
 from unitrain.inference import LoadedModel
 from unitrain.inference.formats import format_of
-from unitrain.models.formats.model_configs import library_of
+from unitrain.models.adapters import split_adapters
+from unitrain.models.formats.model_configs import CONFIG_FILE, library_of
+from unitrain.models.formats.peft_folder import CONFIG_FILE as ADAPTER_CONFIG
+from unitrain.models.formats.peft_folder import write_peft
+from unitrain.models.import_info import ImportInfo
 from unitrain.models.libraries import LibraryName, load_library, missing_packages
+from unitrain.models.text.families import is_text_model, kind_of
 from unitrain.ops.spec import Array
 
 log = logging.getLogger(__name__)
+
+_PEFT_TASKS = {"classifier": "SEQ_CLS", "causal": "CAUSAL_LM"}
 
 
 def export_hf(
@@ -35,42 +42,73 @@ def export_hf(
 ) -> ExportReport:
     """Where the library is not installed, the folder is still written, and the report says so."""
     _require_plain_folder(path, config)
-    folder = folder_for(whole, task, next(iter(model.graph.inputs.values())).spec.shape[1:])
+    if config.format == PEFT:
+        write, obstacle = _adapter_folder(whole, task)
+        library: LibraryName | None = "transformers"
+    else:
+        folder = folder_for(whole, task, next(iter(model.graph.inputs.values())).spec.shape[1:])
+        write, obstacle, library = folder.write, "", library_of(folder.config)
     if list(model.graph.outputs) != ["logits"]:
         raise ConfigError(
-            f"export.format=hf is checked by its logits, and this model returns "
+            f"export.format={config.format} is checked by its logits, and this model returns "
             f"{', '.join(model.graph.outputs)}.",
             "In a script, call trainer.model.to_torch().save_pretrained(folder).",
         )
-    library = library_of(folder.config)
     assert library is not None
-    if missing := missing_packages(library):
+    if missing := missing_packages(library, *[PEFT] * (config.format == PEFT)):
+        obstacle = (
+            f"that needs {' and '.join(missing)}. To check it, export where that is installed."
+        )
+    if obstacle:
         with drafting(path) as (draft, _):
-            folder.write(draft)
-        reason = f"that needs {' and '.join(missing)}. To check it, export where that is installed."
+            write(draft)
         log.warning("%s is written, but it has not been compared with the checkpoint.", path)
-        return ExportReport(path, math.nan, "nothing", (), unchecked=reason)
+        return ExportReport(path, math.nan, "nothing", (), unchecked=obstacle)
 
     source = Deployable(model, task, config, {})
     sizes = check.batch_sizes(source)
     samples, checked_on = check_batch(data, model.graph, task, sum(sizes))
     batches = check.check_batches(source, samples)
     with drafting(path) as (draft, _), ExportProcess(f"Opening it with {library}") as process:
-        folder.write(draft)
+        write(draft)
         opened = LoadedModel(source.metadata, lambda x: process.call(_run, library, draft, x))
         difference = check.largest_difference(opened, batches)
     return ExportReport(path, difference, checked_on, sizes)
 
 
-def _require_plain_folder(path: Path, config: ExportConfig) -> None:
-    if config != ExportConfig(HF):
+def _adapter_folder(
+    whole: WholeState, task: Mapping[str, Any]
+) -> tuple[Callable[[Path], None], str]:
+    """Return what writes it, and why it cannot be checked, if it cannot."""
+    state, adapters = split_adapters(whole.arrays, whole.model_metadata)
+    if adapters is None:
         raise ConfigError(
-            "The library builds the model, so export.format is the one export.* key for hf.",
+            "export.format=peft writes LoRA adapters, and the model has none.",
+            "Use export.format=hf, or train with model.lora.rank=.",
+        )
+    config = (ImportInfo.of(whole.model_metadata) or ImportInfo()).config or {}
+    task_type = _PEFT_TASKS[kind_of(config)] if is_text_model(config) else None
+
+    def write(folder: Path) -> None:
+        write_peft(folder, adapters, state, task_type, task.get("classes") or ())
+        write_tokenizer(folder, task.get("tokenizer"))
+
+    return write, "" if adapters.base else "its base model is no text model's folder or hub id."
+
+
+def _require_plain_folder(path: Path, config: ExportConfig) -> None:
+    if config != ExportConfig(config.format):
+        raise ConfigError(
+            "The library builds the model, so export.format is the one export.* key for "
+            f"{config.format}.",
             "Leave the others out, or use export.format=onnx.",
         )
+    # transformers would take the one for the other.
+    if (other := path / (CONFIG_FILE if config.format == PEFT else ADAPTER_CONFIG)).exists():
+        raise ConfigError(f"{path} holds another model, with {other.name}.", "Name a new folder.")
     named = format_of(path)
     if path.is_file() or path.suffix == ".safetensors" or (named and named.suffix):
-        raise ConfigError(f"{path} is no name for {HF}.", "Name a folder.")
+        raise ConfigError(f"{path} is no name for {config.format}.", "Name a folder.")
 
 
 def _run(library: LibraryName, folder: Path, inputs: Mapping[str, Array]) -> Sequence[Array]:

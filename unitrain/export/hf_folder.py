@@ -5,11 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-import safetensors.numpy
-
 from unitrain.data import Preprocessing
+from unitrain.data.text import TOKENIZER_FILES
 from unitrain.errors import ConfigError
+from unitrain.models.adapters import split_adapters
 from unitrain.models.catalog import MODELS, recognise
 from unitrain.models.config import IMAGENET_RESNETS
 from unitrain.models.formats import (
@@ -23,9 +22,12 @@ from unitrain.models.formats.image_processor import processor_config
 from unitrain.models.formats.model_configs import CONFIG_FILE, PROCESSOR_FILE
 from unitrain.models.formats.renaming import State
 from unitrain.models.import_info import ImportInfo
+from unitrain.models.text.families import is_text_model
 from unitrain.models.vision.resnet import FIRST_PROJECTION, SAME_POOLING
 from unitrain.ops.spec import Array, Shape
-from unitrain.utils.files import write_json
+from unitrain.utils.files import write_atomically, write_json
+from unitrain.utils.lazy_tensor import BFLOAT16
+from unitrain.utils.tensor_files import write_tensors
 
 log = logging.getLogger(__name__)
 
@@ -38,30 +40,54 @@ class WholeState(NamedTuple):
     arrays: Mapping[str, Array]
     model_metadata: Mapping[str, Any]
 
+    def merged(self) -> State:
+        """Return the arrays with any LoRA adapters merged in."""
+        state, adapters = split_adapters(self.arrays, self.model_metadata)
+        return adapters.merged_into(state) if adapters else state
+
 
 class Folder(NamedTuple):
     config: dict[str, Any]
     tensors: State
     processor: dict[str, Any] | None
+    tokenizer_files: Mapping[str, str] | None = None
 
     def write(self, path: Path) -> None:
         write_json(path / CONFIG_FILE, self.config)
         if self.processor:
             write_json(path / PROCESSOR_FILE, self.processor)
-        tensors = {name: np.asarray(x, order="C") for name, x in self.tensors.items()}
-        (path / WEIGHTS_FILE).write_bytes(safetensors.numpy.save(tensors, {"format": "pt"}))
+        write_tokenizer(path, self.tokenizer_files)
+        tensors = {name: _as_float32(x) for name, x in self.tensors.items()}
+        write_tensors(path / WEIGHTS_FILE, tensors, {"format": "pt"})
+
+
+def write_tokenizer(folder: Path, files: Mapping[str, str] | None) -> None:
+    # The names come from a stored file, so only the known ones may become paths.
+    for name in TOKENIZER_FILES:
+        if files and name in files:
+            write_atomically(folder / name, files[name].encode())
+
+
+def _as_float32(tensor: Array) -> Array:
+    return tensor.astype("float32") if tensor.dtype == BFLOAT16 else tensor
 
 
 def folder_for(whole: WholeState, task: Mapping[str, Any], input_shape: Shape) -> Folder:
     """Describe the model as its library does, with the task's classes and preprocessing."""
     info = ImportInfo.of(whole.model_metadata)
     if info and info.config:
-        config, tensors = info.config, info.with_file_names(whole.arrays)
+        config, tensors = info.config, info.with_file_names(whole.merged())
     else:
-        config, tensors = _of_shipped(whole.arrays, input_shape)
+        config, tensors = _of_shipped(whole.merged(), input_shape)
     is_timm = timm_models.is_timm(config)
     if classes := task.get("classes"):
         config = (timm_models if is_timm else transformers_models).with_classes(config, classes)
+    if is_text_model(config):
+        if not task.get("tokenizer"):
+            log.warning("The run does not record its tokenizer, so the folder will have none.")
+        # Loaded in bfloat16, merged weights would lose most of what the adapters have learnt.
+        config = {key: x for key, x in config.items() if key != "torch_dtype"}
+        return Folder(config | {"dtype": "float32"}, tensors, None, task.get("tokenizer"))
     if not task.get("preprocessing"):
         log.warning("The run does not record its preprocessing, so the folder will not either.")
         return Folder(config, tensors, None)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from unitrain.errors import ConfigError
-from unitrain.export.config import HF, ExportConfig, LiteConfig
+from unitrain.export.config import HF, PEFT, ExportConfig, LiteConfig
 from unitrain.export.lite import LiteWriter
 from unitrain.export.writers import NativeWriter, OnnxWriter, Writer
 from unitrain.inference import RuntimeConfig
@@ -15,7 +15,8 @@ from unitrain.utils.files import writing
 
 
 def default_name(config: ExportConfig) -> str:
-    format_ = Format(HF, None) if config.format == HF else _named(config.format or ONNX.name)
+    name = config.format or ONNX.name
+    format_ = Format(name, None) if name in (HF, PEFT) else _named(name)
     return f"model{'.int8' * config.quantised}{format_.suffix or f'_{format_.name}'}"
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from unitrain.errors import DataError, ExportError
 from unitrain.export import check
 from unitrain.export.artifact_runner import ArtifactRunner
-from unitrain.export.config import HF, ExportConfig
+from unitrain.export.config import HF, PEFT, ExportConfig
 from unitrain.export.deployable import Deployable
 from unitrain.export.hf import export_hf
 from unitrain.export.hf_folder import WholeState
@@ -43,11 +43,11 @@ def export_model(
         data: Without it the check runs on substitutes, with a warning, and quantising is refused.
         runtime: How the file is run for its check.
         settings: What tells `eval` the export's data.
-        whole: What the format hf needs besides the graph. By default, the graph's own weights.
+        whole: What hf and peft need besides the graph. By default, the graph's own weights.
     """
     config, runtime = config or ExportConfig(), runtime or RuntimeConfig()
     _refuse_random_numbers(model)
-    if config.format == HF:
+    if config.format in (HF, PEFT):
         return export_hf(model, whole or WholeState(model.weights(), {}), path, task, config, data)
     writer = choose_writer(path, config, runtime)
     if config.quantised and not (data and len(data.val)):

@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-from pathlib import Path
 
 from unitrain import nn
 from unitrain.errors import CheckpointError, ConfigError

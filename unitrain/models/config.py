@@ -61,8 +61,8 @@ class ModelConfig:
     num_classes: int | None = None
     """The number of outputs. By default it comes from the data."""
     pretrained: str | None = None
-    """Weights to start from: a Hugging Face id, a folder (also of peft's), a run, or a .safetensors, .pth, .pt,
-    .bin, .ckpt or .pdparams file."""
+    """Weights to start from: a Hugging Face id, a folder (also of peft's), a run, or a
+    .safetensors, .pth, .pt, .bin, .ckpt or .pdparams file."""
     freeze: tuple[str, ...] = ()
     """Parameters to leave untrained, as shell-style patterns of their names, such as `layer1.*`."""
     mindcv_pooling: bool = False

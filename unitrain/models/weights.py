@@ -11,11 +11,9 @@ from typing import Any
 import numpy as np
 
 from unitrain.data.images.preprocessing import Preprocessing
-from unitrain.errors import CheckpointError
 from unitrain.data.text import Tokenizer, has_tokenizer
+from unitrain.errors import CheckpointError
 from unitrain.models.adapters import Adapters
-from unitrain.models.formats.peft_folder import is_peft_folder, read_peft
-from unitrain.models.text.families import is_text_model, unsupported_options
 from unitrain.models.catalog import MODELS
 from unitrain.models.config import AUTO, IMPORTED
 from unitrain.models.formats import hub, imported_file, model_configs
@@ -24,6 +22,7 @@ from unitrain.models.formats.mindcv import from_mindcv
 from unitrain.models.formats.model_configs import Description
 from unitrain.models.formats.paddle_models import from_paddle
 from unitrain.models.formats.pdparams import read_pdparams
+from unitrain.models.formats.peft_folder import is_peft_folder, read_peft
 from unitrain.models.formats.renaming import State
 from unitrain.models.formats.safetensors_file import (
     open_safetensors,
@@ -34,6 +33,7 @@ from unitrain.models.formats.shards import INDEX_SUFFIX, read_shards
 from unitrain.models.formats.transformers_models import with_classes, with_our_names
 from unitrain.models.import_info import ImportInfo
 from unitrain.models.libraries import load_library, read_pickle
+from unitrain.models.text.families import is_text_model, unsupported_options
 from unitrain.models.vision.yolov5 import Anchors
 from unitrain.ops.spec import Array
 from unitrain.utils.lazy_tensor import BFLOAT16, all_finite, is_float
@@ -86,7 +86,9 @@ class Weights:
     def digest(self) -> str:
         """Hash the values, one tensor at a time. bfloat16 counts as the float32 that it equals."""
         digest = hashlib.sha256()
-        for _, tensor in sorted({**self.state, **(self.adapters.arrays if self.adapters else {})}.items()):
+        for _, tensor in sorted(
+            {**self.state, **(self.adapters.arrays if self.adapters else {})}.items()
+        ):
             digest.update(bytes_of(np.asarray(_without_bfloat16(tensor))))
         return digest.hexdigest()[:16]
 
@@ -152,7 +154,7 @@ def _base_of(adapters: Path) -> str:
     base = read_peft(adapters).adapters.base
     if not base or not (hub.hub_id(base) or Path(base).exists()):
         raise CheckpointError(
-            f"The base model of the adapters in {adapters} is {base or 'not named'}, and not found.",
+            f"{adapters} has adapters, and their base model, {base or 'unnamed'}, is not found.",
             f"Name it with model.pretrained=, and add model.lora.adapters={adapters}.",
         )
     return base
@@ -232,7 +234,9 @@ def _read(
         return _of_pytorch(state, Description(preprocessing, classes), info, source)
     check_config(path.parent)
     description, read = model_configs.describe(path.parent, source), _PYTORCH_READERS[suffix]
-    if suffix == ".safetensors" and (is_text_model(description.config or {}) if lazy is None else lazy):
+    if suffix == ".safetensors" and (
+        is_text_model(description.config or {}) if lazy is None else lazy
+    ):
         state = read_shards(path, open_safetensors) if is_index else open_safetensors(path)
         record_provenance(state, address)
     else:

@@ -226,7 +226,8 @@ def write_plan(
 
     def step(**batch: Tensor) -> dict[str, Tensor]:
         def mean_loss() -> Tensor:
-            total, count = task.loss(predict(**{name: batch[name] for name in task.inputs}), batch)
+            outputs = task.training_outputs(model, {name: batch[name] for name in task.inputs})
+            total, count = task.loss(outputs, batch)
             count = ops.tensor(count, "float32")
             return total / ops.where(count == 0, 1.0, count)
 

@@ -4,10 +4,10 @@ from unitrain.tasks.classification.task import Classification
 from unitrain.tasks.detection.anchors import fit_anchors
 from unitrain.tasks.detection.config import DetectionConfig
 from unitrain.tasks.detection.task import Detection
+from unitrain.tasks.language_model.task import LanguageModel
 from unitrain.tasks.predictions import PredictInput, Prediction, Predictions, PredictOptions
 from unitrain.tasks.registry import register_task
 from unitrain.tasks.supervised.task import Supervised
-from unitrain.tasks.language_model.task import LanguageModel
 from unitrain.tasks.task import Task
 from unitrain.tasks.text_classification.task import TextClassification
 
@@ -15,13 +15,13 @@ __all__ = [
     "Classification",
     "Detection",
     "DetectionConfig",
+    "LanguageModel",
     "PredictInput",
     "PredictOptions",
     "Prediction",
     "Predictions",
     "Supervised",
     "Task",
-    "LanguageModel",
     "TextClassification",
     "fit_anchors",
     "register_task",

@@ -153,7 +153,7 @@ class Task(Tracked, ABC):
 
     @classmethod
     def default_settings(cls, data: str, has_lora: bool) -> dict[str, Any]:
-        """Return the sections `optimizer`, `schedule` and `train` that suit such `data=`."""
+        """Return the settings that suit such `data=`, by section. The user's go over them."""
         return {}
 
     def with_stated_settings(self, stated: Mapping[str, Any]) -> Task:

@@ -2,9 +2,11 @@
 
 from pathlib import Path
 
-from unitrain.cli import sources
+from unitrain.cli import sources, text_models
 from unitrain.config.loading import ResolvedConfig
+from unitrain.config.schema import Config
 from unitrain.data import check_data
+from unitrain.data.text import check_text_data
 from unitrain.errors import ConfigError
 from unitrain.utils.files import require_writable
 
@@ -16,6 +18,8 @@ def run(resolved: ResolvedConfig) -> int:
             "check-data reads the shipped formats, not a data._target_.",
             "Use data= with data.root=.",
         )
+    if config.data.is_text:
+        return _check_text(config)
     picture = config.output or Path("batch.png")
     require_writable("output", picture)
     weights = sources.pretrained_weights(config)
@@ -26,5 +30,14 @@ def run(resolved: ResolvedConfig) -> int:
         preprocessing=weights.preprocessing if weights else None,
         num_classes=config.model.num_classes,
     )
+    print(report.render())
+    return ConfigError.exit_code if report.problems else 0
+
+
+def _check_text(config: Config) -> int:
+    if config.output:
+        raise ConfigError("output= names a picture of a batch, and text has none.", "Leave it out.")
+    known = text_models.text_arguments(config, sources.pretrained_weights(config))
+    report = check_text_data(config.data, seed=config.seed, **known)
     print(report.render())
     return ConfigError.exit_code if report.problems else 0

@@ -3,14 +3,17 @@
 import dataclasses
 import logging
 import os
+from collections.abc import Collection
 from pathlib import Path
 
 from unitrain.backend import Device
 from unitrain.backend.registry import choose_backend
 from unitrain.cli.assembly import Assembly, assemble
+from unitrain.cli.sources import require_run_folder
 from unitrain.config.loading import ResolvedConfig
 from unitrain.config.schema import Config
 from unitrain.errors import ConfigError
+from unitrain.models.config import LoraConfig
 from unitrain.parity import ComparisonReport, compare, compare_recording, record
 from unitrain.parity.comparison import choose_sides
 from unitrain.parity.sides import Export, Recorded
@@ -23,14 +26,14 @@ log = logging.getLogger(__name__)
 # What a recording settles by itself.
 _RECORDED = ("run", "model", "data", "task", *SETTINGS, "optimizer", "seed", "compare")
 # What changes a training's step, and not the plain one that is compared.
-_LEFT_OUT = ("amp", "accumulate", "clip_norm", "ema", "jit_level", "sync_bn", "fused")
+_LEFT_OUT = ("amp", "accumulate", "clip_norm", "ema", "jit_level", "sync_bn", "fused", "recompute")
 
 
 def run(resolved: ResolvedConfig) -> int:
     config = resolved.config
     a, settings = _side_a(config), config.compare
     outputs = _outputs(config, a)
-    _warn_of_left_out(config.train)
+    _warn_of_left_out(config.train, resolved.stated.get("train", ()))
     if settings.record and config.b is None:
         if outputs:
             raise ConfigError("With no b=, nothing is compared.", "Give b=, or leave output= out.")
@@ -54,9 +57,9 @@ def run(resolved: ResolvedConfig) -> int:
     return 0 if report.agree else 1
 
 
-def _warn_of_left_out(train: TrainConfig) -> None:
+def _warn_of_left_out(train: TrainConfig, stated: Collection[str]) -> None:
     """It is no error, since a recipe that sets them should still be open to comparison."""
-    keys = [key for key in _LEFT_OUT if getattr(train, key) != getattr(TrainConfig, key)]
+    keys = [k for k in _LEFT_OUT if k in stated and getattr(train, k) != getattr(TrainConfig, k)]
     if keys:
         named = ", ".join(f"train.{key}" for key in keys)
         hint = f" Half precision is part of a side, as in b=mindspore:{train.dtype}."
@@ -125,7 +128,6 @@ def _assembled(resolved: ResolvedConfig) -> Assembly:
     config = resolved.config
     if config.run is None:
         return assemble(resolved)
-    if not (config.run / "checkpoints").is_dir():
-        raise ConfigError(f"run={config.run} is no run folder.", "Give the out= of a training.")
-    model = dataclasses.replace(config.model, pretrained=str(config.run))
+    require_run_folder(config.run)
+    model = dataclasses.replace(config.model, pretrained=str(config.run), lora=LoraConfig())
     return assemble(resolved._replace(config=dataclasses.replace(config, model=model)))

@@ -1,8 +1,9 @@
 """`eval`: validate a checkpoint, pretrained weights or an exported model."""
 
-from unitrain.cli import sources
+from unitrain.cli import sources, text_models
 from unitrain.cli.assembly import task_and_data
 from unitrain.config.loading import ResolvedConfig
+from unitrain.config.schema import Config
 from unitrain.data import Dataset, Loader
 from unitrain.engine.display import format_metrics
 from unitrain.engine.evaluation import Scorer
@@ -18,14 +19,9 @@ def run(resolved: ResolvedConfig) -> int:
         require_writable(key, getattr(config, key))
     samples: Dataset
     if config.run is None and config.artifact is None:
-        # Here the data says how many classes there are, and perhaps what the input is.
-        weights = sources.required_weights(config)
-        data = sources.data_for(
-            config, weights, classes=weights.classes, num_classes=config.model.num_classes
-        )
-        trained = sources.from_weights(config, weights, data.preprocessing, len(data.classes))
+        trained, samples = _pretrained_with_data(config)
         model, origin = sources.on_backend(config, trained), trained.origin
-        task, samples = stored_task(trained.task), data.val
+        task = stored_task(trained.task)
     else:
         model, origin = sources.runnable(resolved)
         resolved = sources.with_inherited(resolved, model.card.settings)
@@ -47,3 +43,14 @@ def run(resolved: ResolvedConfig) -> int:
     if config.coco_results and write_results:
         print(write_results(totals.tallies, config.coco_results))
     return 0
+
+
+def _pretrained_with_data(config: Config) -> tuple[sources.Trained, Dataset]:
+    """Here the data says how many classes there are, and perhaps what the input is."""
+    weights = sources.required_weights(config)
+    if config.data.is_text:
+        texts, setup = text_models.text_data(config, weights, weights.classes)
+        return sources.from_text_weights(config, weights, texts.classes, setup), texts.val
+    known = {"classes": weights.classes, "num_classes": config.model.num_classes}
+    data = sources.data_for(config, weights, **known)
+    return sources.from_weights(config, weights, data.preprocessing, len(data.classes)), data.val

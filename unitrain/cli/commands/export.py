@@ -8,6 +8,7 @@ from unitrain.cli import sources
 from unitrain.cli.assembly import task_and_data
 from unitrain.config.loading import ResolvedConfig
 from unitrain.config.schema import Config
+from unitrain.data.config import TEXT_KEYS
 from unitrain.export.hf_folder import WholeState
 from unitrain.export.samples import ExportData
 from unitrain.export.target import default_name
@@ -28,8 +29,9 @@ def run(resolved: ResolvedConfig) -> int:
     weight_suffix = WEIGHT_SUFFIXES.get(config.export.format or "")
     name = f"model{weight_suffix}" if weight_suffix else default_name(config.export)
     path = config.output or (config.run or Path()) / name
+    whole = WholeState(trained.state, trained.model_metadata)
     if asks_for_weights(path, config.export):
-        export_weights(trained.state, path, config.export)
+        export_weights(whole.merged(), path, config.export)
         print(f"Wrote the weights of {trained.origin} to {path}.")
         return 0
     report = export_model(
@@ -40,7 +42,7 @@ def run(resolved: ResolvedConfig) -> int:
         _data(resolved, trained),
         runtime=config.runtime,
         settings=_settings(config) if sources.names_data(resolved) else {},
-        whole=WholeState(trained.state, trained.model_metadata),
+        whole=whole,
     )
     print(f"Exported {trained.origin} to {path}.\n{report.render()}")
     return 0
@@ -65,6 +67,7 @@ def _data(resolved: ResolvedConfig, trained: sources.Trained) -> ExportData | No
 def _settings(config: Config) -> dict[str, Any]:
     if "data" in config.replaced:
         return {}
-    data = {key: getattr(config.data, key) for key in _VALIDATION_KEYS}
+    keys = [*_VALIDATION_KEYS, *TEXT_KEYS * config.data.is_text]
+    data = {key: getattr(config.data, key) for key in keys}
     data |= {key: portable(value) for key, value in data.items() if isinstance(value, Path)}
     return {"data": data, "seed": config.seed}

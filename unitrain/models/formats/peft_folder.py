@@ -60,7 +60,9 @@ def read_peft(folder: Path) -> PeftFolder:
     if not is_pickled and not (folder / WEIGHTS_FILE).is_file():
         raise CheckpointError(f"{folder} has no {WEIGHTS_FILE}.", "Copy the whole folder.")
     stored = (
-        read_pickle(folder / _PICKLE_FILE) if is_pickled else read_safetensors(folder / WEIGHTS_FILE)
+        read_pickle(folder / _PICKLE_FILE)
+        if is_pickled
+        else read_safetensors(folder / WEIGHTS_FILE)
     )
     state = {name.removeprefix(_PREFIX): x.astype("float32") for name, x in stored.items()}
     replaced = {name: x for name, x in state.items() if not is_adapter(name)}

@@ -9,7 +9,8 @@ from unitrain.models.adapting import adapt_for_training
 from unitrain.models.architecture import with_architecture
 from unitrain.models.config import IMPORTED, ModelConfig
 from unitrain.models.libraries import TextKind
-from unitrain.models.text.building import build_text_model, kind_of
+from unitrain.models.text.building import build_text_model
+from unitrain.models.text.families import kind_of
 from unitrain.models.weights import Weights, read_weights
 from unitrain.nn import Module
 

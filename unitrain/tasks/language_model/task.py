@@ -124,8 +124,10 @@ class LanguageModel(TextTask):
     def default_settings(cls, data: str, has_lora: bool) -> dict[str, Any]:
         return {
             "optimizer": {"name": "adamw", "lr": 2e-4 if has_lora else 2e-5, "weight_decay": 0.0},
-            "schedule": {"warmup_ratio": 0.05},
+            "schedule": {"name": "cosine", "warmup_ratio": 0.05},
             "train": {"epochs": 1 if data == "corpus" else 3, "clip_norm": 1.0},
+            # It keeps the value of every node.
+            "compare": {"batch_size": 1},
         }
 
     def require_predictable(self) -> None:

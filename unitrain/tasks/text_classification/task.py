@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from unitrain.data import Batch, Sample
-from unitrain.data.text import Tokenizer, read_predict_texts
+from unitrain.data.text import Tokenizer
 from unitrain.errors import CheckpointError
 from unitrain.models.text.calling import classifier_logits
 from unitrain.nn import Module
@@ -110,7 +110,7 @@ class TextClassification(Classifier, TextTask):
         lr = 5e-4 if has_lora else 5e-5
         return {
             "optimizer": {"name": "adamw", "lr": lr, "decay_vectors": False},
-            "schedule": {"warmup_ratio": 0.1},
+            "schedule": {"name": "cosine", "warmup_ratio": 0.1},
             "train": {"epochs": 3, "clip_norm": 1.0},
         }
 
