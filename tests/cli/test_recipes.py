@@ -50,6 +50,7 @@ def test_each_experiment_takes_a_step(cli, request, monkeypatch, experiment, bac
         return f"data.root={request.getfixturevalue('test_data') / name}"
 
     data = {
+        "banking77": lambda: [real("banking77")],
         "bccd_yolov5n": lambda: [real("bccd"), "data.size=64", "data.width=96"],
         "coco_yolov5s": lambda: [real("coco16"), "data.size=64", "data.workers=1"],
         "cifar10_resnet20": lambda: [real("cifar10-jpeg.tar.gz")],

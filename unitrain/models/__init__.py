@@ -2,6 +2,7 @@
 
 from unitrain.models.build import build_model
 from unitrain.models.config import ModelConfig
+from unitrain.models.text.pretrained import load_text_model
 from unitrain.models.vision.mobilenet import mobilenet_v2, mobilenet_v3_large, mobilenet_v3_small
 from unitrain.models.vision.resnet import ResNet, resnet18, resnet20, resnet34, resnet50, resnet101
 from unitrain.models.vision.small_cnn import SmallCNN
@@ -18,6 +19,7 @@ __all__ = [
     "Weights",
     "YOLOv5",
     "build_model",
+    "load_text_model",
     "mobilenet_v2",
     "mobilenet_v3_large",
     "mobilenet_v3_small",
