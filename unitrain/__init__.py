@@ -19,7 +19,15 @@ _LATE = {
     "interop": ("interop",),
     "models": ("models",),
     "parity": ("CompareConfig", "compare"),
-    "tasks": ("Classification", "Detection", "DetectionConfig", "Supervised", "Task"),
+    "tasks": (
+        "Classification",
+        "Detection",
+        "DetectionConfig",
+        "LanguageModel",
+        "Supervised",
+        "Task",
+        "TextClassification",
+    ),
     "train": ("Callback", "CheckpointConfig", "RunState", "TrainConfig", "Trainer", "TrainStep"),
 }
 
@@ -29,7 +37,15 @@ if TYPE_CHECKING:
     from unitrain.export import ExportConfig
     from unitrain.inference import Predictor
     from unitrain.parity import CompareConfig, compare
-    from unitrain.tasks import Classification, Detection, DetectionConfig, Supervised, Task
+    from unitrain.tasks import (
+        Classification,
+        Detection,
+        DetectionConfig,
+        LanguageModel,
+        Supervised,
+        Task,
+        TextClassification,
+    )
     from unitrain.train import Callback, CheckpointConfig, RunState, TrainConfig, Trainer, TrainStep
 else:
 
@@ -57,6 +73,7 @@ __all__ = [
     "DetectionConfig",
     "Device",
     "ExportConfig",
+    "LanguageModel",
     "Module",
     "Parameter",
     "Predictor",
@@ -64,6 +81,7 @@ __all__ = [
     "Supervised",
     "Task",
     "Tensor",
+    "TextClassification",
     "TrainConfig",
     "TrainStep",
     "Trainer",

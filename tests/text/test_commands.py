@@ -10,7 +10,6 @@ import pytest
 import torch
 import transformers
 
-from tests.cli.conftest import _in_an_empty_folder, cli, process  # noqa: F401
 from tests.text import references
 from tests.text.tiny import save_tiny
 from tests.toys import losses, summary_of
@@ -18,8 +17,14 @@ from unitrain.config.loading import load_config
 from unitrain.engine.checkpoint import Checkpoints
 
 on_paddle = pytest.mark.only_on("paddle")
+RUN = Path("run")
 QUIET = "monitor.report_samples=8", "train.log_every=1"
 WORDS = {"fruit": ["fig", "pear", "kiwi"], "<b>tool</b>": ["saw", "axe"], "city": ["rome", "oslo"]}
+
+
+@pytest.fixture(autouse=True)
+def _in_tmp_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
 
 
 def save_chats():
@@ -58,10 +63,8 @@ def test_lora_on_chats_takes_the_steps_of_peft(cli, backend_name):
 
     theirs = references.with_adapters("start", is_trainable=True)
     made = references.assembled(*words)
-    np.testing.assert_allclose(
-        losses("run"), references.training_losses(theirs, made, 9), atol=1e-4
-    )
-    summary = summary_of("run")
+    np.testing.assert_allclose(losses(RUN), references.training_losses(theirs, made, 9), atol=1e-4)
+    summary = summary_of(RUN)
     val = summary["last_val"]
     assert val["loss"] == pytest.approx(references.validation_loss(theirs, made), abs=1e-4)
     assert val["perplexity"] == pytest.approx(np.exp(val["loss"]))
@@ -85,9 +88,9 @@ def test_both_exports_of_a_lora_run_give_its_loss(cli, backend_name, family, set
     chats, backend = save_chats(), f"backend={backend_name}"
     words = "model.pretrained=base", *chats, "model.lora.rank=2", "optimizer.lr=0.02"
     cli(*words, *settings, *QUIET, backend, "out=run")
-    loss, made = summary_of("run")["val"]["loss"], references.assembled(*words)
+    loss, made = summary_of(RUN)["val"]["loss"], references.assembled(*words)
     assert loss < references.validation_loss(references.language_model("base"), made) - 0.1
-    assert Checkpoints(Path("run")).load("best").task["tokenizer"]
+    assert Checkpoints(RUN).load("best").task["tokenizer"]
 
     cli("export", "run=run", "export.format=hf")
     merged = references.validation_loss(references.language_model("run/model_hf"), made)
@@ -114,7 +117,7 @@ def test_a_lora_run_moves_between_backends_and_to_two_processes(cli, process, ba
     cli(*words, "backend=paddle", "out=whole")
     process(*words, "backend=mindspore", "train.stop_after=4", "out=moved")
     process(*words, "backend=paddle", "devices=2", "out=moved")
-    np.testing.assert_allclose(losses("moved"), losses("whole"), atol=1e-4)
+    np.testing.assert_allclose(losses(Path("moved")), losses(Path("whole")), atol=1e-4)
 
 
 @pytest.mark.slow
@@ -144,7 +147,7 @@ def test_a_text_classifier_learns_and_goes_back(cli, backend_name, family, pairs
     words = "model.pretrained=base", *save_reviews(pairs), *settings, f"backend={backend_name}"
     assert "28" in cli("check-data", *words[:4]).out
     cli(*words, *QUIET, "optimizer.lr=0.01", "train.epochs=6", "out=run")
-    assert np.mean(losses("run")[-4:]) < 0.8 * np.mean(losses("run")[:4])
+    assert np.mean(losses(RUN)[-4:]) < 0.8 * np.mean(losses(RUN)[:4])
     assert "<b>tool" not in Path("run/report.html").read_text()
 
     cli("export", "run=run", "export.format=onnx")
@@ -159,8 +162,10 @@ def test_a_text_classifier_learns_and_goes_back(cli, backend_name, family, pairs
         base = auto.from_pretrained("base", num_labels=3)
         models.append(peft.PeftModel.from_pretrained(base, "run/model_peft"))
         again = evaluated(cli, "model.pretrained=run/model_peft", *words[1:4], words[-1])
-        assert again["loss"] == pytest.approx(summary_of("run")["val"]["loss"], abs=1e-4)
-    *texts, labels = zip(*list(csv.reader(Path("reviews/test.csv").open()))[1:], strict=True)
+        assert again["loss"] == pytest.approx(summary_of(RUN)["val"]["loss"], abs=1e-4)
+    *texts, labels = zip(
+        *list(csv.reader(Path("reviews/test.csv").read_text().splitlines()))[1:], strict=True
+    )
     tokenizer = transformers.AutoTokenizer.from_pretrained("run/model_hf")
     inputs = tokenizer(*texts, padding=True, return_tensors="pt", return_token_type_ids=pairs)
     for model in models:
@@ -172,7 +177,7 @@ def test_a_text_classifier_learns_and_goes_back(cli, backend_name, family, pairs
         )
     pairs_of = list(zip(labels, guesses, strict=True))
     f1 = [2 * pairs_of.count((c, c)) / (labels.count(c) + guesses.count(c)) for c in WORDS]
-    assert summary_of("run")["val"]["f1"] == pytest.approx(np.mean(f1))
+    assert summary_of(RUN)["val"]["f1"] == pytest.approx(np.mean(f1))
 
 
 @pytest.mark.slow

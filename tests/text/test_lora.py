@@ -64,7 +64,7 @@ def test_wrong_targets_are_refused_with_the_names_that_there_are():
 
 def test_a_tied_head_gets_no_adapter():
     model = interop.from_torch(tiny_model("gpt2"))
-    with pytest.raises(ConfigError, match="lm_head.* names no|lm_head shares"):
+    with pytest.raises(ConfigError, match=r"lm_head.* names no|lm_head shares"):
         nn.add_lora(model, 2, targets=["lm_head"])
     own = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4), nn.Linear(4, 4))
     own[2].weight = own[0].weight

@@ -7,7 +7,6 @@ from unitrain.config.loading import ResolvedConfig
 from unitrain.data.text import Tokenizer
 from unitrain.errors import ConfigError
 from unitrain.models.adapting import adapt_for_inference
-from unitrain.models.config import AUTO
 from unitrain.models.text.families import kind_of
 from unitrain.models.text.pretrained import tokenizer_of
 from unitrain.nn import Module
@@ -24,7 +23,7 @@ def language_model(resolved: ResolvedConfig) -> tuple[Module, Tokenizer, str]:
         is_stated = "dtype" in resolved.stated.get("model", {})
         dtype = config.model.dtype if is_stated else trained.get("dtype", config.model.dtype)
         model = dataclasses.replace(
-            config.model, name=AUTO, pretrained=str(config.run), dtype=dtype
+            config.model, name="auto", pretrained=str(config.run), dtype=dtype
         )
         config = dataclasses.replace(config, model=model)
     weights = sources.required_weights(config)

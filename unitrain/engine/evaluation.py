@@ -90,7 +90,8 @@ class Totals:
         if not self.samples:
             raise DataError("The validation set is empty.", "Give it at least one sample.")
         loss = self.loss_sum / (self.loss_count or 1)
-        return {"count": self.samples, "loss": loss, **task.metrics(self.tallies)}
+        derived = task.metrics_of_loss(loss, self.loss_count)
+        return {"count": self.samples, "loss": loss, **derived, **task.metrics(self.tallies)}
 
 
 def predict_batch(predict: Predict, task: Task, batch: Batch) -> dict[str, Array]:

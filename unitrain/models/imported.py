@@ -8,6 +8,7 @@ from typing import Any
 from unitrain import interop, nn
 from unitrain.errors import CheckpointError
 from unitrain.interop import ImportedModule
+from unitrain.models.adapters import lora_metadata
 from unitrain.models.config import ModelConfig
 from unitrain.models.formats.model_configs import class_count, library_of, refuse_own_code
 from unitrain.models.formats.renaming import State
@@ -72,10 +73,10 @@ def update_info(model: ImportedModule, **changes: Any) -> None:
     model.metadata.update(dataclasses.replace(info_of(model), **changes).as_metadata())
 
 
-def stored_metadata(model: object) -> dict[str, Any]:
+def stored_metadata(model: nn.Module) -> dict[str, Any]:
     """Return what checkpoints keep, so that a run can be rebuilt and written back."""
     info = info_of(model)
-    return {} if info == ImportInfo() else info.as_metadata()
+    return ({} if info == ImportInfo() else info.as_metadata()) | lora_metadata(model)
 
 
 def load_by_name(model: ImportedModule, weights: Weights, num_classes: int | None = None) -> None:

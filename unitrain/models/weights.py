@@ -230,8 +230,9 @@ def _read(
             f"{source} is not a kind of weights that unitrain reads.", f"Give {_SOURCES}."
         )
     if imported_file.is_such_file(path):
-        state, classes, preprocessing, info = imported_file.read_file(path)
-        return _of_pytorch(state, Description(preprocessing, classes), info, source)
+        state, classes, preprocessing, info, tokenizer = imported_file.read_file(path)
+        weights = _of_pytorch(state, Description(preprocessing, classes), info, source)
+        return replace(weights, tokenizer=tokenizer)
     check_config(path.parent)
     description, read = model_configs.describe(path.parent, source), _PYTORCH_READERS[suffix]
     if suffix == ".safetensors" and (

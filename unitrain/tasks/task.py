@@ -220,7 +220,7 @@ class Task(Tracked, ABC):
         return f"{loss:.4g}.", None
 
 
-def overrides(task: Task, base: type[Task], *methods: str) -> bool:
+def overrides(task: Task, base: type, *methods: str) -> bool:
     return any(getattr(type(task), name) is not getattr(base, name) for name in methods)
 
 

@@ -1,5 +1,6 @@
 """What the tasks on text share."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -23,7 +24,10 @@ class TextTask(Task):
 
     def padded(self, samples: Sequence[Sample]) -> Batch:
         pad_id = self.tokenizer.pad_id if self.tokenizer else 0
-        return collate_tokens(samples, pad_id, self.max_length)
+        # Data for evaluation may have longer rows than the training had.
+        fits = max(len(sample["input_ids"]) for sample in samples) <= (self.max_length or 0)
+        limit = self.max_length if fits else self.max_positions
+        return collate_tokens(samples, pad_id, limit or sys.maxsize)
 
     def count_tokens(self, batch: Batch) -> int:
         return int(batch["attention_mask"].sum())

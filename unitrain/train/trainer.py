@@ -299,7 +299,7 @@ class Trainer:
         )
         whole = WholeState(checkpoint.weights(self.checkpointing.ema), checkpoint.model_metadata)
         if asks_for_weights(Path(path), config := config or ExportConfig()):
-            export_weights(whole.arrays, Path(path), config)
+            export_weights(whole.merged(), Path(path), config)
         else:
             report = export_model(model, Path(path), checkpoint.task, config, data, whole=whole)
             log.info(report.render())

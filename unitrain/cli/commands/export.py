@@ -8,7 +8,6 @@ from unitrain.cli import sources
 from unitrain.cli.assembly import task_and_data
 from unitrain.config.loading import ResolvedConfig
 from unitrain.config.schema import Config
-from unitrain.data.config import TEXT_KEYS
 from unitrain.export.hf_folder import WholeState
 from unitrain.export.samples import ExportData
 from unitrain.export.target import default_name
@@ -19,8 +18,9 @@ from unitrain.utils.address import portable
 
 log = logging.getLogger(__name__)
 
-# The keys of `data` that decide which images are the validation set.
+# The keys of `data` that decide which samples are the validation set.
 _VALIDATION_KEYS = ("name", "root", "label_names", "val_fraction", "val_every", "limit", "on_error")
+_TEXT_KEYS = ("max_length", "text_column", "label_column", "pack")
 
 
 def run(resolved: ResolvedConfig) -> int:
@@ -67,7 +67,7 @@ def _data(resolved: ResolvedConfig, trained: sources.Trained) -> ExportData | No
 def _settings(config: Config) -> dict[str, Any]:
     if "data" in config.replaced:
         return {}
-    keys = [*_VALIDATION_KEYS, *TEXT_KEYS * config.data.is_text]
+    keys = [*_VALIDATION_KEYS, *_TEXT_KEYS * config.data.is_text]
     data = {key: getattr(config.data, key) for key in keys}
     data |= {key: portable(value) for key, value in data.items() if isinstance(value, Path)}
     return {"data": data, "seed": config.seed}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from unitrain.cli import sources
+from unitrain.cli import sources, text_models
 from unitrain.cli.assembly import data_and_task, input_shape, model_for
 from unitrain.config.loading import ResolvedConfig
 from unitrain.config.schema import Config
@@ -14,16 +14,21 @@ from unitrain.errors import ConfigError
 from unitrain.graph.tracer import Tracer
 from unitrain.interop import ImportedModule
 from unitrain.models import Weights
+from unitrain.models.adapting import adapt_for_inference
 from unitrain.models.catalog import InputShape
 from unitrain.models.formats.imported_file import write_file
 from unitrain.models.head import head_classes
 from unitrain.models.imported import update_info
+from unitrain.models.text.calling import capture_calls
+from unitrain.models.text.pretrained import tokenizer_of
 from unitrain.nn.modes import keeping_modes
 from unitrain.ops.spec import Spec, as_array
 from unitrain.ops.tensors import Tensor
 from unitrain.tasks import Task
 from unitrain.tasks.registry import default_task
 from unitrain.utils.files import require_writable
+
+_IMPORTED = "Imported the model, checked it against PyTorch, and saved it"
 
 
 class _Problem(NamedTuple):
@@ -41,11 +46,13 @@ def run(resolved: ResolvedConfig) -> int:
     path = _output(resolved.config)
     weights = sources.pretrained_weights(resolved.config)
     resolved = resolved._replace(config=sources.with_model_of(resolved.config, weights))
+    if weights and text_models.has_text_model(weights) and "model" not in resolved.config.replaced:
+        return _import_text_model(resolved.config, weights, path)
     problem = (_of_data if sources.names_data(resolved) else _of_settings)(resolved, weights)
     model = model_for(resolved, weights, problem.classes, problem.num_classes, problem.shape)
     if isinstance(model, ImportedModule):
         _capture(model, problem)
-        done = "Imported the model, checked it against PyTorch, and saved it"
+        done = _IMPORTED
     elif "model" in resolved.config.replaced:
         raise ConfigError(
             "model._target_ gives no PyTorch model, so there is nothing to import.",
@@ -54,8 +61,26 @@ def run(resolved: ResolvedConfig) -> int:
     else:
         done = f"The shipped {resolved.config.model.name} needs no import. Saved its weights"
     write_file(path, model, problem.classes, problem.preprocessing)
+    return _report(done, path)
+
+
+def _report(done: str, path: Path) -> int:
     print(f"{done} as {path}.\nWith or without PyTorch, train it with model.pretrained={path}.")
     return 0
+
+
+def _import_text_model(config: Config, weights: Weights, path: Path) -> int:
+    classes = text_models.text_data(config, weights)[0].classes if config.data.is_text else ()
+    model = text_models.text_model(config, weights, classes)
+    if not isinstance(model, ImportedModule):
+        raise ConfigError(
+            f"{weights.source} is the shipped model={config.model.name}, which needs no PyTorch.",
+            "Copy its folder, and give that as model.pretrained=.",
+        )
+    adapt_for_inference(model, config.model, weights)
+    capture_calls(model)
+    write_file(path, model, classes or weights.classes or (), None, tokenizer_of(weights))
+    return _report(_IMPORTED, path)
 
 
 def _output(config: Config) -> Path:

@@ -19,6 +19,7 @@ from unitrain.interop.imported.replay import replay
 from unitrain.interop.imported.storage import Saved, read_saved, write_saved
 from unitrain.interop.imported.structure import normalized_call, split_tensors, with_tensors
 from unitrain.interop.wrap_native import NativeModule
+from unitrain.nn.lora import merged_state
 from unitrain.nn.module import Module, load_variables
 from unitrain.ops.spec import Array, as_array
 from unitrain.ops.tensors import Tensor
@@ -119,9 +120,9 @@ class ImportedModule(ImportedLayer):
         load_variables(self.variables(), {aliases.get(n, n): x for n, x in state.items()})
 
     def to_torch(self) -> Any:
-        """Write today's weights and buffers into the PyTorch model, and return that."""
+        """Write today's weights and buffers into the original, adapters merged, and return it."""
         original = self._require_original("write the weights into")
-        original.load(self.state())
+        original.load(merged_state(self))
         return original.model
 
     def save(self, path: str | Path) -> None:
@@ -134,7 +135,7 @@ class ImportedModule(ImportedLayer):
         frozen = [name for name, p in self.parameters().items() if not p.trainable]
         evaluating = [path for path, module in self._tree.modules.items() if not module.training]
         layout, programs = self._captures.layout, self._captures.programs
-        saved = Saved(layout, programs, self.state(), frozen, evaluating, self.metadata)
+        saved = Saved(layout, programs, merged_state(self), frozen, evaluating, self.metadata)
         write_saved(Path(path), saved)
 
     def _evaluating(self, training: Mapping[str, bool]) -> list[str]:

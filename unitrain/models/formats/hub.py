@@ -2,14 +2,17 @@
 
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
+from unitrain.data.text import TOKENIZER_FILES
 from unitrain.errors import CheckpointError, UnitrainError
 from unitrain.models.formats.json_files import read_object
 from unitrain.models.formats.model_configs import CONFIG_FILE, PROCESSOR_FILE
 from unitrain.models.formats.shards import INDEX_SUFFIX, shard_names
+from unitrain.models.text.families import is_text_model
 
 logger = logging.getLogger(__name__)
 
@@ -80,10 +83,9 @@ def download(model_id: str, check_config: Callable[[Path], None]) -> Path:
         check_config(config.parent)
         # The cache has a folder for each commit, and all files must come from the same one.
         commit = config.parent.name
-        # Neither timm's models nor text models have an image processor.
-        if not read_object(config).keys() & {"pretrained_cfg", "vocab_size"}:
+        for name in _files_beside(read_object(config)):
             with suppress(errors.RemoteEntryNotFoundError):
-                fetch(PROCESSOR_FILE, commit)
+                fetch(name, commit)
         weights = fetch_weights(commit)
         for shard in shard_names(weights) if weights.name.endswith(INDEX_SUFFIX) else ():
             fetch(shard, commit)
@@ -98,3 +100,10 @@ def download(model_id: str, check_config: Callable[[Path], None]) -> Path:
             f"Check the spelling and the connection. The model needs a {WEIGHTS_FILE} or a "
             "pytorch_model.bin. HF_ENDPOINT selects a mirror, and HF_TOKEN opens a private model.",
         ) from error
+
+
+def _files_beside(config: Mapping[str, Any]) -> Sequence[str]:
+    """timm keeps the preprocessing in config.json itself."""
+    if is_text_model(config):
+        return TOKENIZER_FILES
+    return () if "pretrained_cfg" in config else (PROCESSOR_FILE,)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from unitrain import interop
 from unitrain.data.images.preprocessing import Preprocessing
+from unitrain.data.text import Tokenizer
 from unitrain.errors import CheckpointError, ConfigError
 from unitrain.models.formats.renaming import State
 from unitrain.models.formats.safetensors_file import read_safetensors
@@ -25,12 +26,22 @@ class Content(NamedTuple):
     preprocessing: Preprocessing | None
     imported: ImportInfo | None
     """None for a shipped model."""
+    tokenizer: Tokenizer | None
 
 
 def write_file(
-    path: Path, model: Module, classes: Sequence[str], preprocessing: Preprocessing | None
+    path: Path,
+    model: Module,
+    classes: Sequence[str],
+    preprocessing: Preprocessing | None,
+    tokenizer: Tokenizer | None = None,
 ) -> None:
-    notes = {"classes": list(classes), "preprocessing": preprocessing and preprocessing.to_json()}
+    notes: dict[str, Any] = {
+        "classes": list(classes),
+        "preprocessing": preprocessing and preprocessing.to_json(),
+    }
+    if tokenizer:
+        notes["tokenizer"] = dict(tokenizer.files)
     if isinstance(model, interop.ImportedModule):
         model.metadata[_KEY] = notes
         model.save(path)
@@ -67,4 +78,5 @@ def _content(state: State, notes: dict[str, Any], info: ImportInfo | None) -> Co
         tuple(notes.get("classes", ())) or None,
         Preprocessing.from_json(fields) if fields else None,
         info,
+        Tokenizer(notes["tokenizer"]) if "tokenizer" in notes else None,
     )

@@ -20,6 +20,8 @@ from unitrain.utils.tensor_files import read_metadata, write_tensors
 CONFIG_FILE, WEIGHTS_FILE = "adapter_config.json", "adapter_model.safetensors"
 _PICKLE_FILE = "adapter_model.bin"
 _PREFIX = "base_model.model."
+# With an adapter on lm_head, peft also saves that layer's own weight.
+_WRAPPED = ".base_layer."
 _CLASSES = "unitrain.classes"
 # Any other key may change what the adapters compute, so it has to be unset.
 _UNDERSTOOD = {
@@ -73,11 +75,11 @@ def read_peft(folder: Path) -> PeftFolder:
             {name: x for name, x in state.items() if name not in replaced},
             config["lora_alpha"] * (math.sqrt(config["r"]) if config.get("use_rslora") else 1),
             config.get("lora_dropout", 0.0),
-            trained=tuple(replaced),
+            trained=tuple(name for name in replaced if _WRAPPED not in name),
             base=f"hf://{base}@{revision}" if base and revision else base,
         )
         classes = json.loads(read_metadata(folder / WEIGHTS_FILE).get(_CLASSES, "[]"))
-    if other := [n for n in replaced if ".lora_" in n or ".base_layer." in n]:
+    if other := [n for n in replaced if ".lora_" in n]:
         raise CheckpointError(
             f"{folder} has {other[0]}, and only adapters on linear layers are supported.",
             "Merge them with peft, and load the merged model.",
@@ -88,6 +90,7 @@ def read_peft(folder: Path) -> PeftFolder:
             f"{folder} does not hold pairs of LoRA matrices of the rank that its config states.",
             "Copy or save the whole folder again.",
         )
+    replaced = {name.replace(_WRAPPED, "."): x for name, x in replaced.items()}
     return PeftFolder(adapters, replaced, tuple(classes) or None)
 
 

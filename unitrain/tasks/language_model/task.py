@@ -11,7 +11,7 @@ import numpy as np
 
 from unitrain import ops
 from unitrain.data import Batch, Sample
-from unitrain.data.text import Tokenizer
+from unitrain.data.text import IGNORED, Tokenizer
 from unitrain.errors import ConfigError, DataError, require
 from unitrain.models.text.calling import causal_logits
 from unitrain.models.text.decoder import Decoder
@@ -24,7 +24,6 @@ from unitrain.tasks.text import TextTask, stored_text_settings
 from unitrain.utils import html
 from unitrain.utils.html import Html
 
-IGNORED = -100
 # Given all the logits, the loss works on this many at a time.
 _CHUNK = 2**24
 
@@ -59,7 +58,7 @@ class LanguageModel(TextTask):
         self.inputs = ("input_ids", "position_ids") if packed else ("input_ids",)
 
     def collate(self, samples: Sequence[Sample]) -> Batch:
-        batch = self.padded([{"labels": sample["input_ids"], **sample} for sample in samples])
+        batch = self.padded(samples)
         if "position_ids" in batch and not self.packed:
             raise DataError(
                 "The samples are packed, but the model takes no position_ids to tell them apart.",
@@ -68,7 +67,10 @@ class LanguageModel(TextTask):
         rows, length = batch["input_ids"].shape
         if self.packed and "position_ids" not in batch:
             batch["position_ids"] = np.tile(np.arange(length, dtype=np.int32), (rows, 1))
-        following = batch.pop("labels")[:, 1:]
+        every_token = np.where(batch["attention_mask"], batch["input_ids"], np.int32(IGNORED))
+        following = batch.pop("labels", every_token)[:, 1:]
+        if self.packed:
+            following = np.where(batch["position_ids"][:, 1:], following, np.int32(IGNORED))
         return batch | {"targets": np.pad(following, [(0, 0), (0, 1)], constant_values=IGNORED)}
 
     def predict(self, model: Module, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -77,7 +79,8 @@ class LanguageModel(TextTask):
     def training_outputs(self, model: Module, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         if not isinstance(model, Decoder) or getattr(model.lm_head, "has_lora", False):
             return self.predict(model, inputs)
-        return {"hidden": model.hidden_states(**inputs), "weight": model.output_weight}
+        hidden = model.hidden_states(inputs["input_ids"], inputs.get("position_ids"))
+        return {"hidden": hidden, "weight": model.output_weight}
 
     def loss(
         self, outputs: Mapping[str, Tensor], batch: Mapping[str, Tensor]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from unitrain.data import Batch, Sample
-from unitrain.data.text import Tokenizer
-from unitrain.errors import CheckpointError
+from unitrain.data.text import Tokenizer, read_predict_texts
+from unitrain.errors import CheckpointError, DataError
 from unitrain.models.text.calling import classifier_logits
 from unitrain.nn import Module
 from unitrain.ops.spec import Array
@@ -125,7 +126,21 @@ class TextClassification(Classifier, TextTask):
             )
 
     def read_predict_inputs(self, path: Path) -> Iterator[PredictInput | Prediction]:
-        raise NotImplementedError
+        assert self.tokenizer is not None
+        if path.is_dir():
+            raise DataError(
+                f"{path} is a folder.", "Name a table, or a file with a text on each line."
+            )
+        limit, truncated = self.max_length or self.max_positions or sys.maxsize, 0
+        for each in read_predict_texts(path, self.columns):
+            if each.error:
+                yield Prediction(path, error=each.error, line=each.line)
+                continue
+            ((sample, length),) = self.tokenizer.encode_samples([each.texts], limit)
+            truncated += length > limit
+            yield PredictInput(path, sample, each.line)
+        if truncated:
+            log.warning("%d text(s) of %s were truncated to %d tokens.", truncated, path, limit)
 
     def collate_predict_inputs(self, samples: Sequence[PredictInput]) -> Batch:
         return self.padded([sample.arrays for sample in samples])

@@ -1,0 +1,3 @@
+from tests.cli.conftest import cli, process
+
+__all__ = ["cli", "process"]
