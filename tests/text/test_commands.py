@@ -146,7 +146,7 @@ def test_a_text_classifier_learns_and_goes_back(cli, backend_name, family, pairs
     save_tiny("base", family, "")
     words = "model.pretrained=base", *save_reviews(pairs), *settings, f"backend={backend_name}"
     assert "28" in cli("check-data", *words[:4]).out
-    cli(*words, *QUIET, "optimizer.lr=0.01", "train.epochs=6", "out=run")
+    cli(*words, *QUIET, "optimizer.lr=0.01", "train.epochs=12", "out=run")
     assert np.mean(losses(RUN)[-4:]) < 0.8 * np.mean(losses(RUN)[:4])
     assert "<b>tool" not in Path("run/report.html").read_text()
 

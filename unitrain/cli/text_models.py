@@ -12,7 +12,13 @@ from unitrain.models import Weights
 from unitrain.models.config import IMPORTED, ModelConfig
 from unitrain.models.freezing import freeze
 from unitrain.models.text.building import build_text_model
-from unitrain.models.text.families import is_text_model, kind_of, max_positions, shipped_name
+from unitrain.models.text.families import (
+    is_text_model,
+    kind_of,
+    max_positions,
+    require_kind,
+    shipped_name,
+)
 from unitrain.models.text.pretrained import tokenizer_of
 from unitrain.nn import Module
 from unitrain.ops.free_sizes import Length
@@ -37,6 +43,7 @@ def text_arguments(config: Config, weights: Weights | None) -> dict[str, Any]:
             "Name one, such as model.pretrained=google-bert/bert-base-uncased for data=text, or "
             "model.pretrained=HuggingFaceTB/SmolLM2-135M-Instruct for data=chat and corpus.",
         )
+    require_kind(weights.config, task_of_data(config).text_model_kind, weights.source)
     return {"tokenizer": tokenizer_of(weights), "max_positions": max_positions(weights.config)}
 
 

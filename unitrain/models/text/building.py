@@ -8,7 +8,12 @@ from unitrain.models.formats.json_files import parsing
 from unitrain.models.libraries import TextKind as Kind
 from unitrain.models.text.bert import BertConfig
 from unitrain.models.text.decoder import DecoderConfig
-from unitrain.models.text.families import is_text_model, shipped_name, unsupported_options
+from unitrain.models.text.families import (
+    is_text_model,
+    require_kind,
+    shipped_name,
+    unsupported_options,
+)
 from unitrain.models.text.head import HeadRequest
 from unitrain.models.text.imported import import_text_model
 from unitrain.models.text.native import load_bert, load_decoder
@@ -42,6 +47,7 @@ def build_text_model(
             f"{source} has no config.json of a text model.",
             "Give a folder or a Hugging Face id of a model that transformers has saved.",
         )
+    require_kind(config, kind, source)
     name = shipped_name(config)
     if imported or request.info.file or (name, kind) == ("llama", "classifier"):
         return import_text_model(request, kind, seed)
@@ -54,9 +60,4 @@ def build_text_model(
         settings = (BertConfig if name == "bert" else DecoderConfig).from_json(config)
     if isinstance(settings, DecoderConfig):
         return load_decoder(settings, weights, config)
-    if kind == "causal":
-        raise CheckpointError(
-            f"{source} is an encoder, which cannot predict the next token.",
-            "Use it with data=text, or take a decoder such as Llama, Qwen or GPT-2.",
-        )
     return load_bert(settings, request, seed)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
+from unitrain.errors import CheckpointError
 from unitrain.models.libraries import TextKind as Kind
 from unitrain.models.text import bert, decoder
 from unitrain.models.text.bert import BertConfig
@@ -59,3 +60,11 @@ def kind_of(config: Mapping[str, Any]) -> Kind:
             return "causal"
     is_decoder = shipped_name(config) == "llama" or config.get("is_decoder") or "n_embd" in config
     return "causal" if is_decoder else "classifier"
+
+
+def require_kind(config: Mapping[str, Any], kind: Kind | None, source: str) -> None:
+    if kind == "causal" and shipped_name(config) == "bert" and not config.get("is_decoder"):
+        raise CheckpointError(
+            f"{source} is an encoder, which cannot predict the next token.",
+            "Use it with data=text, or take a decoder such as Llama, Qwen or GPT-2.",
+        )
