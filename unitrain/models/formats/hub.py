@@ -2,10 +2,9 @@
 
 import logging
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from unitrain.data.text import TOKENIZER_FILES
 from unitrain.errors import CheckpointError, UnitrainError
@@ -58,7 +57,7 @@ def download(model_id: str, check_config: Callable[[Path], None]) -> Path:
     """
     model_id, _, wanted = model_id.partition("@")
     try:
-        from huggingface_hub import errors, hf_hub_download
+        from huggingface_hub import errors, hf_hub_download, snapshot_download
     except ImportError as error:
         raise CheckpointError(
             f"{model_id} is no file or folder here, and downloading it needs huggingface_hub.",
@@ -83,9 +82,12 @@ def download(model_id: str, check_config: Callable[[Path], None]) -> Path:
         check_config(config.parent)
         # The cache has a folder for each commit, and all files must come from the same one.
         commit = config.parent.name
-        for name in _files_beside(read_object(config)):
+        if is_text_model(settings := read_object(config)):
+            # By the list of files, since a mirror's answer for an absent one reads like an outage.
+            snapshot_download(model_id, revision=commit, allow_patterns=list(TOKENIZER_FILES))
+        elif "pretrained_cfg" not in settings:
             with suppress(errors.RemoteEntryNotFoundError):
-                fetch(name, commit)
+                fetch(PROCESSOR_FILE, commit)
         weights = fetch_weights(commit)
         for shard in shard_names(weights) if weights.name.endswith(INDEX_SUFFIX) else ():
             fetch(shard, commit)
@@ -100,10 +102,3 @@ def download(model_id: str, check_config: Callable[[Path], None]) -> Path:
             f"Check the spelling and the connection. The model needs a {WEIGHTS_FILE} or a "
             "pytorch_model.bin. HF_ENDPOINT selects a mirror, and HF_TOKEN opens a private model.",
         ) from error
-
-
-def _files_beside(config: Mapping[str, Any]) -> Sequence[str]:
-    """timm keeps the preprocessing in config.json itself."""
-    if is_text_model(config):
-        return TOKENIZER_FILES
-    return () if "pretrained_cfg" in config else (PROCESSOR_FILE,)
