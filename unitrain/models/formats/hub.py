@@ -5,6 +5,9 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
 
 from unitrain.data.text import TOKENIZER_FILES
 from unitrain.errors import CheckpointError, UnitrainError
@@ -34,6 +37,13 @@ _FILE_SUFFIXES = (
     ".npz",
     ".json",
 )
+
+
+class _Silent(tqdm):  # type: ignore[type-arg]
+    """A bar for a few small files would be noise."""
+
+    def __init__(self, *args: Any, name: str | None = None, **kwargs: Any) -> None:
+        super().__init__(*args, **{**kwargs, "disable": True})
 
 
 def hub_id(source: str) -> str | None:
@@ -84,7 +94,8 @@ def download(model_id: str, check_config: Callable[[Path], None]) -> Path:
         commit = config.parent.name
         if is_text_model(settings := read_object(config)):
             # By the list of files, since a mirror's answer for an absent one reads like an outage.
-            snapshot_download(model_id, revision=commit, allow_patterns=list(TOKENIZER_FILES))
+            names = list(TOKENIZER_FILES)
+            snapshot_download(model_id, revision=commit, allow_patterns=names, tqdm_class=_Silent)
         elif "pretrained_cfg" not in settings:
             with suppress(errors.RemoteEntryNotFoundError):
                 fetch(PROCESSOR_FILE, commit)
