@@ -99,9 +99,10 @@ def test_both_exports_of_a_lora_run_give_its_loss(cli, backend_name, family, set
     assert "assistant" in tokenizer.apply_chat_template(
         [{"role": "user", "content": "a"}], tokenize=False, add_generation_prompt=True
     )
-    if "model.dtype=bfloat16" in settings:
+    report = cli("export", "run=run", "export.format=peft").out
+    assert ("NOT run or checked" in report) == (is_rounded := "model.dtype=bfloat16" in settings)
+    if is_rounded:
         return
-    cli("export", "run=run", "export.format=peft")
     adapted = references.validation_loss(references.with_adapters("run/model_peft"), made)
     assert adapted == pytest.approx(loss, abs=1e-4)
     again = evaluated(cli, "model.pretrained=run/model_peft", *chats, backend)

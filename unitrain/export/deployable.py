@@ -1,6 +1,7 @@
 """The model as it is to be exported: with its batch size, and what goes inside the graph."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -52,8 +53,11 @@ class Deployable:
         )
         tracer = Tracer(model.variables, lengths=None if self.fixed_lengths else lengths)
         self.graph = tracer.trace(self._wrapped, specs)
-        self.weights = model.weights()
         self.metadata = dataclasses.replace(ExportMetadata.of(self.graph, task), settings=settings)
+
+    @functools.cached_property
+    def weights(self) -> dict[str, Array]:
+        return self._model.weights()
 
     def inputs_for(self, batch: Batch) -> Batch:
         """Return what the exported graph takes in place of `batch`."""

@@ -93,6 +93,8 @@ def _adapter_folder(
         write_peft(folder, adapters, state, task_type, task.get("classes") or ())
         write_tokenizer(folder, task.get("tokenizer"))
 
+    if adapters.is_base_rounded:
+        return write, "the run rounded its base model to bfloat16, so peft's results will differ."
     return write, "" if adapters.base else "its base model is no text model's folder or hub id."
 
 

@@ -50,6 +50,7 @@ def export_model(
     if config.format in (HF, PEFT):
         return export_hf(model, whole or WholeState(model.weights(), {}), path, task, config, data)
     writer = choose_writer(path, config, runtime)
+    writer.require_fitting(model.graph)
     if config.quantised and not (data and len(data.val)):
         raise DataError(
             "Quantising needs images to calibrate on and to validate with, and none are at hand.",

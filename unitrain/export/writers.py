@@ -1,5 +1,6 @@
 """A writer for each kind of format. Building one finds what is missing before any work is done."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Protocol, runtime_checkable
 from unitrain.backend import Device, load_backend, providers
 from unitrain.backend.registry import choose_backend
 from unitrain.data import Batch
+from unitrain.errors import ConfigError
 from unitrain.export.config import DEFAULT_OPSET, ExportConfig
 from unitrain.export.deployable import Deployable
 from unitrain.export.process import ExportProcess
@@ -17,9 +19,15 @@ from unitrain.interop.stored import converts_here, export_native
 from unitrain.ops.ir import Graph
 from unitrain.ops.spec import Array
 
+# The limit of a protobuf message.
+_MOST_ONNX_BYTES = 2**31
+
 
 class Writer(ABC):
     has_free_lengths = True
+
+    def require_fitting(self, graph: Graph) -> None:  # noqa: B027
+        """Refuse a model that is too large for the format."""
 
     @abstractmethod
     def write(self, source: Deployable, path: Path) -> None:
@@ -60,6 +68,14 @@ class OnnxWriter(Writer):
         if self._backend:
             choose_backend(self._backend, Device())
             require_packages(f"export.via={config.via}", config.via, config.via)
+
+    def require_fitting(self, graph: Graph) -> None:
+        size = 4 * sum(math.prod(value.spec.shape) for value in graph.state.values())
+        if size >= _MOST_ONNX_BYTES:
+            raise ConfigError(
+                f"The weights take {size / 1e9:.1f} GB, and an ONNX file holds at most 2 GB.",
+                "Use export.format=mindir, paddle or hf.",
+            )
 
     def write(self, source: Deployable, path: Path) -> None:
         from unitrain.export.onnx_writer import adopt_onnx, to_onnx

@@ -17,6 +17,7 @@ from unitrain.utils.lazy_tensor import LazyTensor
 
 BASE = "lora_base"
 """The key, in a model's metadata, of the folder or the hub id that its frozen weights are from."""
+ROUNDED = "lora_base_is_rounded"
 
 _KEY = "lora"
 _DOWN_WEIGHT, _UP_WEIGHT = f".{DOWN}.weight", f".{UP}.weight"
@@ -33,6 +34,8 @@ class Adapters:
     trained: tuple[str, ...] = ()
     """The other parameters that were trained with them."""
     base: str | None = None
+    is_base_rounded: bool = False
+    """Whether the run rounded the base model's weights to bfloat16."""
 
     @property
     def layers(self) -> list[str]:
@@ -77,6 +80,7 @@ def lora_metadata(model: Module) -> dict[str, Any]:
         "transposed": [name for name, layer in layers.items() if layer.is_transposed],
         "trained": [name for name in model.trainable_parameters() if not is_adapter(name)],
         "base": getattr(model, "metadata", {}).get(BASE),
+        "is_base_rounded": getattr(model, "metadata", {}).get(ROUNDED, False),
     }
     return {_KEY: settings}
 

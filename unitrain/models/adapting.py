@@ -5,13 +5,14 @@ import logging
 
 from unitrain import nn
 from unitrain.errors import CheckpointError, ConfigError
-from unitrain.models.adapters import BASE, Adapters
+from unitrain.models.adapters import BASE, ROUNDED, Adapters
 from unitrain.models.catalog import MODELS
 from unitrain.models.config import LoraConfig, ModelConfig
 from unitrain.models.imported import info_of
 from unitrain.models.weights import Weights
 from unitrain.nn.loading import load_variables
 from unitrain.nn.lora import adapted_layers, matching_layers
+from unitrain.utils.lazy_tensor import BFLOAT16
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +43,9 @@ def adapt_for_training(model: nn.Module, config: ModelConfig, weights: Weights |
     elif dataclasses.replace(lora, adapters=None, merge=False) != LoraConfig():
         raise ConfigError("model.lora has settings, but no rank.", "Add model.lora.rank=8.")
     if adapted_layers(model) and hasattr(model, "metadata"):
-        model.metadata[BASE] = base
+        stored = weights.state.values() if weights else ()
+        is_rounded = config.dtype != "float32" and any(x.dtype != BFLOAT16 for x in stored)
+        model.metadata |= {BASE: base, ROUNDED: is_rounded}
     if config.dtype != "float32":
         if len(model.trainable_parameters()) == len(model.parameters()):
             raise ConfigError(
