@@ -21,6 +21,7 @@ ON_TORCH = (
     "tests/conformance/test_gradients.py",
     "tests/conformance/test_optimizers.py",
     "tests/conformance/test_randomness.py",
+    "tests/conformance/test_recompute.py",
     "tests/conformance/test_state.py",
     "tests/train/test_flat_step.py::test_it_takes_and_skips_the_same_steps",
 )

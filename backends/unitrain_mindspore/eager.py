@@ -11,6 +11,7 @@ from unitrain.backend import EagerRuntime, Lowerings
 from unitrain.errors import BackendError
 from unitrain.ops.interpreter import Call, Handle
 from unitrain.ops.spec import Array
+from unitrain_mindspore import autodiff
 from unitrain_mindspore.builder import Builder
 from unitrain_mindspore.state import MindSporeRuntime, upload
 
@@ -48,6 +49,8 @@ class Eager(MindSporeRuntime, EagerRuntime):
 
     def apply(self, call: Call, inputs: Sequence[Handle]) -> Sequence[Handle]:
         return self._lowerings.lower(_Immediate(self, call), call, inputs)
+
+    attach_gradient = staticmethod(autodiff.attach_gradient)
 
     def differentiate(
         self, loss_of: Callable[[Sequence[Handle]], Handle], inputs: Sequence[Handle]

@@ -12,7 +12,7 @@ from unitrain.graph.replay import decomposed
 from unitrain.inference.metadata import METADATA_KEY
 from unitrain.ops.free_sizes import is_symbolic
 from unitrain.ops.ir import Graph
-from unitrain.ops.spec import Array
+from unitrain.ops.spec import Array, as_array
 from unitrain_mindspore.builder import DTYPES
 from unitrain_mindspore.graph import build_cell
 from unitrain_mindspore.state import ParameterSlot
@@ -22,7 +22,7 @@ def write_mindir(
     graph: Graph, weights: Mapping[str, Array], lowerings: Lowerings, path: Path, metadata: str
 ) -> None:
     graph = decomposed(graph)
-    state = {name: ParameterSlot(weights[name], name) for name in graph.state}
+    state = {name: ParameterSlot(as_array(weights[name]), name) for name in graph.state}
     examples = [
         ms.Tensor(shape=[None if is_symbolic(s) else s for s in shape], dtype=DTYPES[dtype])
         if any(map(is_symbolic, shape))

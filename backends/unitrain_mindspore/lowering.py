@@ -9,15 +9,17 @@ from mindspore.communication import GlobalComm
 from mindspore.ops.operations._sequence_ops import TensorToScalar
 
 from unitrain.backend import Lowerings
+from unitrain.backend.lowering import always
 from unitrain.ops.free_sizes import is_symbolic
 from unitrain.ops.interpreter import Handle
 from unitrain.ops.spatial import Interpolation, Pair
 from unitrain.ops.spec import DType, Shape
-from unitrain_mindspore import ordering, recurrent
+from unitrain_mindspore import bfloat16, ordering, recurrent
 from unitrain_mindspore.builder import DTYPES, Builder, cached
 
 lowering = Lowerings("MindSpore")
 lowering.table |= ordering.lowering.table | recurrent.lowering.table
+lowering.adopt(bfloat16.lowering, **bfloat16.lowering.limits)
 
 _LOWEST = {"float32": -3.4028234e38, "bfloat16": -3.3895313e38, "float16": -65504.0}
 _DIRECT = {
@@ -72,8 +74,18 @@ def copy(b: Builder, x: Handle) -> Handle:
 
 @lowering
 def cast(b: Builder, x: Handle, *, dtype: DType) -> Handle:
+    if b.call.inputs[0].dtype == "bfloat16":
+        return bfloat16.cast_from(b, x, dtype)
     # MindSpore would pass a gradient on through integers.
     return b(cached(ops.Cast), x if "float" in dtype else b(ops.stop_gradient, x), DTYPES[dtype])
+
+
+@lowering
+def after(b: Builder, x: Handle, anchor: Handle) -> Handle:
+    return b(ops.depend, x, b(ops.stop_gradient, anchor))
+
+
+lowering.limits["after"] = always
 
 
 def _rand(shape: Shape, seed: int | None) -> Handle:

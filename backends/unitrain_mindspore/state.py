@@ -1,5 +1,6 @@
 """Moving arrays to and from the device."""
 
+import functools
 import itertools
 
 import mindspore as ms
@@ -8,18 +9,30 @@ import numpy as np
 from unitrain.backend import Runtime, Slot
 from unitrain.ops.interpreter import Handle
 from unitrain.ops.spec import Array
+from unitrain.utils.lazy_tensor import BFLOAT16
+from unitrain_mindspore.chip import Chip
 
 # The parameters of one Cell must have distinct names.
 _numbers = itertools.count()
 
 
+@functools.cache
+def has_bfloat16() -> bool:
+    """Any other device cannot even gather or copy that type, so it holds the bits as uint16."""
+    kind = ms.get_current_device().device_target.lower()
+    return "bfloat16" in Chip.detect(kind).half_precisions
+
+
 def upload(array: Array) -> Handle:
+    if array.dtype == BFLOAT16 and not has_bfloat16():
+        array = array.view(np.uint16)
     return ms.Tensor(array)
 
 
 def download(tensor: Handle) -> Array:
     # On CPU, asnumpy shares the tensor's memory.
-    return np.array(tensor.asnumpy())
+    array = np.array(tensor.asnumpy())
+    return array.view(BFLOAT16) if tensor.dtype in (ms.bfloat16, ms.uint16) else array
 
 
 class ParameterSlot(Slot):

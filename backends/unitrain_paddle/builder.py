@@ -1,7 +1,7 @@
 """Adding a graph's nodes to a static program, with its gradients and conditions."""
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import paddle
@@ -135,14 +135,31 @@ class _Segment:
         return {value: self._copies.look_up(self.values[value]) for value in self.made}
 
     def copy_backward(self, gradients: Mapping[Value, Handle]) -> dict[Value, Handle]:
-        self._copy(self._seeds, gradients)
+        self._copy(self._seeds, gradients, casts_again=True)
         return {value: self._copies.look_up(x) for value, x in self._gradients.items()}
 
-    def _copy(self, placeholders: Mapping[Value, Handle], outer: Mapping[Value, Handle]) -> None:
+    def _copy(
+        self,
+        placeholders: Mapping[Value, Handle],
+        outer: Mapping[Value, Handle],
+        casts_again: bool = False,
+    ) -> None:
         """Copy the next ops to the current program, up to the divider or the end."""
         for value, handle in placeholders.items():
             self._copies.add(handle, outer[value])
         for op in itertools.takewhile(lambda op: op.id() != self._divider, self._ops):
             if op.name() != "pd_op.data":
-                for result in op.clone(self._copies, pir.CloneOptions(True, True, True)).results():
-                    result.stop_gradient = True
+                for each in (*(_casts_of_weights(op) if casts_again else ()), op):
+                    copy = each.clone(self._copies, pir.CloneOptions(True, True, True))
+                    for result in copy.results():
+                        result.stop_gradient = True
+
+
+def _casts_of_weights(op: Any) -> Iterator[Any]:
+    """Yield the casts of bfloat16 weights that `op` reads. Repeating one spares keeping it."""
+    for value in op.operands_source():
+        if (cast := value.get_defining_op()) is not None and cast.name() == "pd_op.cast":
+            source = cast.operand_source(0)
+            is_given = source.get_defining_op().name() == "pd_op.data"
+            if is_given and source.dtype == paddle.base.core.DataType.BFLOAT16:
+                yield cast

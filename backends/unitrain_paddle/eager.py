@@ -3,16 +3,18 @@
 import math
 from collections.abc import Callable, Sequence
 
-import numpy as np
 import paddle
 
 from unitrain.backend import EagerRuntime, Lowerings, Slot
 from unitrain.ops.interpreter import Call, Handle
 from unitrain.ops.spec import Array
-from unitrain_paddle.state import TensorSlot
+from unitrain_paddle import autodiff
+from unitrain_paddle.state import TensorSlot, download
 
 
 class Eager(EagerRuntime):
+    _in_backward_pass = False
+
     def __init__(self, lowerings: Lowerings, on_card: bool = False) -> None:
         self._lowerings = lowerings
         self.runs_ahead = on_card
@@ -28,10 +30,12 @@ class Eager(EagerRuntime):
         return paddle.to_tensor(array)
 
     def read(self, handle: Handle) -> Array:
-        return np.array(handle.numpy())
+        return download(handle.numpy())
 
     def apply(self, call: Call, inputs: Sequence[Handle]) -> Sequence[Handle]:
         return self._lowerings.lower(call, call, inputs)
+
+    attach_gradient = staticmethod(autodiff.attach_gradient)
 
     def differentiate(
         self, loss_of: Callable[[Sequence[Handle]], Handle], inputs: Sequence[Handle]
@@ -42,9 +46,18 @@ class Eager(EagerRuntime):
         # Inside the caller's paddle.no_grad(), every gradient would silently be zero.
         with paddle.enable_grad():
             loss = loss_of(placeholders)
-        found = [None] * len(inputs)
-        if not loss.stop_gradient:
-            found = paddle.grad(loss, placeholders, allow_unused=True)
+        found = [None] * len(inputs) if loss.stop_gradient else self._gradients(loss, placeholders)
         return [
             paddle.zeros_like(x) if g is None else g for x, g in zip(inputs, found, strict=True)
         ]
+
+    def _gradients(self, loss: Handle, placeholders: Sequence[Handle]) -> Sequence[Handle]:
+        if self._in_backward_pass:
+            # This is a recomputation. paddle.grad keeps global state, and crashes inside itself.
+            loss.backward()
+            return [x.grad for x in placeholders]
+        self._in_backward_pass = True
+        try:
+            return list(paddle.grad(loss, placeholders, allow_unused=True))
+        finally:
+            self._in_backward_pass = False

@@ -18,7 +18,7 @@ from unitrain.ops.free_sizes import is_symbolic
 from unitrain.ops.interpreter import Call, Handle
 from unitrain.ops.ir import Graph, Value
 from unitrain.ops.spatial import Interpolation, Pair, bilinear_matrix, nearest_sources
-from unitrain.ops.spec import Array
+from unitrain.ops.spec import Array, as_array
 from unitrain_paddle import lowering as plain
 from unitrain_paddle.builder import Builder
 
@@ -129,6 +129,7 @@ def resize(call: Call, x: Handle, *, size: Pair, mode: Interpolation) -> Handle:
 def write_inference_model(graph: Graph, weights: Mapping[str, Array], folder: Path) -> list[Path]:
     """Return the files that were written. A model without weights has only the program."""
     graph = decomposed(graph)
+    weights = {name: as_array(array) for name, array in weights.items()}
     if native_backend(graph):
         from unitrain_paddle.to_native import save_with_jit
 

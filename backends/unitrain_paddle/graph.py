@@ -62,6 +62,9 @@ class Compiler(GraphRuntime):
             # The thread pool keeps no order among the all-reduces of a backward pass, and ranks
             # that took them in different orders would sum the wrong tensors.
             flags[SERIAL] = True
+        if any(node.op in ("after", "bfloat16_matmul") for node in walk(graph.nodes)):
+            # The thread pool would start on all casts and recomputations at once.
+            flags[SERIAL] = True
         program = paddle.static.Program()
         feeds = {name: self._fresh_name() for name in graph.inputs}
         slots = {value: state[name] for name, value in graph.state.items()}

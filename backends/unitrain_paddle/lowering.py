@@ -9,11 +9,12 @@ import paddle
 import paddle.nn.functional as F  # noqa: N812
 
 from unitrain.backend import Lowerings
+from unitrain.backend.lowering import always
 from unitrain.ops.free_sizes import is_symbolic
 from unitrain.ops.interpreter import Call, Handle
 from unitrain.ops.spatial import Interpolation, Pair
 from unitrain.ops.spec import DType, Shape
-from unitrain_paddle import ordering, recurrent
+from unitrain_paddle import autodiff, ordering, recurrent
 
 lowering = Lowerings("Paddle")
 lowering.table |= ordering.lowering.table | recurrent.lowering.table
@@ -212,6 +213,33 @@ def max_(call: Call, x: Handle, *, axes: tuple[int, ...], keepdims: bool) -> Han
 def linear(call: Call, x: Handle, weight: Handle, bias: Handle = None) -> Handle:
     y = paddle.matmul(x, weight, transpose_y=True)
     return y if bias is None else y + bias
+
+
+@lowering
+def bfloat16_matmul(call: Call, x: Handle, weight: Handle, *, transposed: bool) -> Handle:
+    def times(x: Handle, transposed: bool) -> Handle:
+        factor = weight if weight.dtype == x.dtype else paddle.cast(weight, x.dtype)
+        return paddle.matmul(x, factor, transpose_y=transposed)
+
+    if not paddle.in_dynamic_mode():
+        # The builder repeats the cast for the backward pass.
+        return times(x, transposed)
+    y = times(x.detach(), transposed)
+    return autodiff.attach_gradient([y], [x], lambda dys, _: [times(dys[0], not transposed)])[0]
+
+
+@lowering
+def bfloat16_take(call: Call, x: Handle, positions: Handle, *, axis: int) -> Handle:
+    return paddle.cast(take(call, x, positions, axis=axis), "float32")
+
+
+@lowering
+def after(call: Call, x: Handle, anchor: Handle) -> Handle:
+    """A program that has one runs in program order, and Paddle's executor merges no ops."""
+    return x
+
+
+lowering.limits |= dict.fromkeys(("bfloat16_matmul", "bfloat16_take", "after"), always)
 
 
 @lowering

@@ -7,17 +7,28 @@ import paddle
 
 from unitrain.backend import Slot
 from unitrain.ops.spec import Array
+from unitrain.utils.lazy_tensor import BFLOAT16
+
+
+def _for_paddle(array: Array) -> Array:
+    """Paddle has no uint16, and takes and gives that NumPy type for bfloat16."""
+    return array.view(np.uint16) if array.dtype == BFLOAT16 else array
+
+
+def download(tensor: Any) -> Array:
+    array = np.array(tensor)
+    return array.view(BFLOAT16) if array.dtype == np.uint16 else array
 
 
 class TensorSlot(Slot):
     def __init__(self, array: Array) -> None:
-        self.handle = paddle.to_tensor(array)
+        self.write(array)
 
     def read(self) -> Array:
-        return np.array(self.handle.numpy())
+        return download(self.handle.numpy())
 
     def write(self, array: Array) -> None:
-        self.handle = paddle.to_tensor(array)
+        self.handle = paddle.to_tensor(_for_paddle(array))
 
 
 class ScopeSlot(Slot):
@@ -30,10 +41,10 @@ class ScopeSlot(Slot):
         self.write(array)
 
     def read(self) -> Array:
-        return np.array(self._scope.find_var(self.handle).get_tensor())
+        return download(self._scope.find_var(self.handle).get_tensor())
 
     def write(self, array: Array) -> None:
-        self._scope.var(self.handle).get_tensor().set(array, self._place)
+        self._scope.var(self.handle).get_tensor().set(_for_paddle(array), self._place)
 
     def __del__(self) -> None:
         self._scope.erase([self.handle])

@@ -2,9 +2,11 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 
+from unitrain.backend.interface import Backward, gradients_by_position
 from unitrain.ops.interpreter import Handle
 
 
@@ -34,3 +36,22 @@ def gradients(loss: Handle, placeholders: Sequence[Handle]) -> Sequence[Handle]:
     return [
         torch.zeros_like(x) if g is None else g for x, g in zip(placeholders, found, strict=True)
     ]
+
+
+class _Attached(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, outputs: list[Handle], backward: Backward, *inputs: Handle) -> Any:
+        context.own_backward = backward
+        return tuple(y.detach() for y in outputs)
+
+    @staticmethod
+    def backward(context: Any, *cotangents: Handle) -> Any:
+        needed = context.needs_input_grad[2:]
+        return None, None, *gradients_by_position(context.own_backward, cotangents, needed)
+
+
+def attach_gradient(
+    outputs: Sequence[Handle], inputs: Sequence[Handle], backward: Backward
+) -> Sequence[Handle]:
+    results: Sequence[Handle] = _Attached.apply(list(outputs), backward, *inputs)  # type: ignore[no-untyped-call]
+    return results

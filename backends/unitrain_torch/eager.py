@@ -22,13 +22,15 @@ class Eager(TorchRuntime, EagerRuntime):
         with autodiff.not_recording():
             return self._lowerings.lower(call, call, inputs)
 
+    attach_gradient = staticmethod(autodiff.attach_gradient)
+
     def differentiate(
         self, loss_of: Callable[[Sequence[Handle]], Handle], inputs: Sequence[Handle]
     ) -> Sequence[Handle]:
-        self._differentiating = True
+        outer, self._differentiating = self._differentiating, True
         try:
             with autodiff.recording():
                 placeholders = list(map(autodiff.watched, inputs))
                 return autodiff.gradients(loss_of(placeholders), placeholders)
         finally:
-            self._differentiating = False
+            self._differentiating = outer

@@ -9,6 +9,7 @@ import torch.distributed as dist
 import torch.nn.functional as F  # noqa: N812
 
 from unitrain.backend import Lowerings
+from unitrain.backend.lowering import always
 from unitrain.ops.interpreter import Call, Handle
 from unitrain.ops.spatial import Interpolation, Pair
 from unitrain.ops.spec import DType, Shape
@@ -157,6 +158,31 @@ def slice_(call: Call, x: Handle, *, axis: int, start: int, stop: int, step: int
 @lowering
 def take(call: Call, x: Handle, positions: Handle, *, axis: int) -> Handle:
     return x.index_select(axis, positions)
+
+
+@lowering
+def bfloat16_take(call: Call, x: Handle, positions: Handle, *, axis: int) -> Handle:
+    return x.index_select(axis, positions).float()
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, x: Handle, weight: Handle) -> Handle:
+        context.save_for_backward(weight)
+        return x @ weight.to(x.dtype)
+
+    @staticmethod
+    def backward(context: Any, gradient: Handle) -> tuple[Handle, None]:
+        (weight,) = context.saved_tensors
+        return gradient @ weight.to(gradient.dtype).T, None
+
+
+@lowering
+def bfloat16_matmul(call: Call, x: Handle, weight: Handle, *, transposed: bool) -> Handle:
+    return _Product.apply(x, weight.T if transposed else weight)  # type: ignore[no-untyped-call]
+
+
+lowering.limits |= dict.fromkeys(("bfloat16_matmul", "bfloat16_take"), always)
 
 
 @lowering

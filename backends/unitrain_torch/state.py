@@ -8,12 +8,15 @@ import torch
 from unitrain.backend import Lowerings, Runtime, Slot
 from unitrain.ops.interpreter import Call, Handle
 from unitrain.ops.spec import Array
+from unitrain.utils.lazy_tensor import BFLOAT16
 
 
 def on_host(array: Array) -> Handle:
     """Copy the array, since its owner may change it later."""
     if any(stride < 0 for stride in array.strides):
         array = array.copy()
+    if array.dtype == BFLOAT16:
+        return on_host(array.view(np.int16)).view(torch.bfloat16)
     # Inside the caller's inference mode, the tensor could never take part in a gradient.
     with torch.inference_mode(False):
         return torch.tensor(array, device="cpu").contiguous()
@@ -28,6 +31,8 @@ def upload(array: Array, device: Any) -> Handle:
 
 
 def download(tensor: Handle) -> Array:
+    if tensor.dtype == torch.bfloat16:
+        return download(tensor.detach().view(torch.int16)).view(BFLOAT16)
     return np.array(tensor.numpy(force=True), order="C")
 
 

@@ -20,6 +20,7 @@ TESTED_IN = {
     "assign": "test_state.py",
     "when": "test_state.py",
     "value_and_grad": "test_gradients.py",
+    "recompute": "test_recompute.py",
     "dropout": "test_randomness.py",
     **dict.fromkeys(("uniform", "rand", "rand_like", "randn", "randn_like"), "test_randomness.py"),
     "bernoulli": "test_randomness.py",
@@ -67,7 +68,7 @@ def test_every_layer_has_a_case():
     modules = [c.function for c in (*CASES, *IDIOMS) if isinstance(c.function, nn.Module)]
     parts = [p for m in modules for p in (*m.named_modules().values(), *m.variables().values())]
     untested = {name for name in nn.__all__ if getattr(nn, name) not in map(type, parts)}
-    assert untested == {"Module", "init"}
+    assert untested == {"Module", "init", "add_lora", "merge_lora", "cast_frozen"}
 
 
 def test_every_optimizer_and_schedule_has_a_case():

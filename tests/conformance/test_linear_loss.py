@@ -10,6 +10,7 @@ from unitrain import nn, ops
 from unitrain.errors import ShapeError
 from unitrain.ops import linear_loss
 from unitrain.ops.precision import mixed_precision
+from unitrain.utils.lazy_tensor import BFLOAT16
 
 TOKENS, TARGET = np.array([3, 0, 3, 6, 1, 2, 5]), np.array([0, -100, 6, 6, -100, 2, 3])
 TABLE = np.random.default_rng(0).normal(size=(7, 4)).astype(np.float32)
@@ -62,3 +63,23 @@ def test_in_half_precision(compiled):
 def test_hidden_states_with_a_batch_axis_are_refused(compiled):
     with pytest.raises(ShapeError, match=r"Give \(rows, width\)"):
         compiled(ops.linear_cross_entropy)(TABLE[None], TABLE, TARGET[None])
+
+
+def test_bfloat16_weight_is_cast_in_parts(compiled):
+    table = nn.Parameter(TABLE.astype(BFLOAT16))
+    exact = table.numpy().astype(np.float64)
+
+    def step(hidden, target):
+        def loss():
+            return ops.linear_cross_entropy(hidden, table, target)
+
+        return *ops.value_and_grad(loss, {"hidden": hidden}), loss()
+
+    def reference(hidden):
+        return output_loss(hidden, exact, TARGET)
+
+    hidden = 5 * TABLE[::-1].astype(np.float64)
+    value, gradients, undifferentiated = compiled(step)(hidden, TARGET)
+    assert_matches(value, reference(hidden))
+    assert_matches(undifferentiated, reference(hidden))
+    assert_matches(gradients["hidden"], finite_differences(reference, [hidden], 0))

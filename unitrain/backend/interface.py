@@ -22,6 +22,17 @@ from unitrain.ops.spec import Array
 
 Program = Callable[[Mapping[str, Array | Handle]], Mapping[str, Handle]]
 """An input is an array on the host, or an output of a program of the same runtime."""
+Backward = Callable[[Sequence[Handle], Sequence[int]], Sequence[Handle]]
+"""Takes the outputs' gradients and the positions of some inputs, and returns those inputs'."""
+
+
+def gradients_by_position(
+    backward: Backward, cotangents: Sequence[Handle], needed: Sequence[bool]
+) -> list[Handle]:
+    """Return a gradient for each input that needs one, and None for the others."""
+    wanted = [position for position, is_needed in enumerate(needed) if is_needed]
+    found = dict(zip(wanted, backward(cotangents, wanted), strict=True))
+    return [found.get(position) for position in range(len(needed))]
 
 
 class GraphRuntime(Runtime):
@@ -55,6 +66,14 @@ class EagerRuntime(Runtime):
         self, loss_of: Callable[[Sequence[Handle]], Handle], inputs: Sequence[Handle]
     ) -> Sequence[Handle]:
         """Call `loss_of` once on placeholders for `inputs`, and return the loss's gradients."""
+
+    def attach_gradient(
+        self, outputs: Sequence[Handle], inputs: Sequence[Handle], backward: Backward
+    ) -> Sequence[Handle]:
+        """Return the `outputs` without their history, so that `backward` differentiates them."""
+        raise ConfigError(
+            "This backend cannot recompute in eager mode.", "Use mode=graph, or do not recompute."
+        )
 
     def constant(self, array: Array) -> Handle:
         return self.upload(array) if array.ndim else self._scalar(array.dtype, array.tobytes())

@@ -184,7 +184,7 @@ def _fused_kernels(backend: str, device: Device, checks: Sequence[Check]) -> Ker
 def _is_fused(node: Node) -> bool:
     op = PRIMITIVES[node.op]
     if op.is_optional:
-        return not node.op.endswith("_overflow")
+        return not node.op.endswith(("_overflow", "after"))
     return op.decomposition is not None or node.inputs[0].spec.dtype != "float32"
 
 

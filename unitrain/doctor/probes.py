@@ -9,9 +9,11 @@ import numpy as np
 
 from unitrain import ops, optim
 from unitrain.doctor import stateful
+from unitrain.ops.effects import after
 from unitrain.ops.spec import Array
 from unitrain.ops.tensors import Tensor
-from unitrain.ops.variables import Buffer
+from unitrain.ops.variables import Buffer, Parameter
+from unitrain.utils.lazy_tensor import BFLOAT16
 
 Draw = Callable[[np.random.Generator], Any]
 
@@ -47,6 +49,10 @@ def _looks_uniform() -> Tensor:
     x = ops.uniform((64, 64))
     moments = (ops.abs(x.mean() - 1 / 2) < 0.03) & (ops.abs(ops.var(x) - 1 / 12) < 0.01)
     return moments & (ops.min(x) >= 0) & (x.max() < 1)
+
+
+def _bfloat16(*shape: int) -> Tensor:
+    return Parameter(np.random.default_rng(0).normal(size=shape).astype(BFLOAT16))
 
 
 def _labels(a: Tensor, b: Tensor) -> tuple[Tensor, ...]:
@@ -194,6 +200,9 @@ PROBES: dict[str, Probe] = {
     "batch_norm_train": _probe(
         stateful.train_norm, _CHANNELS, _EACH, _EACH, reference=stateful.train_norm_spelt_out
     ),
+    "bfloat16_matmul": _probe(lambda x: ops.linear(x, _bfloat16(5, 4)) @ _bfloat16(5, 2), _X),
+    "bfloat16_take": _probe(lambda rows: _bfloat16(3, 4)[rows] * _bfloat16(4), _integers(5)),
+    "add after another op": _probe(lambda x, y: after(x, y * y) + y, _X, _ROW),
     "all_reduce": _probe(ops.all_reduce, _X, reference=lambda x: x),
     "random_uniform": _probe(_looks_uniform, reference=lambda: ops.tensor(True)),
 }

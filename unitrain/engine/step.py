@@ -24,8 +24,10 @@ from unitrain.errors import require
 from unitrain.graph.function import Function, Mode, compile
 from unitrain.graph.rng import RngKey
 from unitrain.nn import Buffer, Module, Parameter
+from unitrain.nn.blocks import recomputing_blocks, repeated_blocks
 from unitrain.nn.modes import trains
 from unitrain.ops.effects import clear_overflow, read_overflow
+from unitrain.ops.interpreter import current
 from unitrain.ops.precision import mixed_precision
 from unitrain.ops.spec import Array
 from unitrain.ops.tensors import Operand, Tensor
@@ -78,6 +80,8 @@ class TrainStep(Tracked):
         self._task = task
         self._optimizer = optimizer
         self._config = config = config or TrainConfig()
+        if config.recompute:
+            repeated_blocks(model)
         self._group = group or Group()
         self._average = MovingAverage(model) if config.ema else None
         self.average = self._average and self._average.model
@@ -216,6 +220,9 @@ class TrainStep(Tracked):
                 passes.enter_context(deferring())
                 if self._config.sync_bn and self._group.world > 1:
                     passes.enter_context(synchronised_norms(self._group.rank, self._group.world))
+                if self._config.recompute:
+                    passes.enter_context(recomputing_blocks(self._model))
+                current().output_layer_dtype = current().matmul_dtype
                 inputs = {name: batch[name] for name in self._task.inputs}
                 outputs = self._task.training_outputs(self._model, inputs)
             with deferring():

@@ -15,6 +15,7 @@ from unitrain.export.onnx_lowering import lowering
 from unitrain.graph.replay import decomposed
 from unitrain.ops.free_sizes import is_symbolic
 from unitrain.ops.ir import Graph, Value
+from unitrain.ops.spec import as_array
 
 
 def to_onnx(
@@ -25,7 +26,9 @@ def to_onnx(
 ) -> onnx.ModelProto:
     graph, w = decomposed(graph), Builder(opset)
     names = {value: name for name, value in graph.inputs.items()}
-    names |= {value: w.constant(weights[name], name=name) for name, value in graph.state.items()}
+    names |= {
+        value: w.constant(as_array(weights[name]), name=name) for name, value in graph.state.items()
+    }
     names |= {value: w.constant(array) for value, array in graph.constants.items()}
     for node in graph.nodes:
         w.call, w.scope = node.call, node.module

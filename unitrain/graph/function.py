@@ -11,6 +11,7 @@ from unitrain.errors import ConfigError
 from unitrain.graph.cache import ProgramCache, Variant
 from unitrain.graph.eager import Eager
 from unitrain.graph.folding import with_folded_norms
+from unitrain.graph.recomputation import with_recomputation
 from unitrain.graph.rng import RngKey
 from unitrain.graph.tracer import Tracer
 from unitrain.ops.interpreter import active, model_error
@@ -120,6 +121,7 @@ class Function:
         with reading() as reads:
             graph = tracer.trace(flat, specs)
         graph = with_folded_norms(graph) if runtime.folds_norms else graph
+        graph = with_recomputation(graph, runtime.fuses)
         state = {name: variable.slot(runtime) for name, variable in tracer.variables.items()}
         return Variant(tracer, runtime.compile(graph, state), layout, *reads.snapshots())
 

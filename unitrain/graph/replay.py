@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 
 from unitrain import ops
-from unitrain.graph.tracer import Tracer
+from unitrain.graph.tracer import Tracer, keep_composites
 from unitrain.nn import Buffer, init
 from unitrain.ops.free_sizes import BATCH, bind, evaluate
-from unitrain.ops.ir import WHEN, Body, Graph, Node, Value
+from unitrain.ops.ir import RECOMPUTE, WHEN, Body, Graph, Node, Value, walk
 from unitrain.ops.primitive import PRIMITIVES
 from unitrain.ops.tensors import Tensor
 from unitrain.ops.variables import Variable
@@ -46,22 +46,42 @@ class Replay:
             self._tensors.update(zip(node.outputs, results, strict=True))
 
     def _results(self, node: Node, operands: Sequence[Tensor]) -> list[Tensor]:
+        if node.op == "cast" and node.inputs[0].spec.dtype == "bfloat16":
+            # Each op that reads the variable casts it as it needs.
+            return list(operands)
         if (body := node.body) is None:
             attrs = {key: evaluate(value, self._sizes) for key, value in node.attrs.items()}
             return PRIMITIVES[node.op].run(*operands, **attrs)
         if node.op == WHEN:
             ops.when(operands[0], lambda: self._run(body.nodes))
             return []
+        if node.op == RECOMPUTE:
+            ops.recompute(self._read_later, body)
+            return []
         return self.gradients(body, operands)
+
+    def _read_later(self, body: Body) -> list[Tensor]:
+        """Run the body, and keep only those of its values that are used outside it."""
+        self._run(body.nodes)
+        inside, used = set(map(id, body.nodes)), set(self._graph.outputs.values())
+        for node in walk(self._graph.nodes):
+            if id(node) not in inside:
+                used.update(node.inputs, node.body.results if node.body else ())
+        made = {value for node in body.nodes for value in node.outputs}
+        for value in made - used:
+            del self._tensors[value]
+        return [self._tensors[value] for value in sorted(made & used)]
 
 
 def decomposed(graph: Graph) -> Graph:
-    """Return the graph with each composite op replaced by its decomposition, as exports need it."""
-    if not any(node.op in PRIMITIVES and PRIMITIVES[node.op].decomposition for node in graph.nodes):
+    """Return the graph as exports need it: without composite ops, and with float32 for bfloat16."""
+    has_composites = any(keep_composites(node.call) for node in graph.nodes)
+    if not has_composites and all(v.spec.dtype != "bfloat16" for v in graph.state.values()):
         return graph
     # Tracing needs no values.
     state = {
-        name: Buffer(v.spec.shape, init.zeros, v.spec.dtype) for name, v in graph.state.items()
+        name: Buffer(v.spec.shape, init.zeros, v.spec.widened.dtype)
+        for name, v in graph.state.items()
     }
     specs = {name: value.spec for name, value in graph.inputs.items()}
     tracer = Tracer(state, lengths=graph.lengths)

@@ -13,11 +13,12 @@ from unitrain.graph.rng import RngKey
 from unitrain.ops import ir
 from unitrain.ops.creation import random_uniform
 from unitrain.ops.free_sizes import BATCH, Length
-from unitrain.ops.interpreter import Call, Handle, Interpreter, model_error
+from unitrain.ops.interpreter import Call, Handle, Interpreter, T, model_error
 from unitrain.ops.ir import Body, Graph, Node, Value
 from unitrain.ops.primitive import PRIMITIVES
 from unitrain.ops.spec import Array, Shape, Spec
 from unitrain.ops.tensors import Tensor
+from unitrain.ops.tracking import recording
 from unitrain.ops.variables import Variable
 
 
@@ -75,6 +76,9 @@ class Tracer(Interpreter):
         name = self._names.setdefault(id(variable), f"state:{len(self._names)}")
         if name not in self.variables:
             self.variables[name] = variable
+            if (reads := recording.get()) is not None:
+                # `convert` gives it another element type, in other memory.
+                reads.note(variable, "spec", variable.spec)
             self.graph.state[name] = self._value(variable.spec)
         return self.graph.state[name]
 
@@ -96,6 +100,12 @@ class Tracer(Interpreter):
         with self._region() as nodes:
             loss = self._live(loss_of(arguments))
         return self._record(ir.GRADIENT, inputs, specs, body=Body(nodes, arguments, (loss,)))
+
+    def recompute(self, function: Callable[[], T]) -> T:
+        with self._region() as nodes:
+            result = function()
+        self._record(ir.RECOMPUTE, body=Body(nodes))
+        return result
 
     def when(self, condition: Tensor, action: Callable[[], object]) -> None:
         snapshot = ops.copy(condition).handle(self)

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from unitrain.nn import init
+from unitrain.nn.casting import cast_frozen
 from unitrain.nn.containers import ModuleDict, ModuleList, Sequential
 from unitrain.nn.convolutions import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d
 from unitrain.nn.layers import (
@@ -163,6 +164,7 @@ __all__ = [
     "Upsample",
     "ZeroPad2d",
     "add_lora",
+    "cast_frozen",
     "init",
     "merge_lora",
 ]

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from unitrain.nn.loading import load_variables as load_variables
 from unitrain.nn.pytorch_methods import PyTorchMethods
 from unitrain.nn.walk import walk
+from unitrain.ops.gradients import recompute
 from unitrain.ops.interpreter import current, model_error, user_line
 from unitrain.ops.spec import Array
 from unitrain.ops.tracking import Tracked
@@ -70,6 +71,9 @@ class Module(Tracked, PyTorchMethods):
         interpreter, module = current(), cast(Module, self)
         interpreter.modules.append(module)
         try:
+            if id(module) in interpreter.blocks:
+                interpreter.blocks[id(module)] += 1
+                return recompute(self.forward, *args, **kwargs)
             return self.forward(*args, **kwargs)
         finally:
             interpreter.modules.pop()

@@ -52,7 +52,7 @@ from unitrain.ops.functions import (
     rsqrt,
     sign,
 )
-from unitrain.ops.gradients import detach, value_and_grad
+from unitrain.ops.gradients import detach, recompute, value_and_grad
 from unitrain.ops.indexing import index, take, take_along_axis
 from unitrain.ops.linalg import linear, matmul
 from unitrain.ops.linear_loss import linear_cross_entropy
@@ -323,6 +323,7 @@ __all__ = [
     "randn",
     "randn_like",
     "reciprocal",
+    "recompute",
     "relu",
     "relu6",
     "remainder",

@@ -96,6 +96,12 @@ def read_overflow(*after: Spec) -> Spec:
     return Spec((), "float32")
 
 
+@optional("after")
+def _after(x: Spec, anchor: Spec) -> Spec:
+    """Return `x`, but to the compiler as another value, which waits for `anchor`."""
+    return x
+
+
 @primitive("all_reduce")
 def _all_reduce(x: Spec) -> Spec:
     require_float("all_reduce", x)
@@ -106,6 +112,11 @@ def assign(variable: Variable, value: Operand) -> None:
     if not isinstance(value, Tensor):
         value = tensor(value, variable.dtype)
     _assign.run(variable, value if value.shape else broadcast_to(value, variable.shape))
+
+
+def after(x: Tensor, anchor: Tensor | None) -> Tensor:
+    """Keep a compiler from starting on what uses `x` early, and so from holding much at once."""
+    return _after(x, anchor) if anchor is not None and _after.is_available(x, anchor) else x
 
 
 def all_reduce(x: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from unitrain.ops.primitive import Primitive, require_float
 from unitrain.ops.tensors import Tensor
 
 Result = TypeVar("Result", bound=Tensor | tuple[Any, ...])
+T = TypeVar("T")
 
 _DETACH = Primitive("detach", lambda x: x, view=True)
 
@@ -15,6 +16,22 @@ _DETACH = Primitive("detach", lambda x: x, view=True)
 def detach(x: Tensor) -> Tensor:
     """Return the value of `x`, through which no gradient flows."""
     return _DETACH(x)
+
+
+def recompute(function: Callable[..., T], /, *inputs: Any, **named_inputs: Any) -> T:
+    """Return `function(*inputs)`, and compute it again in the backward pass, to save memory.
+
+    Only what it reads is kept until then. Its Python code runs once, its random numbers are the
+    same both times, and it changes buffers once.
+    """
+    interpreter = current()
+    if interpreter.recomputing or not interpreter.differentiating:
+        return function(*inputs, **named_inputs)
+    interpreter.recomputing = True
+    try:
+        return interpreter.recompute(lambda: function(*inputs, **named_inputs))
+    finally:
+        interpreter.recomputing = False
 
 
 def value_and_grad(
@@ -31,6 +48,11 @@ def value_and_grad(
     if not inputs:
         raise model_error(
             "there is nothing to differentiate.", "Pass at least one trainable tensor."
+        )
+    if narrow := [name for name, x in inputs.items() if x.spec.dtype == "bfloat16"]:
+        raise model_error(
+            f"{narrow[0]} is to be trained, but it is bfloat16, the type of frozen weights.",
+            'Call its convert("float32") when you unfreeze it, or leave model.dtype out.',
         )
     require_float("value_and_grad", *(x.spec for x in inputs.values()))
     distinct = {id(x): x for x in inputs.values()}

@@ -9,7 +9,7 @@ from unitrain.ops.creation import arange, cast, size_tensor, tensor
 from unitrain.ops.elementwise import clip, maximum, minimum, where
 from unitrain.ops.free_sizes import is_symbolic, smaller
 from unitrain.ops.interpreter import shape_error
-from unitrain.ops.primitive import normalize_axis, primitive
+from unitrain.ops.primitive import composite, normalize_axis, primitive
 from unitrain.ops.shapes import flatten, permute, squeeze, strided_slice, unsqueeze
 from unitrain.ops.spec import Spec
 from unitrain.ops.tensors import Tensor
@@ -18,6 +18,16 @@ from unitrain.ops.tensors import Tensor
 @primitive("take")
 def _take(x: Spec, positions: Spec, *, axis: int) -> Spec:
     return Spec((*x.shape[:axis], *positions.shape, *x.shape[axis + 1 :]), x.dtype)
+
+
+@composite(
+    "bfloat16_take",
+    lambda x, positions, *, axis: _take.rule(x.widened, positions, axis=axis),
+    bfloat16_operand=0,
+)
+def _bfloat16_take(x: Tensor, positions: Tensor, *, axis: int) -> Tensor:
+    """A backend casts only what it has taken."""
+    return _take(x, positions, axis=axis)
 
 
 @primitive("take_along_axis")
@@ -76,7 +86,8 @@ def _check_position(position: int, size: int) -> None:
 
 
 def _take_resolved(x: Tensor, positions: Positions, axis: int) -> Tensor:
-    picked = _take(x, flatten(positions.safe), axis=axis)
+    op = _bfloat16_take if x.spec.dtype == "bfloat16" else _take
+    picked = op(x, flatten(positions.safe), axis=axis)
     picked = picked.reshape((*x.shape[:axis], *positions.safe.shape, *x.shape[axis + 1 :]))
     return _spoil_outside(picked, positions.inside, x.ndim - axis - 1)
 

@@ -97,12 +97,17 @@ class Interpreter(Origin):
         self.line = ""
         """The line that the running op came from, where that is not on the stack."""
         self.differentiating = False
+        self.recomputing = False
+        # The modules that are recomputed whenever they are called, by id, and how often that was.
+        self.blocks: dict[int, int] = {}
         # Tensors under `value_and_grad`, by id, and the handles that stand for them there.
         self.watched: dict[int, Handle] = {}
         self.before_write: Callable[[Variable, str], None] | None = None
         self.passes: list[Pass] = []
         # The type in which mixed precision computes matmuls at this point.
         self.matmul_dtype = "float32"
+        # That of an output layer that the loss computes, which is outside mixed precision.
+        self.output_layer_dtype = "float32"
         self.lengths: dict[str, Length] = {}
         # The tensors that hold the values of free sizes, so that each is computed once.
         self.size_tensors: dict[int, Tensor] = {}
@@ -129,6 +134,10 @@ class Interpreter(Origin):
 
     @abstractmethod
     def when(self, condition: Tensor, action: Callable[[], object]) -> None: ...
+
+    @abstractmethod
+    def recompute(self, function: Callable[[], T]) -> T:
+        """Call `function` once, and have the backward pass repeat its ops."""
 
     def note_write(self, variable: Variable, op: str) -> None:
         """Hear that `op` is about to change `variable`."""

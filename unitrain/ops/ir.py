@@ -17,7 +17,10 @@ GRADIENT = "gradient"
 Later nodes may read the values of the body."""
 WHEN = "when"
 """Runs its body only if its input is true. The body acts by writing variables."""
-REGIONS = (GRADIENT, WHEN)
+RECOMPUTE = "recompute"
+"""Runs its body, inside that of a gradient, and keeps none of its values for the backward pass.
+Later nodes may read them. `graph/recomputation.py` rewrites it before a backend sees it."""
+REGIONS = (GRADIENT, WHEN, RECOMPUTE)
 
 
 class Value(NamedTuple):

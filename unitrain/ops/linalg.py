@@ -2,7 +2,7 @@
 
 from unitrain.ops.elementwise import broadcast_shapes
 from unitrain.ops.interpreter import shape_error
-from unitrain.ops.primitive import primitive, require_float
+from unitrain.ops.primitive import composite, primitive, require_float
 from unitrain.ops.shapes import broadcast_to, squeeze, unsqueeze
 from unitrain.ops.spec import Spec
 from unitrain.ops.tensors import Tensor
@@ -21,6 +21,17 @@ def _linear(x: Spec, weight: Spec, *bias: Spec) -> Spec:
     require_float("linear", x, weight, *bias)
     check_bias("linear", weight, *bias)
     return Spec((x.shape[0], weight.shape[0]), x.dtype)
+
+
+def _product(x: Spec, weight: Spec, *, transposed: bool) -> Spec:
+    require_float("linear" if transposed else "matmul", x)
+    return Spec((x.shape[0], weight.shape[0 if transposed else 1]), x.dtype)
+
+
+@composite("bfloat16_matmul", _product, bfloat16_operand=1)
+def _bfloat16_matmul(x: Tensor, weight: Tensor, *, transposed: bool) -> Tensor:
+    """A backend casts the weight again in the backward pass, and so does not keep the copy."""
+    return _linear(x, weight) if transposed else _matmul(x, weight)
 
 
 def check_bias(op: str, weight: Spec, *bias: Spec) -> None:
@@ -43,7 +54,9 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     if a.ndim == 1:
         return squeeze(matmul(unsqueeze(a, 0), b), -2)
     if b.ndim == 2:
-        return _matmul(a.reshape(-1, a.shape[-1]), b).reshape(*a.shape[:-1], b.shape[1])
+        rows, is_narrow = a.reshape(-1, a.shape[-1]), b.spec.dtype == "bfloat16"
+        rows = _bfloat16_matmul(rows, b, transposed=False) if is_narrow else _matmul(rows, b)
+        return rows.reshape(*a.shape[:-1], b.shape[1])
     batch = broadcast_shapes("matmul", a.shape[:-2], b.shape[:-2])
     return _matmul(*(broadcast_to(x, (*batch, *x.shape[-2:])) for x in (a, b)))
 
@@ -55,5 +68,10 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
             f"linear got an input of shape {x.shape} and a weight of shape {weight.shape}.",
             "The input's last size must equal the weight's second, which is in_features.",
         )
-    rows = _linear(x.reshape(-1, x.shape[-1]), weight, *([] if bias is None else [bias]))
+    rows, biases = x.reshape(-1, x.shape[-1]), [] if bias is None else [bias]
+    if weight.spec.dtype == "bfloat16":
+        check_bias("linear", weight.spec, *(each.spec for each in biases))
+        rows = sum(biases, _bfloat16_matmul(rows, weight, transposed=True))
+    else:
+        rows = _linear(rows, weight, *biases)
     return rows.reshape(*x.shape[:-1], weight.shape[0])

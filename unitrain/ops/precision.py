@@ -9,11 +9,12 @@ from unitrain.ops.interpreter import Call, Handle, Interpreter, current
 from unitrain.ops.primitive import Primitive
 from unitrain.ops.spec import Array, DType, Spec
 from unitrain.ops.tensors import Tensor
+from unitrain.ops.variables import Variable
 
 Level = Literal["O0", "O1", "O2"]
 Half = Literal["float16", "bfloat16"]
 
-_MATMULS = {"conv2d", "linear", "matmul", "flash_attention"}
+_MATMULS = {"conv2d", "linear", "matmul", "bfloat16_matmul", "flash_attention"}
 # Under O2 these stay in half precision if all their operands are in it. None of them sums much.
 _FOLLOWERS = {
     *("relu", "silu", "sigmoid", "add", "multiply", "max_pool2d"),
@@ -25,10 +26,12 @@ _NORMS = {"batch_norm", "batch_norm_train", "batch_norm_moments", "layer_norm"}
 class _HalfTensor(Tensor):
     """Has the spec of a float32 tensor, and is cast to one only if an op needs that."""
 
+    HANDLES = ("raw_handle", "half")
+
     def __init__(self, spec: Spec, half: Handle, dtype: Half, interpreter: Interpreter) -> None:
         super().__init__(spec, None, interpreter)
         self.half = half
-        self._widen = partial(_cast, interpreter, half, _with_dtype(spec, dtype), "float32")
+        self._widen = partial(_cast, interpreter, spec=_with_dtype(spec, dtype), dtype="float32")
 
     def _own_handle(self, interpreter: Interpreter) -> Handle:
         super()._own_handle(interpreter)
@@ -39,7 +42,7 @@ class _HalfTensor(Tensor):
 
     def _widened(self) -> Handle:
         if self.raw_handle is None:
-            self.raw_handle = self._widen()
+            self.raw_handle = self._widen(self.half)
         return self.raw_handle
 
 
@@ -56,6 +59,9 @@ def _narrowed(x: Tensor, dtype: Half) -> Handle:
     interpreter = current()
     if isinstance(x, _HalfTensor) and id(x) not in interpreter.watched:
         return x.half
+    if isinstance(x, Variable) and x.spec.dtype == "bfloat16":
+        stored = interpreter.state(x)
+        return stored if dtype == "bfloat16" else _cast(interpreter, stored, x.spec, dtype)
     return _cast(interpreter, x.handle(interpreter), x.spec, dtype)
 
 
@@ -75,7 +81,7 @@ def _in_half(
 def _apply(op: Primitive, call: Call, operands: Sequence[Tensor], dtype: Half) -> list[Tensor]:
     interpreter = current()
     handles = [
-        op.handle_of(interpreter, position, x) if spec == x.spec else _narrowed(x, dtype)
+        _narrowed(x, dtype) if spec.dtype == dtype else op.handle_of(interpreter, position, x)
         for position, (x, spec) in enumerate(zip(operands, call.inputs, strict=True))
     ]
     half, *others = interpreter.apply(call, handles)
@@ -113,3 +119,11 @@ def _computing_in(level: Level, dtype: Half) -> Iterator[None]:
 def mixed_precision(level: Level, dtype: Half = "float16") -> AbstractContextManager[None]:
     """Inside a compiled function, compute what follows as `train.amp` describes."""
     return nullcontext() if level == "O0" else _computing_in(level, dtype)
+
+
+def output_layer_precision() -> AbstractContextManager[None]:
+    """For a layer that a loss computes: the precision that the model's own layers had."""
+    interpreter = current()
+    if interpreter.matmul_dtype != "float32" or interpreter.output_layer_dtype == "float32":
+        return nullcontext()
+    return _computing_in("O1", cast(Half, interpreter.output_layer_dtype))

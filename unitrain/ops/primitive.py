@@ -35,6 +35,8 @@ class Primitive:
     is_optional: bool = False
     writes_from: int | None = None
     """The operands from this position on are changed in place too."""
+    bfloat16_operand: int | None = None
+    """The position of a variable that it reads in bfloat16. Any other is cast to float32 first."""
 
     def __post_init__(self) -> None:
         PRIMITIVES[self.name] = self
@@ -73,7 +75,7 @@ class Primitive:
 
     def is_available(self, *operands: Tensor | Spec, **attrs: Any) -> bool:
         """Tell whether the target has this optional op for such operands."""
-        specs = tuple(x.spec if isinstance(x, Tensor) else x for x in operands)
+        specs = tuple(x.spec.widened if isinstance(x, Tensor) else x for x in operands)
         return current().fuses(Call(self.name, attrs, specs, ()))
 
     @property
@@ -87,7 +89,15 @@ class Primitive:
 
     def handle_of(self, interpreter: Interpreter, position: int, operand: Tensor) -> Handle:
         """Return what the op gets for an operand."""
-        if self.changes(position):
+        if operand.spec.dtype == "bfloat16":
+            assert isinstance(operand, Variable)
+            if self.changes(position):
+                raise model_error(
+                    "a bfloat16 variable is changed.", 'Call its convert("float32") first.'
+                )
+            if position == self.bfloat16_operand:
+                return interpreter.state(operand)
+        elif self.changes(position):
             if interpreter.differentiating and not isinstance(operand, Buffer):
                 raise model_error(
                     "a parameter is changed inside value_and_grad.",
@@ -106,6 +116,7 @@ class Primitive:
 
 @functools.lru_cache(maxsize=4096)
 def _resolve(op: Primitive, specs: tuple[Spec, ...], attrs: tuple[tuple[str, Any], ...]) -> Call:
+    specs = tuple(x if n == op.bfloat16_operand else x.widened for n, x in enumerate(specs))
     result = op.rule(*specs, **dict(attrs))
     return Call(
         op.name, dict(attrs), specs, (result,) if isinstance(result, Spec) else result or ()
@@ -119,9 +130,13 @@ def primitive(
     return lambda rule: Primitive(name, rule, writes, view)
 
 
-def composite(name: str, rule: Rule) -> Callable[[Callable[..., Any]], Primitive]:
+def composite(
+    name: str, rule: Rule, *, bfloat16_operand: int | None = None
+) -> Callable[[Callable[..., Any]], Primitive]:
     """Define a composite op by its shape rule and its decomposition."""
-    return lambda decomposition: Primitive(name, rule, decomposition=decomposition)
+    return lambda decomposition: Primitive(
+        name, rule, decomposition=decomposition, bfloat16_operand=bfloat16_operand
+    )
 
 
 def optional(

@@ -9,12 +9,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from unitrain.errors import ModelError
+from unitrain.utils.lazy_tensor import is_float
 
 Array = NDArray[Any]
 DType = Literal["bool", "int32", "int64", "float32", "bfloat16"]
 Shape = tuple[int, ...]
 
-# In order of promotion: an op on two types computes in the later one.
+# In order of promotion: an op on two types computes in the later one. Only a variable can be
+# bfloat16, and ops read it as float32.
 DTYPES: tuple[DType, ...] = ("bool", "int32", "int64", "float32")
 
 
@@ -36,6 +38,10 @@ class Spec(NamedTuple):
     def ndim(self) -> int:
         return len(self.shape)
 
+    @property
+    def widened(self) -> Spec:
+        return Spec(self.shape, "float32") if self.dtype == "bfloat16" else self
+
     def __str__(self) -> str:
         return f"{self.dtype} {self.shape}"
 
@@ -55,4 +61,6 @@ def as_array(data: ArrayLike) -> Array:
 def _nearest(dtype: np.dtype[Any]) -> np.dtype[Any] | None:
     if dtype.kind in "iu":
         return np.dtype("int32" if np.can_cast(dtype, np.int32) else "int64")
-    return {"f": np.dtype("float32"), "b": np.dtype("bool")}.get(dtype.kind)
+    if is_float(dtype):
+        return np.dtype("float32")
+    return dtype if dtype.kind == "b" else None

@@ -19,6 +19,8 @@ class Tensor(PyTorchMethods):
 
     # Makes NumPy leave `array + tensor` to the tensor.
     __array_ufunc__ = None
+    HANDLES: tuple[str, ...] = ("raw_handle",)
+    """The attributes that hold the value."""
 
     def __init__(self, spec: Spec, handle: Handle, origin: Origin) -> None:
         self.spec = spec

@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 
 from unitrain import ops
 from unitrain.errors import ModelError, ShapeError
-from unitrain.ops.interpreter import Handle, Interpreter, Runtime, Slot, active, model_error
-from unitrain.ops.spec import Array, DType, Shape, Spec, as_array
+from unitrain.ops.interpreter import Call, Handle, Interpreter, Runtime, Slot, active, model_error
+from unitrain.ops.spec import Array, DType, Shape, Spec, as_array, dtype_name
 from unitrain.ops.tensors import Operand, Tensor
 from unitrain.ops.tracking import recording
 from unitrain.utils.lazy_tensor import BFLOAT16, LazyTensor, Provenance, numpy_dtype
@@ -58,8 +58,15 @@ class Variable(Tensor):
             self.spec = Spec(self._host.shape, cast(DType, nearest.name))
             self._provenance = self._host.provenance
         else:
-            self._host = as_array(value_or_shape).copy()
+            array = np.asarray(value_or_shape)
+            is_narrow = dtype_name(array.dtype) == "bfloat16"
+            self._host = (array.view(BFLOAT16) if is_narrow else as_array(value_or_shape)).copy()
             self.spec = Spec.of(self._host)
+
+    @property
+    def dtype(self) -> DType:
+        """Inside a compiled function, a bfloat16 variable is read as float32."""
+        return self.spec.dtype if active() is None else self.spec.widened.dtype
 
     @property
     def is_set(self) -> bool:
@@ -174,7 +181,11 @@ class Variable(Tensor):
         # So that a graph is traced again after `convert`.
         if (reads := recording.get()) is not None:
             reads.note(self, "spec", self.spec)
-        return interpreter.state(self)
+        stored = interpreter.state(self)
+        if self.spec.dtype != "bfloat16":
+            return stored
+        widen = Call("cast", {"dtype": "float32"}, (self.spec,), (self.spec.widened,))
+        return interpreter.apply(widen, [stored])[0]
 
     # Unlike other tensors it changes, so a copy must be a real one.
     __deepcopy__ = None  # type: ignore[assignment]

@@ -87,6 +87,8 @@ class Layout:
                 continue
             if node.op == ir.WHEN:
                 yield from self._parts(node.body.nodes, (*conditions, keys[0]))
+            elif node.op == ir.RECOMPUTE:
+                yield from self._parts(node.body.nodes, conditions)
             else:
                 trained = [self.names[value] for value in node.inputs]
                 self.names.update(zip(node.body.arguments, trained, strict=True))

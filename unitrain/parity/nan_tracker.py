@@ -73,6 +73,12 @@ class NanTracker(EagerRuntime):
     def read(self, handle: Handle) -> Array:
         return self._runtime.read(handle)
 
+    def attach_gradient(
+        self, outputs: Sequence[Handle], inputs: Sequence[Handle], backward: object
+    ) -> Sequence[Handle]:
+        """The tape holds every value anyway, and follows each by its handle."""
+        return outputs
+
     def apply(self, call: Call, inputs: Sequence[Handle]) -> Sequence[Handle]:
         writes = PRIMITIVES[call.op].writes if call.op in PRIMITIVES else ()
         # Read now, since the op is about to change some of them.

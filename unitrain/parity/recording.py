@@ -39,6 +39,7 @@ from unitrain.parity.config import CompareConfig
 from unitrain.parity.readings import Observation, Place, Reading, Sketch
 from unitrain.tasks import Task
 from unitrain.utils.files import writing
+from unitrain.utils.lazy_tensor import BFLOAT16
 
 FORMAT = 2
 # Unlike np.load and np.save, it streams. It has no type annotations.
@@ -69,7 +70,9 @@ class Recording:
 
     def __getitem__(self, name: str) -> Array:
         with self.reading(), self._zip.open(f"{name}.npy") as file:
-            return np.asarray(_npy.read_array(file, allow_pickle=False))
+            array = np.asarray(_npy.read_array(file, allow_pickle=False))
+        # The format has no name for bfloat16, and holds it as two raw bytes.
+        return array.view(BFLOAT16) if array.dtype == "V2" else array
 
     def __setitem__(self, name: str, array: Array) -> None:
         with writing(self.path), self._zip.open(f"{name}.npy", "w", force_zip64=True) as file:

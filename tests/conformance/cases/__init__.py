@@ -3,6 +3,7 @@
 from tests.conformance.cases import (
     activations,
     arithmetic,
+    bfloat16,
     indexing,
     layers,
     losses,
@@ -18,6 +19,6 @@ from tests.conformance.cases import (
 
 _FAMILIES = [
     *(arithmetic, activations, reductions, shapes, indexing, products, spatial, layers),
-    *(resampling, sequences, losses, ordering, recurrent),
+    *(resampling, sequences, losses, ordering, recurrent, bfloat16),
 ]
 CASES = [case for family in _FAMILIES for case in family.CASES]

@@ -1,6 +1,7 @@
 """Running a captured program through `unitrain.ops`."""
 
-from collections.abc import Callable, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, cast
 
 from unitrain import ops
@@ -60,20 +61,38 @@ def replay(
     # In eager mode, a value that is kept would keep its memory.
     last_use = {name: step for step in program.steps for name in step.reads()}
     kept = {a["value"] for a in [*program.outputs, *program.updates.values()] if "value" in a}
-    for step in program.steps:
-        interpreter.modules.append(modules[step.module])
-        interpreter.line = step.source
-        try:
-            run(step)
-        finally:
-            interpreter.modules.pop()
-            interpreter.line = ""
-        for name in set(step.reads()) - kept:
-            if last_use[name] is step:
-                del values[name]
+
+    def run_all(steps: Iterable[Step]) -> list[Tensor]:
+        for step in steps:
+            interpreter.modules.append(modules[step.module])
+            interpreter.line = step.source
+            try:
+                run(step)
+            finally:
+                interpreter.modules.pop()
+                interpreter.line = ""
+            for name in set(step.reads()) - kept:
+                if last_use[name] is step:
+                    del values[name]
+        return list(values.values())
+
+    blocks = {path: id(m) for path, m in modules.items() if path and id(m) in interpreter.blocks}
+    for block, steps in itertools.groupby(program.steps, lambda s: _block_of(s.module, blocks)):
+        if block:
+            interpreter.blocks[blocks[block]] += 1
+            ops.recompute(run_all, steps)
+        else:
+            run_all(steps)
     outputs = resolved(program.outputs)
     for name, argument in program.updates.items():
         # BatchNorm has already updated its statistics in place.
         if (value := resolved(argument)) is not state[name]:
             ops.assign(cast(Variable, state[name]), value.detach())
     return list(outputs)
+
+
+def _block_of(path: str, blocks: Collection[str]) -> str:
+    """Return the recomputed block that holds the module at `path`, or an empty path."""
+    while path and path not in blocks:
+        path = path.rpartition(".")[0]
+    return path
