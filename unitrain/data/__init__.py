@@ -11,11 +11,12 @@ from unitrain.data.dataset import (
     Sample,
     SkippableError,
 )
-from unitrain.data.images.check import DataReport, check_data
+from unitrain.data.images.check import check_data
 from unitrain.data.images.decode import decode_image
 from unitrain.data.images.preprocessing import Preprocessing
 from unitrain.data.images.splits import Splits, load_data
 from unitrain.data.loader import Loader
+from unitrain.data.report import DataReport
 
 Report = DataReport
 

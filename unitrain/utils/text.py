@@ -35,7 +35,10 @@ def read_text(path: Path) -> str:
         line = content[: error.start].decode(encoding, "replace").count("\n") + 1
         raise DataError(f"{path}, line {line}: the text is not valid {encoding}.", remedy) from None
     if "\0" in text:
-        raise DataError(f"{path} has zero bytes in it, so it is not a text file.", remedy)
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise DataError(
+            f"{path} has zero bytes in it, on line {line}: it is not a text file.", remedy
+        )
     if not encoding.startswith("utf"):
         logger.warning("%s is not in UTF-8. Reading it as %s.", path, encoding)
     # Files that were joined together have marks in the middle too.
@@ -66,14 +69,17 @@ def stream_text(path: Path, size: int | None = None) -> Iterator[str]:
     except OSError as error:
         raise DataError(f"{path} cannot be read: {error.strerror}.", "Check the path.") from error
     except UnicodeError:
-        cause = f"{path}, line {line}: this is not valid {encoding} text."
+        cause = f"{path}, line {line}: there is a zero byte, or a byte that is not {encoding}."
         raise DataError(cause, "Save it as plain text in UTF-8.") from None
 
 
 def guess_encoding(content: bytes, western: str = "windows-1252") -> str:
     """Choose among the UTFs, GBK and one Western encoding. More text gives a surer answer."""
     sample, choices = content, _WIDE
-    if b"\0" not in content[:_SAMPLE_BYTES] and content[:2] not in (codecs.BOM_LE, codecs.BOM_BE):
+    if not _looks_wide(content[:_SAMPLE_BYTES]) and content[:2] not in (
+        codecs.BOM_LE,
+        codecs.BOM_BE,
+    ):
         # The library reads a few chunks, and would miss the one Chinese name in a large file.
         words = [] if content.isascii() else _NON_ASCII_WORD.findall(content)
         # It also takes some valid UTF-8 for GBK, and most damaged UTF-8 for Western text.
@@ -89,3 +95,9 @@ def guess_encoding(content: bytes, western: str = "windows-1252") -> str:
     ).best()
     names = {codecs.lookup(name).name: name for name in choices}
     return names[codecs.lookup(match.encoding).name] if match else "utf-8"
+
+
+def _looks_wide(head: bytes) -> bool:
+    """Wide text has a zero byte with each line break. UTF-8 with a stray one would pass for it."""
+    is_utf8 = "\ufffd" not in head.decode("utf-8", "replace")[:-1]
+    return head.count(0) >= (max(1, head.count(b"\n")) if is_utf8 else 1)

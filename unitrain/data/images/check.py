@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -16,45 +16,11 @@ from unitrain.data.images.decode import UnreadableImageError
 from unitrain.data.images.examples import Examples, Integers
 from unitrain.data.images.preprocessing import Preprocessing
 from unitrain.data.images.splits import load_data
+from unitrain.data.report import DataReport
 from unitrain.data.workers import WorkerPool
 from unitrain.errors import DataError
 
 _IMAGES_PER_TASK = 64
-
-
-@dataclass
-class DataReport:
-    problems: list[DataError] = field(default_factory=list)
-    counts: list[tuple[str, int, int]] = field(default_factory=list)
-    """Each class's name, and its number of readable training and validation `unit`."""
-    unit: str = "images"
-    picture: Path | None = None
-    """Where the augmented batch was drawn, if any training image could be read."""
-
-    def render(self) -> str:
-        sections = [
-            self._count_table() if self.counts else "",
-            f"An augmented training batch is drawn in {self.picture}." if self.picture else "",
-            *self._problems_by_remedy(),
-            f"{len(self.problems) or 'No'} problem{'' if len(self.problems) == 1 else 's'} found.",
-        ]
-        return "\n\n".join(filter(None, sections))
-
-    def _count_table(self) -> str:
-        _, train, val = zip(*self.counts, strict=True)
-        rows = [
-            ("label", "class", "train", "val"),
-            *((label, *row) for label, row in enumerate(self.counts)),
-            ("", "total" if self.unit == "images" else f"total {self.unit}", sum(train), sum(val)),
-        ]
-        # The name goes last, where the double width of Chinese cannot bend the columns.
-        return "\n".join(f"{label:>5} {a:>9} {b:>9}  {name}" for label, name, a, b in rows)
-
-    def _problems_by_remedy(self) -> list[str]:
-        causes: dict[str, list[str]] = {}
-        for problem in self.problems:
-            causes.setdefault(problem.remedy, []).append(problem.cause)
-        return ["\n".join([*group, f"  {remedy}"]) for remedy, group in causes.items()]
 
 
 def check_data(

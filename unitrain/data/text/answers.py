@@ -13,8 +13,11 @@ from unitrain.data.text.tokenizer import MARKER, Tokenizer
 from unitrain.errors import DataError
 
 
-def encode_conversation(conversation: Conversation, tokenizer: Tokenizer) -> Sample:
-    """Return `apply_chat_template`'s ids, and labels for each answer and its end-of-turn token."""
+def encode_conversation(conversation: Conversation, tokenizer: Tokenizer, limit: int) -> Sample:
+    """Return `apply_chat_template`'s ids, and labels for each answer and its end-of-turn token.
+
+    Each answer takes a rendering, so those after the first to pass `limit` tokens get no labels.
+    """
     text = tokenizer.chat_text(conversation.messages, False, conversation.tools)
     encoding = tokenizer.pipeline.encode(text, add_special_tokens=False)
     ids, ends = np.array(encoding.ids, np.int32), [end for _, end in encoding.offsets]
@@ -29,6 +32,8 @@ def encode_conversation(conversation: Conversation, tokenizer: Tokenizer) -> Sam
             raise _not_located(turn, "no end-of-turn token follows it")
         answer = slice(bisect.bisect_right(ends, start), last + 1)
         labels[answer] = ids[answer]
+        if last >= limit:
+            break
     # Nothing predicts a first token, and in a packed row the sample before it must not.
     labels[:1] = IGNORED
     return {"input_ids": ids, "labels": labels}

@@ -129,7 +129,7 @@ def _set_splitting(pipeline: Any, settings: TokenizerSettings) -> None:
         pipeline.decoder = decoders.Sequence(steps + [decoders.Strip(" ", left=1)] * space)
     elif family == "xlm-roberta":
         found = pipeline.normalizer
-        each = found if isinstance(found, normalizers.Sequence) else [found]
+        each: Any = found if isinstance(found, normalizers.Sequence) else [found]
         pipeline.normalizer = next(
             (x for x in each if isinstance(x, normalizers.Precompiled)), None
         )

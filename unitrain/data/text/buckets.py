@@ -27,7 +27,8 @@ class BucketedSample(dict[str, Any]):
 
 def choose_buckets(lengths: NDArray[np.int64], max_length: int) -> NDArray[np.int64]:
     """Return the length that each sample is padded to."""
-    steps = np.array([*_steps_below(max_length), max_length], np.int64)
+    top = min(max_length, -(-int(lengths.max(initial=1)) // 8) * 8)
+    steps = np.array([*_steps_below(top), top], np.int64)
     rounded = steps[np.searchsorted(steps, lengths)]
     if not len(rounded):
         return rounded

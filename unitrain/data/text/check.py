@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from unitrain.data.config import DataConfig
-from unitrain.data.images.check import DataReport
+from unitrain.data.report import DataReport
 from unitrain.data.text.buckets import IGNORED
-from unitrain.data.text.datasets import SampleDataset
-from unitrain.data.text.splits import SplitFacts, SplitReader, TextSplits
+from unitrain.data.text.datasets import PackedDataset, SampleDataset, TokenDataset
+from unitrain.data.text.reading import Reading
+from unitrain.data.text.splits import TextSplits, read_splits
 from unitrain.data.text.tokenizer import Tokenizer
 from unitrain.errors import DataError
 
@@ -32,46 +33,41 @@ def check_text_data(
     """Tokenise everything. The arguments are `load_text_data`'s."""
     report = TextReport(unit="texts")
     note = report.problems.append
-    reader = SplitReader(config, tokenizer, seed, max_positions, note, note)
     try:
-        splits = reader.read()
+        reading = Reading(config, seed, max_positions, note, note)
+        splits = read_splits(reading, tokenizer)
     except DataError as error:
         note(error)
         return report
-    train, val = (facts.samples for facts in reader.facts.values())
+    train, val = (
+        x.samples if isinstance(x, PackedDataset) else x for x in (splits.train, splits.val)
+    )
     report.sections = [
-        "\n".join(f"{name}: {facts.source}" for name, facts in reader.facts.items()),
-        _length_table(reader.facts, splits),
-        _shown_sample(splits),
+        "\n".join(f"{name}: {source}" for name, source in reading.sources.items()),
+        _length_table(splits),
+        _shown_sample(train or val, splits),
     ]
     if isinstance(train, SampleDataset) and isinstance(val, SampleDataset):
-        is_same = reader.facts["val"].is_train
-        report.problems += _duplicates([train] if is_same else [train, val])
+        report.problems += _duplicates([train] if reading.validates_on_train else [train, val])
         counts = (np.bincount(x.labels, minlength=len(splits.classes)) for x in (train, val))
         report.counts = list(zip(splits.classes, *(x.tolist() for x in counts), strict=True))
     return report
 
 
-def _length_table(facts: dict[str, SplitFacts], splits: TextSplits) -> str:
-    rows = [("", "samples", "tokens", "mean", "median", "95%", "longest", "truncated", "padded to")]
-    for (name, split), dataset in zip(facts.items(), (splits.train, splits.val), strict=True):
-        if len(lengths := split.full_lengths):
-            figures = (
-                len(lengths),
-                lengths.sum(),
-                lengths.mean(),
-                *np.percentile(lengths, [50, 95, 100]),
-            )
+def _length_table(splits: TextSplits) -> str:
+    rows = [["", "samples", "tokens", "mean", "median", "95%", "longest", "truncated", "padded to"]]
+    for name, dataset in (("train", splits.train), ("val", splits.val)):
+        if len(lengths := dataset.full_lengths):
+            spread = np.percentile(lengths, [50, 95, 100])
+            truncated = (lengths > splits.max_length).sum()
+            figures = (len(lengths), lengths.sum(), lengths.mean(), *spread, truncated)
             buckets = ", ".join(map(str, np.unique(dataset.padded_lengths())))
-            rows.append((name, *(f"{x:.0f}" for x in (*figures, split.truncated)), buckets))
-    lines = [
-        f"{row[0]:5}" + "".join(f"{x:>10}" for x in row[1:-1]) + f"  {row[-1]}" for row in rows
-    ]
+            rows.append([name, *(f"{figure:.0f}" for figure in figures), buckets])
+    lines = [f"{row[0]:5}{''.join(f'{x:>11}' for x in row[1:-1])}  {row[-1]}" for row in rows]
     return "\n".join([f"Lengths in tokens, before truncation to {splits.max_length}:", *lines])
 
 
-def _shown_sample(splits: TextSplits) -> str:
-    dataset = splits.train or splits.val
+def _shown_sample(dataset: TokenDataset, splits: TextSplits) -> str:
     sample, name = dataset[0], dataset.name_of(0)
     ids = sample["input_ids"].tolist()
 

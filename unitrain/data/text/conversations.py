@@ -1,11 +1,14 @@
 """Conversations, from records in the forms `messages`, ShareGPT and Alpaca."""
 
 import json
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from unitrain.data.text.records import Complain, Record, RecordError, column_key, read_records
+
+logger = logging.getLogger(__name__)
 
 _TURNS = ("messages", "conversations", "conversation")
 _QUESTIONS = ("instruction", "prompt", "question", "query")
@@ -38,8 +41,7 @@ class Conversation:
     tools: Any = None
 
 
-def read_conversations(path: Path, complain: Complain) -> tuple[list[Conversation], set[str]]:
-    """Return a file's conversations, and the keys in it that are not used."""
+def read_conversations(path: Path, complain: Complain) -> list[Conversation]:
     conversations, unused = [], set()
     for record in read_records(path, complain, CHAT_KEYS):
         unused |= record.fields.keys() - CHAT_KEYS - {""}
@@ -51,7 +53,9 @@ def read_conversations(path: Path, complain: Complain) -> tuple[list[Conversatio
             conversations.append(conversation)
         except RecordError as error:
             complain(error)
-    return conversations, unused
+    if unused:
+        logger.info("Not used in %s: %s.", path, ", ".join(sorted(unused)[:20]))
+    return conversations
 
 
 def conversation_of(record: Record) -> Conversation:
@@ -110,7 +114,7 @@ def _message(record: Record, turn: Any, number: int) -> dict[str, Any]:
         if not all(isinstance(part, dict) and part.get("type") == "text" for part in content):
             raise record.error(f"{what} has a part that is not text")
         content = "".join(record.text(part.get("text"), what) for part in content)
-    if content is None and known != "assistant":
+    if (content is None and known != "assistant") or (known == "user" and not str(content).strip()):
         raise record.error(f"{what} has no content")
     others = {key: value for key, value in fields.items() if value is not None}
     record.text(json.dumps(others, ensure_ascii=False) if others else "", what)

@@ -16,6 +16,8 @@ from unitrain.data.text.buckets import BucketedSample, choose_buckets
 class TokenDataset(Sequence[Sample]):
     """Samples of token ids, each with a length bucket and a place in a file."""
 
+    full_lengths: NDArray[np.int64]
+    """Each sample's number of tokens, before truncation and packing."""
     _buckets: NDArray[np.int64]
 
     def __len__(self) -> int:
@@ -45,7 +47,11 @@ class TokenDataset(Sequence[Sample]):
 class SampleDataset(TokenDataset):
     """Texts or conversations in memory, in one array for each key, which workers share."""
 
-    def __init__(self, samples: Sequence[Sample], names: Sequence[str], max_length: int) -> None:
+    def __init__(
+        self, encoded: Sequence[tuple[Sample, int]], names: Sequence[str], max_length: int
+    ) -> None:
+        samples = [sample for sample, _ in encoded]
+        self.full_lengths = np.array([length for _, length in encoded], np.int64)
         self.lengths = np.array([len(sample["input_ids"]) for sample in samples], np.int64)
         self._starts = np.concatenate([[0], self.lengths.cumsum()])
         self._buckets = choose_buckets(self.lengths, max_length)
@@ -64,7 +70,7 @@ class SampleDataset(TokenDataset):
     def digest(self) -> bytes:
         digest = hashlib.sha256()
         for array in (self.lengths, self.labels, *self._tokens.values()):
-            digest.update(array.data)
+            digest.update(np.asarray(array).data)
         return digest.digest()
 
     def _sample(self, index: int) -> Sample:
@@ -77,19 +83,19 @@ class PackedDataset(TokenDataset):
     """Rows of several whole samples. `position_ids` restart at 0 where a sample begins."""
 
     def __init__(self, samples: SampleDataset, max_length: int) -> None:
-        self._samples = samples
+        self.samples, self.full_lengths = samples, samples.full_lengths
         self._rows = _best_fit(samples.lengths, max_length)
         self._buckets = np.full(len(self._rows), max_length, np.int64)
 
     def name_of(self, index: int) -> str:
         first, *others = self._rows[index]
-        return self._samples.name_of(first) + (f", and {len(others)} more" if others else "")
+        return self.samples.name_of(first) + (f", and {len(others)} more" if others else "")
 
     def digest(self) -> bytes:
-        return self._samples.digest() + b"packed"
+        return self.samples.digest() + b"packed"
 
     def _sample(self, index: int) -> Sample:
-        members = [self._samples[member] for member in self._rows[index]]
+        members = [self.samples[member] for member in self._rows[index]]
         for member in members:
             member["position_ids"] = np.arange(len(member["input_ids"]), dtype=np.int32)
         return {key: np.concatenate([member[key] for member in members]) for key in members[0]}

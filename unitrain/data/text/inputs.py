@@ -1,13 +1,14 @@
 """The files that `predict` and `generate` take as input."""
 
+import logging
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from unitrain.data.text.columns import KNOWN_COLUMNS, find_text_columns, keys_of, texts_of
 from unitrain.data.text.conversations import CHAT_KEYS, conversation_of
-from unitrain.data.text.labelled import KNOWN_COLUMNS, find_text_columns, keys_of, texts_of
 from unitrain.data.text.records import (
     TABLE_SUFFIXES,
     Record,
@@ -18,6 +19,8 @@ from unitrain.data.text.records import (
 )
 from unitrain.errors import DataError
 from unitrain.utils.text import read_text
+
+logger = logging.getLogger(__name__)
 
 Prompt = str | list[dict[str, Any]]
 """A raw prompt, or the messages of a conversation."""
@@ -31,14 +34,14 @@ class PredictText:
     error: str | None = None
 
 
-def read_predict_texts(path: Path, columns: Sequence[str]) -> list[PredictText]:
+def read_predict_texts(path: str | Path, columns: Sequence[str]) -> list[PredictText]:
     """Read a table, with or without labels, or plain text with a text on each line.
 
     Args:
         path: The file. In plain text, a tab separates the two texts of a pair.
         columns: Those that the model was trained on. A table that lacks them may have usual ones.
     """
-    columns = tuple(map(column_key, columns)) or ("text",)
+    path, columns = Path(path), tuple(map(column_key, columns)) or ("text",)
     results: list[PredictText] = []
 
     def failed(error: DataError) -> None:
@@ -64,11 +67,12 @@ def read_predict_texts(path: Path, columns: Sequence[str]) -> list[PredictText]:
     return sorted(results, key=lambda result: result.line)
 
 
-def read_prompts(path: Path) -> list[Prompt]:
+def read_prompts(path: str | Path) -> list[Prompt]:
     """Read plain lines, or records with `prompt`, `messages`, ShareGPT or Alpaca.
 
     A final answer of the assistant is dropped, so that a validation file serves as it is.
     """
+    path = Path(path)
     prompts: list[Prompt]
     if (lines := _plain_lines(path, CHAT_KEYS)) is not None:
         prompts = [text for _, text in lines]
@@ -119,7 +123,10 @@ def _prompt(record: Record) -> Prompt:
     fields = record.fields
     if "text" in fields and not CHAT_KEYS & fields.keys():
         return texts_of(record, ["text"])[0]
-    messages = conversation_of(record).messages
+    conversation = conversation_of(record)
+    messages = conversation.messages
+    if conversation.tools:
+        logger.warning("%s: the tools are not passed to the chat template.", record.name)
     if messages[-1]["role"] == "assistant":
         messages.pop()
     if not messages:

@@ -1,122 +1,100 @@
-"""Labelled texts: finding their columns, and naming their classes."""
+"""`data=text`: labelled texts, and their classes."""
 
+import collections
+import logging
 import re
-from collections.abc import Collection, Iterable, Sequence
+import unicodedata
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from unitrain.data.config import DataConfig
-from unitrain.data.text.records import Complain, Record, RecordError, column_key, read_records
+from unitrain.data.text.columns import (
+    KNOWN_COLUMNS,
+    find_label_column,
+    find_text_columns,
+    keys_of,
+    texts_of,
+)
+from unitrain.data.text.datasets import SampleDataset
+from unitrain.data.text.reading import Reading
+from unitrain.data.text.records import Record, RecordError, column_key, read_records
+from unitrain.data.text.tokenizer import Tokenizer
 from unitrain.errors import DataError
 
-_TEXT_NAMES = (
-    *("text", "texts", "sentence", "review", "content", "comment", "body", "message", "title"),
-    *("question", "query", "utterance", "tweet", "document", "description", "text_a", "input"),
-    *("文本", "内容", "评论", "句子", "标题", "正文"),
-)
-_PAIR_NAMES = (
-    *(
-        (f"{word}{gap}1", f"{word}{gap}2")
-        for word in ("sentence", "text", "question")
-        for gap in ("", "_")
-    ),
-    *(("text_a", "text_b"), ("sentence_a", "sentence_b"), ("text", "text_pair")),
-    ("premise", "hypothesis"),
-)
-_LABEL_NAMES = (
-    *("label", "labels", "category", "class", "target", "sentiment", "intent", "topic"),
-    *("标签", "类别", "分类"),
-)
-KNOWN_COLUMNS = {*_TEXT_NAMES, *_LABEL_NAMES, *(name for pair in _PAIR_NAMES for name in pair)}
-_ROW_NUMBER = re.compile(r"|unnamed:_0|(.*_)?(id|idx|index)|序号|编号")
-# How pandas, Excel and databases write an empty cell. "NA" and "none" are often real classes.
-_MISSING = ("", "nan", "#n/a", "null", "\\n")
+logger = logging.getLogger(__name__)
+
+# How pandas, Excel and databases write no value. "NA" and "none" are often real classes.
+_MISSING = ("", "nan", "inf", "-inf", "#n/a", "null", "\\n")
+_WHOLE_NUMBER = re.compile(r"[+-]?(0|[1-9][0-9]{0,14})(\.0+|,00?)?|-?[0-9](\.[0-9]+)?[eE]\+0?[0-9]")
+_TEXTS_AT_ONCE = 1024
 
 
 @dataclass(frozen=True, slots=True)
-class LabelledText:
+class _Text:
     name: str
+    columns: tuple[str, ...]
     texts: tuple[str, ...]
     label: str
 
 
-@dataclass(frozen=True)
-class Columns:
-    texts: tuple[str, ...]
-    label: str
-    unused: tuple[str, ...]
+def load_labelled(
+    reading: Reading, tokenizer: Tokenizer, classes: Sequence[str] | None
+) -> tuple[list[SampleDataset], tuple[str, ...], tuple[str, ...]]:
+    """Return the two splits, the classes, and the columns of the text."""
+    known = None if classes is None else [_class_name(str(name)) for name in classes]
+    train, val = reading.records(lambda path: _read(path, reading, known))
+    first = (train or val)[0]
+    if other := next((x for x in train + val if len(x.columns) != len(first.columns)), None):
+        raise DataError(
+            f"The text is in {list(first.columns)} in {first.name}, "
+            f"and in {list(other.columns)} in {other.name}.",
+            "Give all files the same columns, or set data.text_column.",
+        )
+    if known is None:
+        train, val = _with_one_spelling([train, val], reading)
+        known = _sorted_classes(text.label for text in train + val)
+        _check_classes(known, train, val, reading)
+    numbers = {name: number for number, name in enumerate(known)}
+    datasets = []
+    for texts in reading.divide(train, val, lambda text: numbers[text.label]):
+        encoded = []
+        for start in range(0, len(texts), _TEXTS_AT_ONCE):
+            some = [text.texts for text in texts[start : start + _TEXTS_AT_ONCE]]
+            encoded += tokenizer.encode_samples(some, reading.max_length)
+        for text, (sample, _) in zip(texts, encoded, strict=True):
+            sample["label"] = numbers[text.label]
+        datasets.append(SampleDataset(encoded, [text.name for text in texts], reading.max_length))
+    return datasets, tuple(known if classes is None else classes), first.columns
 
 
-def read_labelled(
-    path: Path, config: DataConfig, complain: Complain
-) -> tuple[list[LabelledText], Columns | None]:
-    """Return a file's samples, and their columns if it has any record."""
+def _read(path: Path, reading: Reading, classes: list[str] | None) -> list[_Text]:
+    config = reading.config
     chosen_texts = tuple(map(column_key, config.text_column or ()))
     chosen_label = (column_key(config.label_column),) if config.label_column else ()
     chosen = (*chosen_texts, *chosen_label)
-    records = read_records(path, complain, {*KNOWN_COLUMNS, *chosen}, chosen)
-    if not records:
-        return [], None
+    if not (records := read_records(path, reading.complain, {*KNOWN_COLUMNS, *chosen}, chosen)):
+        return []
     keys = keys_of(records)
-    usual = [(key,) for key in keys if key in _LABEL_NAMES and key not in chosen_texts]
-    (label,) = _one_of(path, keys, chosen_label, usual, "label")
-    texts = find_text_columns(path, keys, chosen_texts, label)
-    samples = []
+    label = find_label_column(path, keys, chosen_label, chosen_texts)
+    columns = find_text_columns(path, keys, chosen_texts, label)
+    unused = ", ".join(key for key in keys if key and key not in (*columns, label))
+    logger.info(
+        "%s: the text is in %s, and the label in %s.%s",
+        *(path, " and ".join(columns), label, f" Not used: {unused}." if unused else ""),
+    )
+    texts, known = [], set(classes or ())
     for record in records:
         try:
-            samples.append(
-                LabelledText(record.name, texts_of(record, texts), _label(record, label))
-            )
+            text = _Text(record.name, columns, texts_of(record, columns), _label(record, label))
+            if classes is not None and text.label not in known:
+                some = ", ".join(classes[:8]) + (", ..." if len(classes) > 8 else "")
+                reason = f"the label {text.label!r} is not a class of the model"
+                remedy = f"Use its classes ({some}), or set data.on_error=skip."
+                raise RecordError(path, record.line, reason, remedy)
+            texts.append(text)
         except RecordError as error:
-            complain(error)
-    return samples, Columns(texts, label, tuple(x for x in keys if x and x not in (*texts, label)))
-
-
-def keys_of(records: Iterable[Record]) -> list[str]:
-    return list(dict.fromkeys(key for record in records for key in record.fields))
-
-
-def find_text_columns(
-    path: Path, keys: Sequence[str], chosen: tuple[str, ...] = (), label: str | None = None
-) -> tuple[str, ...]:
-    free = [key for key in keys if key != label]
-    pairs: list[tuple[str, ...]] = [pair for pair in _PAIR_NAMES if set(pair) <= set(free)]
-    paired = {key for pair in pairs for key in pair}
-    usual = pairs + [(key,) for key in free if key in _TEXT_NAMES and key not in paired]
-    others = [key for key in free if not _ROW_NUMBER.fullmatch(key)]
-    if not usual and label and len(others) == 1:
-        usual = [(others[0],)]
-    if label in chosen:
-        raise DataError(
-            f"{label} is named as both text and label.", "Set another data.text_column."
-        )
-    return _one_of(path, keys, chosen, usual, "text")
-
-
-def texts_of(record: Record, columns: Sequence[str]) -> tuple[str, ...]:
-    texts = tuple(record.text(record.fields.get(key), key) for key in columns)
-    # Half a pair is a sample: a review may have no title.
-    if not any(text.strip() for text in texts):
-        raise record.error(f"there is no text in {' or '.join(columns)}")
+            reading.complain(error)
     return texts
-
-
-def class_name(label: str) -> str:
-    """One spelling for 1, "1" and 1.0, and for true and TRUE."""
-    label = label.strip()
-    if whole := re.fullmatch(r"\+?(-?(?:0|[1-9][0-9]*))(?:\.0+|,00?)?", label):
-        return whole[1]
-    return label.lower() if label.lower() in ("true", "false") else label
-
-
-def sorted_classes(labels: Iterable[str]) -> tuple[str, ...]:
-    """Numbers come first, by value."""
-
-    def order(label: str) -> tuple[bool, float, str]:
-        is_number = re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", label)
-        return not is_number, float(label) if is_number else 0, label
-
-    return tuple(sorted(set(labels), key=order))
 
 
 def _label(record: Record, column: str) -> str:
@@ -126,26 +104,59 @@ def _label(record: Record, column: str) -> str:
     label = str(value) if isinstance(value, bool) else record.text(value, column)
     if label.strip().lower() in _MISSING:
         raise record.error(f"there is no label in {column}")
-    return class_name(label)
+    return _class_name(label)
 
 
-def _one_of(
-    path: Path,
-    keys: Sequence[str],
-    chosen: tuple[str, ...],
-    usual: Collection[tuple[str, ...]],
-    what: str,
-) -> tuple[str, ...]:
-    has = f"Its columns are {', '.join(repr(key[:30]) for key in keys[:20])}."
-    if absent := [key for key in chosen if key not in keys]:
-        raise DataError(f"{path} has no column {absent[0]}. {has}", f"Correct data.{what}_column.")
-    if chosen or len(usual) == 1:
-        return chosen or next(iter(usual))
-    pair = ", or to two as [first,second] for a pair" if what == "text" else ""
-    if usual:
-        options = " or ".join(" with ".join(each) for each in usual)
-        cause, remedy = f"In {path}, the {what} could be {options}.", ""
-    else:
-        cause = f"{path} has no column with a usual name for the {what}. {has}"
-        remedy = " With no header, give numbers from 1 for both text and label."
-    raise DataError(cause, f"Set data.{what}_column to one of them{pair}.{remedy}")
+def _class_name(label: str) -> str:
+    """One spelling for 1, "1" and 1.0, and for true and TRUE."""
+    label = label.strip()
+    if _WHOLE_NUMBER.fullmatch(label) and (value := float(label.replace(",", "."))).is_integer():
+        return str(int(value))
+    return label.lower() if label.lower() in ("true", "false") else label
+
+
+def _sorted_classes(labels: Iterable[str]) -> list[str]:
+    """Numbers come first, by value."""
+
+    def order(label: str) -> tuple[bool, float, str]:
+        is_number = re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", label)
+        return not is_number, float(label) if is_number else 0, label
+
+    return sorted(set(labels), key=order)
+
+
+def _with_one_spelling(splits: list[list[_Text]], reading: Reading) -> list[list[_Text]]:
+    """Of labels such as Spam, spam and "spam.", all but the commonest are probably slips."""
+    counts = collections.Counter(text.label for texts in splits for text in texts)
+    commonest: dict[str, str] = {}
+    usual = {}
+    for label, _ in counts.most_common():
+        plain = column_key(unicodedata.normalize("NFKC", label)).rstrip(".。")
+        usual[label] = commonest.setdefault(re.sub(r"^0+(?=\d)", "", plain) or label, label)
+    for text in (text for texts in splits for text in texts if usual[text.label] != text.label):
+        reading.complain(
+            DataError(
+                f"{text.name}: the label is {text.label!r}, and elsewhere {usual[text.label]!r}.",
+                "Spell it alike everywhere, or if these are two classes, rename one.",
+            )
+        )
+    return [[text for text in texts if usual[text.label] == text.label] for texts in splits]
+
+
+def _check_classes(
+    classes: list[str], train: list[_Text], val: list[_Text], reading: Reading
+) -> None:
+    if len(classes) < 2:
+        raise DataError(
+            f"{reading.config.root} has one class, {classes[0]!r}, and two are needed.",
+            "Check the labels and data.label_column.",
+        )
+    if len(classes) > max(20, (count := len(train) + len(val)) / 2):
+        cause = f"There are {len(classes)} classes for {count} samples."
+        reading.warn(DataError(cause, "Check that data.label_column holds classes."))
+    seen = {text.label for text in train or val}
+    for text in val:
+        if text.label not in seen:
+            seen.add(text.label)
+            cause = f"{text.name}: the class {text.label!r} has no training samples."
+            reading.warn(DataError(cause, "A model cannot learn such a class. Check the labels."))

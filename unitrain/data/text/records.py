@@ -9,13 +9,13 @@ from typing import Any
 
 from unitrain.data.text.delimited import BadRow, read_rows
 from unitrain.errors import DataError
-from unitrain.utils.text import read_text
+from unitrain.utils.text import read_text, stream_text
 
 Complain = Callable[[DataError], None]
 """Takes each bad record. If it returns, that record is left out."""
 
-JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
-TABLE_SUFFIXES = (".csv", ".tsv", ".json", *JSON_LINES_SUFFIXES)
+_JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
+TABLE_SUFFIXES = (".csv", ".tsv", ".json", *_JSON_LINES_SUFFIXES)
 _BINARY_SUFFIXES = (".xlsx", ".xls", ".ods", ".docx", ".pdf", ".parquet", ".arrow", ".gz", ".zst")
 _CORRECT_IT = "Correct it, or set data.on_error=skip to go on without it."
 _SPACE = re.compile(r"\s*")
@@ -83,10 +83,10 @@ def read_records(
     """
     require_text_file(path)
     text = read_text(path)
-    is_json = path.suffix.lower() in (".json", *JSON_LINES_SUFFIXES)
+    is_json = path.suffix.lower() in (".json", *_JSON_LINES_SUFFIXES)
     if is_json or re.match(r'\s*(\[\s*)?\{\s*"', text):
         found = (
-            as_record(path, *each, complain) for each in _json_values(path, text, names, complain)
+            _as_record(path, *each, complain) for each in _json_values(path, text, names, complain)
         )
         return [record for record in found if record]
     records = []
@@ -98,7 +98,29 @@ def read_records(
     return records
 
 
-def as_record(path: Path, line: int, value: Any, complain: Complain) -> Record | None:
+def stream_records(
+    path: Path, complain: Complain, names: Collection[str], numbers: Collection[str] = ()
+) -> Iterator[Record]:
+    """The same, but JSON Lines are read line by line, so they may be larger than memory."""
+    if path.suffix.lower() not in _JSON_LINES_SUFFIXES:
+        yield from read_records(path, complain, names, numbers)
+        return
+    for line, text in enumerate(stream_text(path), 1):
+        if line == 1 and text.lstrip().startswith("["):
+            yield from read_records(path, complain, names, numbers)
+            return
+        try:
+            record = _as_record(path, line, json.loads(text), complain) if text.strip() else None
+        except (ValueError, RecursionError) as error:
+            complain(RecordError(path, line, _not_json(error)))
+            continue
+        if record:
+            yield record
+
+
+def _as_record(path: Path, line: int, value: Any, complain: Complain) -> Record | None:
+    if isinstance(value, str):
+        value = {"text": value}
     if isinstance(value, list) and value and all(_is_message(each) for each in value):
         value = {"messages": value}
     if not isinstance(value, dict):
@@ -111,8 +133,16 @@ def as_record(path: Path, line: int, value: Any, complain: Complain) -> Record |
     return Record(path, line, fields)
 
 
-def not_json(error: Exception) -> str:
-    return f"this is not valid JSON: {getattr(error, 'msg', error)}".removesuffix(" at")
+def _not_json(error: Exception) -> str:
+    if not isinstance(error, json.JSONDecodeError):
+        return f"this JSON is past Python's limits: {error}"
+    before, after = (
+        error.doc[max(0, error.pos - 20) : error.pos].lstrip(),
+        error.doc[error.pos : error.pos + 20],
+    )
+    return (
+        f"this is not valid JSON: {error.msg.removesuffix(' at')} between {before!r} and {after!r}"
+    )
 
 
 def _is_message(value: Any) -> bool:
@@ -132,9 +162,9 @@ def _json_values(
         except (ValueError, RecursionError) as error:
             if position == _skip(text, 0) and not is_lines and text[position] in "[{":
                 where = getattr(error, "lineno", 1)
-                raise RecordError(path, where, not_json(error), "Correct the file.") from None
+                raise RecordError(path, where, _not_json(error), "Correct the file.") from None
             line, counted = line + text.count("\n", counted, position), position
-            complain(RecordError(path, line, not_json(error)))
+            complain(RecordError(path, line, _not_json(error)))
             following = _NEXT_RECORD.search(text, position + 1)
             position = following.start() if following else len(text)
             continue

@@ -31,10 +31,10 @@ _CLASS_OF_MODEL = {
 }
 
 
-def has_tokenizer(folder: Path) -> bool:
+def has_tokenizer(folder: str | Path) -> bool:
     """Whether the folder holds a tokenizer, be it one that cannot be read."""
     names = ("tokenizer.json", CONFIG, *_VOCABULARIES, *_SENTENCEPIECE)
-    return any((folder / name).is_file() for name in names)
+    return any(Path(folder, name).is_file() for name in names)
 
 
 def read_tokenizer_files(folder: Path) -> dict[str, str]:
