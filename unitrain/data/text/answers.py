@@ -76,7 +76,8 @@ def _span(
     end = len(text) - len(after)
     # What follows the generation prompt is the model's to write, such as Qwen3's think block.
     prompt = _generation_prompt(conversation, turn, tokenizer)
-    for head in (prompt, before):
+    # Mistral's templates have no such prompt, and leave the space before an answer to the model.
+    for head in (prompt, before.rstrip(" ")):
         if head is not None and len(head) <= end and text.startswith(head) and text.endswith(after):
             return len(head), end
     raise _not_located(turn, "the text around it depends on it")

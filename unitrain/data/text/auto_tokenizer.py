@@ -49,6 +49,9 @@ class TokenizerSettings:
         self.family = _FAMILY_OF_CLASS.get(self.class_name.removesuffix("Tokenizer"))
         if not self.class_name and "tokenizer.json" not in files:
             self.family = "bert" if "vocab.txt" in files else "gpt2"
+        # Some models name this class for a byte-level vocabulary, which it does not fit.
+        if self.family == "llama" and '"ByteLevel"' in files.get("tokenizer.json", ""):
+            self.family = None
         if "added_tokens_decoder" not in config:
             config |= json_of(files, "special_tokens_map.json")
         self.values: dict[str, Any] = {**_DEFAULT_TOKENS.get(self.family or "", {}), **config}
@@ -120,8 +123,7 @@ def _set_splitting(pipeline: Any, settings: TokenizerSettings) -> None:
         words = split.Split(Regex(_QWEN2_WORDS), "isolated")
         as_bytes = split.ByteLevel(add_prefix_space=space, use_regex=False)
         pipeline.pre_tokenizer = split.Sequence([words, as_bytes])
-    # Some models name this class for a byte-level vocabulary, which it does not fit.
-    elif family == "llama" and "ByteLevel" not in f"{pipeline.pre_tokenizer} {pipeline.decoder}":
+    elif family == "llama":
         scheme = ("always" if settings.get("legacy", False) else "first") if space else "never"
         pipeline.normalizer = None
         pipeline.pre_tokenizer = split.Metaspace(prepend_scheme=scheme, split=False)

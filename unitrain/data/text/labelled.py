@@ -109,7 +109,7 @@ def _label(record: Record, column: str) -> str:
 
 def _class_name(label: str) -> str:
     """One spelling for 1, "1" and 1.0, and for true and TRUE."""
-    label = label.strip()
+    label = unicodedata.normalize("NFC", label.strip())
     if _WHOLE_NUMBER.fullmatch(label) and (value := float(label.replace(",", "."))).is_integer():
         return str(int(value))
     return label.lower() if label.lower() in ("true", "false") else label
