@@ -41,7 +41,7 @@ def load_config(
     It comes from a stored file, so it is never allowed to name code.
     """
     values = dict(map(overrides.parse, words))
-    experiment = values.pop("experiment", None)
+    experiment, prompt = values.pop("experiment", None), values.pop(overrides.VERBATIM, None)
     with files.config_files(config_dir):
         layers = files.compose_primary(config_name, experiment and str(experiment))
         stated = functools.reduce(_merged, layers)
@@ -66,6 +66,7 @@ def load_config(
                 stated = _merged(stated, {group: choice})
     stated = _overlaid(stated, _nested(values))
     config = _built(stated)
+    config = config if prompt is None else dataclasses.replace(config, prompt=prompt)
     withheld = tuple(key for key in coded if not {"name", TARGET} & set(stated.get(key) or ()))
     return ResolvedConfig(config, stated, config_dir=config_dir, withheld=withheld)
 

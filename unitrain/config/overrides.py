@@ -18,10 +18,14 @@ from unitrain.utils.yaml_text import escape
 # These name a file of conf/, or a variant, and are no leaves of the schema.
 _CHOICES = (*GROUPS, "experiment", *(f"{section}.name" for section in VARIANTS))
 _MAYBE_PATHS = "model.pretrained", "a", "b"
+VERBATIM = "prompt"
+"""Its text on the command line is neither parsed nor interpolated."""
 
 
 def parse(word: str) -> tuple[str, Any]:
     key, text = _split(word)
+    if key == VERBATIM:
+        return key, text
     if _is_path(key):
         return key, _path(text)
     override = _hydra_override(key, text)
@@ -39,7 +43,8 @@ def key_of(word: str) -> str:
 def is_swept(word: str) -> bool:
     """Tell whether the word has several values. A path never has."""
     key, text = _split(word)
-    return not _is_path(key) and _hydra_override(key, text).is_sweep_override()
+    is_plain = key == VERBATIM or _is_path(key)
+    return not is_plain and _hydra_override(key, text).is_sweep_override()
 
 
 def alternatives_of(word: str, limit: int) -> list[str]:

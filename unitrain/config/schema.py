@@ -12,6 +12,7 @@ from unitrain.data import DataConfig
 from unitrain.export import ExportConfig
 from unitrain.graph.function import Mode
 from unitrain.inference import RuntimeConfig
+from unitrain.inference.generation_config import GenerateConfig
 from unitrain.models import ModelConfig
 from unitrain.monitor.config import BoardConfig, MonitorConfig
 from unitrain.parity.config import CompareConfig
@@ -75,7 +76,10 @@ class Config:
     artifact: Path | None = None
     """An exported model, for eval and predict to read in place of a run."""
     input: Path | None = None
-    """The image, the folder of images, or the file that another task reads, for predict."""
+    """The image, the folder of images, or the file that another task reads, for predict. For
+    generate, a file of prompts."""
+    prompt: str | None = None
+    """The text for generate. It is taken exactly as typed."""
     top_k: int = TOP_K
     """How many classes predict gives for each image."""
     min_score: float = MIN_SCORE
@@ -112,6 +116,7 @@ class Config:
     checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
     export: ExportConfig = field(default_factory=ExportConfig)
     runtime: RuntimeConfig = field(default_factory=RuntimeConfig)
+    generate: GenerateConfig = field(default_factory=GenerateConfig)
     compare: CompareConfig = field(default_factory=CompareConfig)
     monitor: MonitorConfig = field(default_factory=MonitorConfig)
     board: BoardConfig = field(default_factory=BoardConfig)

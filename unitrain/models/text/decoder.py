@@ -1,16 +1,17 @@
 """One decoder for Llama, Mistral, Qwen2 and Qwen3, with the parameter names of transformers."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from unitrain import nn, ops
 from unitrain.errors import require
 from unitrain.models.text import rotary
-from unitrain.models.text.layers import join_heads, linear, split_heads
+from unitrain.models.text.layers import join_heads, linear
 from unitrain.models.text.settings import from_json, other_than, require_valid
 from unitrain.ops.free_sizes import is_symbolic
 from unitrain.ops.interpreter import shape_error
+from unitrain.ops.spec import Array
 from unitrain.ops.tensors import Tensor
 
 ARCHITECTURES = {
@@ -52,7 +53,7 @@ _IMPLEMENTED = {
 _IMPLEMENTED_ROPE = {"rope_type": ("default", "llama3"), "partial_rotary_factor": (1,)}
 
 Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
-"""From one layer's queries, keys and values, each (batch, heads, length, head_dim), to its mix."""
+"""From queries, keys and values, each (tokens, heads, head_dim) and not rotated, to their mix."""
 
 
 @dataclass(frozen=True)
@@ -108,6 +109,10 @@ class DecoderConfig:
     def head_width(self) -> int:
         return self.head_dim or self.hidden_size // self.num_attention_heads
 
+    @property
+    def frequencies(self) -> Array:
+        return rotary.frequencies(self.head_width, self.rope_theta, self.rope_scaling)
+
 
 def unsupported(config: Mapping[str, Any]) -> list[str]:
     rope = rotary.rope_parameters(config)
@@ -137,17 +142,19 @@ class Attention(nn.Module):
         self.k_norm = nn.RMSNorm(head_dim, config.rms_norm_eps) if has_norms else None
         self.head_dim, self.dropout = head_dim, config.attention_dropout
 
-    def forward(
-        self, x: Tensor, cos: Tensor, sin: Tensor, mask: Tensor | None, attend: Attend | None
-    ) -> Tensor:
+    def project(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the queries, keys and values of (..., width), each as (..., heads, head_dim)."""
         q, k, v = (
-            split_heads(p(x), self.head_dim) for p in (self.q_proj, self.k_proj, self.v_proj)
+            y.reshape(*y.shape[:-1], y.shape[-1] // self.head_dim, self.head_dim)
+            for y in (self.q_proj(x), self.k_proj(x), self.v_proj(x))
         )
-        if self.q_norm is not None and self.k_norm is not None:
-            q, k = self.q_norm(q), self.k_norm(k)
+        if self.q_norm is None or self.k_norm is None:
+            return q, k, v
+        return self.q_norm(q), self.k_norm(k), v
+
+    def forward(self, x: Tensor, cos: Tensor, sin: Tensor, mask: Tensor | None) -> Tensor:
+        q, k, v = (y.transpose(1, 2) for y in self.project(x))
         q, k = rotary.rotate(q, cos, sin), rotary.rotate(k, cos, sin)
-        if attend is not None:
-            return self.o_proj(join_heads(attend(q, k, v)))
         dropout = self.dropout if self.training else 0.0
         mixed = ops.scaled_dot_product_attention(
             q, k, v, mask, dropout, is_causal=mask is None, enable_gqa=True
@@ -163,9 +170,7 @@ class GatedMlp(nn.Module):
         self.down_proj = linear(hidden, width, std, config.mlp_bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        # As a matrix, so that the three projections need no reshaping between them.
-        rows = x.reshape(-1, x.shape[-1])
-        return self.down_proj(ops.silu(self.gate_proj(rows)) * self.up_proj(rows)).reshape(x.shape)
+        return self.down_proj(ops.silu(self.gate_proj(x)) * self.up_proj(x))
 
 
 class DecoderBlock(nn.Module):
@@ -175,17 +180,16 @@ class DecoderBlock(nn.Module):
         self.input_layernorm = nn.RMSNorm(config.hidden_size, config.rms_norm_eps)
         self.post_attention_layernorm = nn.RMSNorm(config.hidden_size, config.rms_norm_eps)
 
-    def forward(
-        self,
-        x: Tensor,
-        cos: Tensor,
-        sin: Tensor,
-        mask: Tensor | None = None,
-        *,
-        attend: Attend | None = None,
-    ) -> Tensor:
-        """Without a `mask` or an `attend`, attention is causal."""
-        x = x + self.self_attn(self.input_layernorm(x), cos, sin, mask, attend)
+    def forward(self, x: Tensor, cos: Tensor, sin: Tensor, mask: Tensor | None = None) -> Tensor:
+        """Without a `mask`, attention is causal."""
+        return self._with_mlp(x + self.self_attn(self.input_layernorm(x), cos, sin, mask))
+
+    def forward_with(self, attend: Attend, x: Tensor) -> Tensor:
+        """Take (tokens, width), and leave the attention to `attend`, which may have a cache."""
+        mixed = attend(*self.self_attn.project(self.input_layernorm(x)))
+        return self._with_mlp(x + self.self_attn.o_proj(mixed.reshape(len(x), -1)))
+
+    def _with_mlp(self, x: Tensor) -> Tensor:
         return x + self.mlp(self.post_attention_layernorm(x))
 
 
@@ -197,18 +201,15 @@ class DecoderModel(nn.Module):
         self.norm = nn.RMSNorm(width, config.rms_norm_eps)
         self.config = config
 
-    def forward(
-        self, ids: Tensor, positions: Tensor | None, attends: Sequence[Attend] | None
-    ) -> Tensor:
-        config, length = self.config, ids.shape[1]
-        frequencies = rotary.frequencies(config.head_width, config.rope_theta, config.rope_scaling)
+    def forward(self, ids: Tensor, positions: Tensor | None) -> Tensor:
+        length = ids.shape[1]
         counted = ops.arange(length) if positions is None else positions
-        shared = [*rotary.rotary_tables(counted, frequencies)]
-        if attends is None and (mask := self._mask(length, positions)) is not None:
+        shared = [*rotary.rotary_tables(counted, self.config.frequencies)]
+        if (mask := self._mask(length, positions)) is not None:
             shared.append(mask)
         x = self.embed_tokens(ids)
-        for index, block in enumerate(self.layers):
-            x = block(x, *shared) if attends is None else block(x, *shared, attend=attends[index])
+        for block in self.layers:
+            x = block(x, *shared)
         return self.norm(x)
 
     def _mask(self, length: int, positions: Tensor | None) -> Tensor | None:
@@ -248,17 +249,12 @@ class Decoder(nn.Module):
         """The head's (vocabulary, width) matrix, without any adapter that `lm_head` has."""
         return (self.model.embed_tokens if self.lm_head is None else self.lm_head).weight
 
-    def hidden_states(
-        self,
-        input_ids: Tensor,
-        position_ids: Tensor | None = None,
-        attends: Sequence[Attend] | None = None,
-    ) -> Tensor:
-        """Return the final normalised states. `attends` replace the layers' own attention."""
+    def hidden_states(self, input_ids: Tensor, position_ids: Tensor | None = None) -> Tensor:
+        """Return the final normalised states."""
         if input_ids.ndim != 2 or (position_ids is not None and position_ids.ndim != 2):
             given = [x.shape for x in (input_ids, position_ids) if x is not None]
             raise shape_error(f"the decoder got the shapes {given}.", "It takes (batch, length).")
-        return self.model(input_ids, position_ids, attends)
+        return self.model(input_ids, position_ids)
 
     def logits(self, states: Tensor) -> Tensor:
         if self.lm_head is None:

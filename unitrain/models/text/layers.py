@@ -14,12 +14,9 @@ def linear(in_features: int, out_features: int, std: float, bias: bool = True) -
 def split_heads(x: Tensor, head_dim: int) -> Tensor:
     """From (batch, length, width) to (batch, heads, length, head_dim)."""
     batch, length, width = x.shape
-    if isinstance(length, int) and length == 1:
-        return x.reshape(batch, width // head_dim, 1, head_dim)
     return x.reshape(batch, length, width // head_dim, head_dim).transpose(1, 2)
 
 
 def join_heads(x: Tensor) -> Tensor:
     batch, heads, length, head_dim = x.shape
-    is_one_token = isinstance(length, int) and length == 1
-    return (x if is_one_token else x.transpose(1, 2)).reshape(batch, length, heads * head_dim)
+    return x.transpose(1, 2).reshape(batch, length, heads * head_dim)

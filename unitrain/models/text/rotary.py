@@ -67,3 +67,10 @@ def rotary_tables(positions: Tensor, frequencies: Array) -> tuple[Tensor, Tensor
 def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     first, second = ops.split(x, x.shape[-1] // 2, axis=-1)
     return x * cos + ops.concat([second, first], axis=-1) * sin
+
+
+def rotation_matrices(positions: Tensor, frequencies: Array) -> Tensor:
+    """Return `rotate` as (tokens, head_dim, head_dim). For a few tokens, one matmul is faster."""
+    cos, sin = (x.reshape(len(positions), 1, -1) for x in rotary_tables(positions, frequencies))
+    identity = np.eye(2 * len(frequencies), dtype=np.float32)
+    return cos * identity + sin * np.roll(identity, len(frequencies), axis=0)
