@@ -1,13 +1,21 @@
 """Each family of text models gives the logits of transformers."""
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 
 import unitrain
 from tests.text.tiny import VOCABULARY, save_tiny, weights_in
-from unitrain.models.text.building import build_text_model, shipped_name
+from unitrain.export.config import DEFAULT_OPSET, ExportConfig
+from unitrain.export.deployable import Deployable
+from unitrain.export.onnx_writer import to_onnx
+from unitrain.graph.frozen import FrozenModel
+from unitrain.models.text.building import build_text_model
 from unitrain.models.text.calling import causal_logits, classifier_logits
+from unitrain.models.text.families import shipped_name
+from unitrain.ops.free_sizes import Length
+from unitrain.ops.spec import Spec
 
 IMPORTED = pytest.mark.slow_on("mindspore")
 IDS = np.random.default_rng(0).integers(3, VOCABULARY, (2, 24), dtype=np.int32)
@@ -74,3 +82,26 @@ def test_a_decoder_matches_transformers_with_and_without_packing(family, backend
     for row, sample in [(0, slice(9)), (0, slice(9, 24)), (1, slice(20))]:
         expected = their_logits(theirs, input_ids=IDS[[row], sample])
         np.testing.assert_allclose(packed[row, sample], expected[0], atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("family", ["roberta", "mistral"])
+def test_exports_take_a_free_batch_and_length(family, backend, tmp_path):
+    theirs = save_tiny(tmp_path, family)
+    ours = built(tmp_path, "causal" if family == "mistral" else "classifier")
+    names = ["input_ids", "position_ids" if family == "mistral" else "attention_mask"]
+    lengths = {"L": Length([(name, 1) for name in names], [3])}
+    specs = dict.fromkeys(names, Spec((1, 3), "int32"))
+    frozen = FrozenModel.trace(ours, specs, ours.variables(), lengths)
+    assert frozen.graph.lengths["L"].high == (62 if family == "roberta" else None)
+    assert max(array.size for array in frozen.graph.constants.values()) <= 8
+
+    path = tmp_path / ("model.mindir" if backend.name == "mindspore" else "exported")
+    graph = Deployable(frozen, {}, ExportConfig(), {}).graph
+    backend.export(graph, frozen.weights(), path, "{}")
+    proto = to_onnx(graph, frozen.weights(), {}, DEFAULT_OPSET).SerializeToString()
+    second = np.tile(np.arange(24, dtype=np.int32), (2, 1)) if family == "mistral" else IDS * 0 + 1
+    inputs = dict(zip(names, (IDS, second), strict=True))
+    expected = their_logits(theirs, input_ids=IDS)
+    (native,) = backend.load_export(path).run(inputs)
+    (onnx,) = onnxruntime.InferenceSession(proto).run(None, inputs)
+    np.testing.assert_allclose([native, onnx], [expected, expected], atol=1e-4, rtol=0)

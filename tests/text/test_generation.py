@@ -1,18 +1,26 @@
 """Generation gives the tokens of transformers, and samples from the right distribution."""
 
+import collections
+import json
+import sys
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
 import transformers
 
-from tests.text.tiny import VOCABULARY, save_tiny, weights_in
+from tests.text.tiny import VOCABULARY, save_tiny, tiny_model, weights_in
+from unitrain import nn
+from unitrain.cli import main
 from unitrain.config.loading import load_config
 from unitrain.data.text import Tokenizer
 from unitrain.errors import ConfigError, DataError, ModelError
 from unitrain.graph.function import Function
-from unitrain.inference import GenerateConfig, Generator, generation_cache
+from unitrain.inference import GenerateConfig, Generator, generation, generation_cache
 from unitrain.inference.generation_sampling import choose_token
 from unitrain.models.text.building import build_text_model
+from unitrain.nn.lora import adapted_layers
 
 RNG = np.random.default_rng(0)
 PROMPTS = [RNG.integers(3, VOCABULARY, length).tolist() for length in (70, 1, 9)]
@@ -25,12 +33,24 @@ def generator_of(folder, backend, mode="graph", **options):
     return Generator(model, Tokenizer.from_folder(folder), backend, mode, **options)
 
 
-def assert_greedy(theirs, prompt, ids):
-    """Each token is the likeliest for transformers, which reads the whole text with no cache."""
-    with torch.no_grad():
-        logits = theirs(torch.tensor([prompt + ids[:-1]])).logits[0, len(prompt) - 1 :]
-    assert len(set(ids)) > 10
-    assert ids == logits.argmax(-1).tolist()
+def sampled_like(theirs, generator, prompts, **settings):
+    """Check the logits of each step against those of the whole text, which need no cache.
+
+    Tokens are sampled, since a random model's greedy ones soon go round in circles.
+    """
+    seen = collections.defaultdict(list)
+
+    def recording(logits, temperature, top_p, rng):
+        seen[rng].append(logits)
+        return choose_token(logits, temperature, top_p, rng)
+
+    with mock.patch.object(generation, "choose_token", recording):
+        completions = list(generator.generate(prompts, GenerateConfig(temperature=1, **settings)))
+    for prompt, completion, logits in zip(prompts, completions, seen.values(), strict=True):
+        with torch.no_grad():
+            expected = theirs(torch.tensor([prompt + completion.ids[:-1]])).logits[0]
+        np.testing.assert_allclose(logits, expected[len(prompt) - 1 :], atol=1e-4, rtol=0)
+    return [(len(completion.ids), completion.finish) for completion in completions]
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +73,7 @@ def generator(llama, backend):
         pytest.param("gpt2", marks=[pytest.mark.slow, pytest.mark.only_on("paddle")]),
     ],
 )
-def test_greedy_tokens_are_those_of_transformers(family, backend, tmp_path, monkeypatch):
+def test_each_step_has_the_logits_of_transformers(family, backend, tmp_path, monkeypatch):
     theirs = save_tiny(tmp_path, family, **{"attention_dropout": 0.5} if family != "gpt2" else {})
     generator, compiled, compile_one = (
         generator_of(tmp_path, backend, end_ids=()),
@@ -61,10 +81,8 @@ def test_greedy_tokens_are_those_of_transformers(family, backend, tmp_path, monk
         Function._compile,
     )
     monkeypatch.setattr(Function, "_compile", lambda *a: compiled.append(1) or compile_one(*a))
-    completions = generator.generate(PROMPTS, GenerateConfig(max_tokens=140, batch_size=2))
-    for prompt, completion in zip(PROMPTS, completions, strict=True):
-        assert (len(completion.ids), completion.finish) == (140, "max_tokens")
-        assert_greedy(theirs, prompt, completion.ids)
+    ends = sampled_like(theirs, generator, PROMPTS, max_tokens=140, batch_size=2)
+    assert ends == [(140, "max_tokens")] * 3
     assert len(compiled) == 3
     assert generator.model.training
 
@@ -73,9 +91,26 @@ def test_greedy_tokens_are_those_of_transformers(family, backend, tmp_path, monk
 def test_the_cache_grows_until_the_models_last_position(llama, backend, monkeypatch):
     monkeypatch.setattr(generation_cache, "_FIRST_ROOM", 0)
     generator = generator_of(llama[0], backend, "eager", end_ids=())
-    (completion,) = generator.generate(PROMPTS[2:], GenerateConfig(max_tokens=10**9))
-    assert (len(completion.ids), completion.finish) == (256 - 9, "max_positions")
-    assert_greedy(llama[1], PROMPTS[2], completion.ids)
+    ends = sampled_like(llama[1], generator, PROMPTS[1:], max_tokens=10**9)
+    assert ends == [(256 - 1, "max_positions"), (256 - 9, "max_positions")]
+
+
+@pytest.mark.slow_on("mindspore")
+def test_adapters_on_bfloat16_weights_generate_as_their_merge_does(backend, tmp_path):
+    theirs = tiny_model("qwen2")
+    for parameter in theirs.parameters():
+        parameter.data = parameter.data.bfloat16().float()
+    theirs.save_pretrained(tmp_path)
+    model = build_text_model(weights_in(tmp_path), "causal", imported=False)
+    for parameter in model.parameters().values():
+        parameter.convert("bfloat16")
+    nn.add_lora(model, 2, 4, ["k_proj", "up_proj"], dropout=0.5).init(0)
+    for path, layer in adapted_layers(model).items():
+        down, up = (model.parameters()[f"{path}.lora_{part}.weight"] for part in "AB")
+        up.set(np.random.default_rng(0).normal(0, 0.2, up.shape))
+        assert layer.weight.dtype == "bfloat16"
+        theirs.get_submodule(path).weight.data += 2 * torch.tensor(up.numpy() @ down.numpy())
+    sampled_like(theirs, Generator(model, None, backend), PROMPTS[2:], max_tokens=4)
 
 
 @pytest.mark.only_on("paddle")
@@ -154,3 +189,59 @@ def test_a_bad_prompt_is_refused_before_any_is_continued(generator, prompt, erro
 )
 def test_a_prompt_arrives_as_typed(text):
     assert load_config([f"prompt={text}"]).config.prompt == text
+
+
+def their_completion(folder, prompt, count):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder)
+    if isinstance(prompt, str):
+        inputs = tokenizer(prompt, return_tensors="pt")
+    else:
+        inputs = tokenizer.apply_chat_template(
+            prompt, add_generation_prompt=True, return_tensors="pt"
+        )
+    given = inputs["input_ids"]
+    ids = model.generate(given, max_new_tokens=count, do_sample=False)[0, given.shape[1] :].tolist()
+    return {"ids": ids, "text": tokenizer.decode(ids, skip_special_tokens=True)}
+
+
+@pytest.mark.only_on("paddle")
+def test_the_command_streams_a_prompt_and_writes_a_file_of_them(
+    backend_name, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    save_tiny("base", "qwen2")
+    words = "generate", "model.pretrained=base", f"backend={backend_name}", "generate.max_tokens=12"
+    prompt, chat = "Hello, world (a=b) 你好 ${x}", [{"role": "user", "content": "Why?"}]
+    expected = their_completion("base", prompt, 12)
+    writes = []
+    with mock.patch.object(sys, "stdout", mock.Mock(write=writes.append, isatty=lambda: True)):
+        assert main([*words, f"prompt={prompt}", "generate.chat=false", "output=one.jsonl"]) == 0
+    assert "".join(writes) == expected["text"] + "\n"
+    assert len(list(filter(None, writes))) > 4
+    line = json.loads((tmp_path / "one.jsonl").read_text())
+    assert line == {"prompt": prompt, **expected, "finish": "max_tokens"}
+
+    (tmp_path / "in.jsonl").write_text('{"prompt": "Hi"}\n' + json.dumps({"messages": chat}))
+    capsys.readouterr()
+    assert main([*words, "input=in.jsonl"]) == 0
+    out, err = capsys.readouterr()
+    chats = [{"role": "user", "content": "Hi"}], chat
+    for line, messages in zip(out.rstrip("\n").split("\n"), chats, strict=True):
+        assert json.loads(line)["ids"] == their_completion("base", messages, 12)["ids"]
+    assert "chat template" in err
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["generate"], "There is no prompt"),
+        (["generate", "prompt=a", "input=b"], "Both prompt= and input="),
+        (["generate", "prompt=a", "generate.top_p=0"], "generate.top_p is 0"),
+        (["generate", "prompt=\udcff"], "not valid UTF-8"),
+        (["train", "prompt=a"], "train does not use prompt="),
+    ],
+)
+def test_the_command_refuses_before_it_loads_a_model(words, message, capsys):
+    assert main(words) == 2
+    assert message in capsys.readouterr().err

@@ -33,6 +33,8 @@ ENCODERS = {
     "roberta": {**_ENCODER, "type_vocab_size": 1},
     "xlm-roberta": {**_ENCODER, "type_vocab_size": 1},
     "distilbert": {"dim": 32, "hidden_dim": 48, "n_layers": 1, "n_heads": 4},
+    "electra": _ENCODER,
+    "xlnet": {"d_model": 32, "d_inner": 48, "n_layer": 1, "n_head": 4, "d_head": 8},
 }
 DECODERS = {
     "llama": {**_DECODER, "tie_word_embeddings": True},
@@ -41,6 +43,7 @@ DECODERS = {
     "qwen2": _DECODER,
     "qwen3": {**_DECODER, "head_dim": 16},
     "gpt2": {"n_embd": 32, "n_layer": 1, "n_head": 4, "n_positions": 256, **_ENDS},
+    "bloom": {"hidden_size": 32, "n_layer": 1, "n_head": 4},
 }
 
 

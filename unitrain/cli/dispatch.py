@@ -19,7 +19,7 @@ from unitrain.utils.yaml_text import to_yaml
 
 log = logging.getLogger(__name__)
 
-_WITHOUT_DATA = "predict", "doctor", "board"
+_WITHOUT_DATA = "predict", "generate", "doctor", "board"
 _OF_BENCHMARK = "sides", "seeds", "benchmark"
 
 

@@ -18,8 +18,8 @@ from unitrain.inference.generation_sampling import choose_token
 from unitrain.inference.generation_steps import Steps, UncachedSteps
 from unitrain.models.imported import info_of
 from unitrain.models.text.bert import BertClassifier
-from unitrain.models.text.building import max_positions
 from unitrain.models.text.decoder import Decoder
+from unitrain.models.text.families import max_positions
 from unitrain.nn import Module
 from unitrain.nn.modes import keeping_modes
 from unitrain.utils.seeding import generator

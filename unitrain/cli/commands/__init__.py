@@ -32,6 +32,12 @@ COMMANDS = {
         "Run such a model on the image or the folder in input=, and write JSON Lines.",
         ("run", "artifact", "input", "output", "pictures"),
     ),
+    "generate": Command(
+        "generate",
+        "Continue prompt=, or the prompts of the file input=, with the language model of run= or "
+        "model.pretrained=.",
+        ("run", "prompt", "input", "output"),
+    ),
     "export": Command(
         "export",
         "Write a model as ONNX, MindIR, Paddle Inference, Lite or a folder for transformers, "

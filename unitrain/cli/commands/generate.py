@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from unitrain.backend import load_backend
+from unitrain.cli.language_model import language_model
 from unitrain.cli.results import writing_lines
-from unitrain.cli.text_models import language_model
 from unitrain.config.loading import ResolvedConfig
 from unitrain.config.schema import Config
 from unitrain.data.text import Prompt, Tokenizer, read_prompts

@@ -16,6 +16,7 @@ from PIL import Image
 
 from unitrain.cli import sources
 from unitrain.cli.assembly import stored_and_own_task
+from unitrain.cli.results import writing_lines
 from unitrain.cli.tasks import require_own_settings
 from unitrain.config.loading import ResolvedConfig
 from unitrain.config.schema import Config
@@ -23,7 +24,7 @@ from unitrain.errors import ConfigError, DataError
 from unitrain.inference import Prediction, Predictor
 from unitrain.tasks import PredictOptions
 from unitrain.tasks.registry import task_class
-from unitrain.utils.files import PARTIAL_SUFFIX, require_writable, write_atomically, writing
+from unitrain.utils.files import require_writable, write_atomically
 
 log = logging.getLogger(__name__)
 
@@ -109,25 +110,13 @@ def _recording(output: Path | None) -> Iterator[Callable[[Prediction], None]]:
     if output is None:
         yield lambda prediction: print(_as_json(prediction), flush=True)
         return
-    # Earlier results stay until the new ones are whole, and a kill leaves the new ones so far.
-    partial = output.with_name(output.name + PARTIAL_SUFFIX)
-    with writing(output):
-        output.parent.mkdir(parents=True, exist_ok=True)
-        file = partial.open("w", encoding="utf-8", errors="backslashreplace", buffering=1)
+    with writing_lines(output) as write:
 
-    def record(prediction: Prediction) -> None:
-        with writing(output):
-            print(_as_json(prediction), file=file)
-        print(_in_words(prediction), flush=True)
+        def record(prediction: Prediction) -> None:
+            write(_as_json(prediction))
+            print(_in_words(prediction), flush=True)
 
-    try:
-        with file:
-            yield record
-        with writing(output):
-            partial.replace(output)
-    finally:
-        if partial.exists() and not partial.stat().st_size:
-            partial.unlink()
+        yield record
 
 
 def _as_json(prediction: Prediction) -> str:
