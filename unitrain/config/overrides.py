@@ -18,6 +18,8 @@ from unitrain.utils.yaml_text import escape
 # These name a file of conf/, or a variant, and are no leaves of the schema.
 _CHOICES = (*GROUPS, "experiment", *(f"{section}.name" for section in VARIANTS))
 _MAYBE_PATHS = "model.pretrained", "a", "b"
+# Hydra's grammar has no Chinese, and would make a number of the column "1".
+_AS_TYPED = "data.text_column", "data.label_column", "data.chat_template"
 VERBATIM = "prompt"
 """Its text on the command line is neither parsed nor interpolated."""
 
@@ -26,6 +28,8 @@ def parse(word: str) -> tuple[str, Any]:
     key, text = _split(word)
     if key == VERBATIM:
         return key, text
+    if key == "data.text_column" and text.startswith("[") and text.endswith("]"):
+        return key, [_path(name.strip()) for name in text[1:-1].split(",")]
     if _is_path(key):
         return key, _path(text)
     override = _hydra_override(key, text)
@@ -100,7 +104,9 @@ def _may_be_list(key: str) -> bool:
 
 def _is_path(key: str) -> bool:
     field = all_keys().get(key)
-    return key in _MAYBE_PATHS or (field is not None and Path in alternatives(field.hint))
+    return key in (*_MAYBE_PATHS, *_AS_TYPED) or (
+        field is not None and Path in alternatives(field.hint)
+    )
 
 
 def _path(text: str) -> str | None:

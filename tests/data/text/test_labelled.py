@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 from tests.data.text.helpers import load, write
+from unitrain.config.overrides import parse
 from unitrain.data import DataConfig, load_data
 from unitrain.data.text import check_text_data, load_text_data, read_predict_texts
 from unitrain.errors import ConfigError, DataError
@@ -123,6 +124,11 @@ def test_columns_are_found_by_name_and_doubt_is_an_error(
     splits = load("text", file, tokenizer, **settings)
     assert (splits.columns, splits.is_pair) == (expected, len(expected) == 2)
     assert (splits.classes, len(splits.val)) == (("0", "1"), 3 if expected == ("2",) else 2)
+
+
+def test_the_command_line_takes_column_names_as_typed():
+    assert parse("data.text_column=[标题, Text (en)]")[1] == ["标题", "Text (en)"]
+    assert parse("data.label_column=2")[1] == "2"
 
 
 def test_classes_are_in_a_stable_order_with_numbers_by_value(tokenizer, tmp_path):
