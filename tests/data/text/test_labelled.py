@@ -239,6 +239,9 @@ def test_predict_reads_plain_lines_and_keeps_errors_in_place(tmp_path):
     assert read("a.txt", "text\n\na, b\n", "text") == [(1, ("text",)), (3, ("a, b",))]
     assert read("a.txt", "a\tb\nc\n", "x", "y") == [(1, ("a", "b")), (2, None)]
     assert read("a.csv", "id,note\n1,\n2,a,b\n3,c\n", "note") == [(2, None), (3, None), (4, ("c",))]
+    for name in ("a.tsv", "a.txt"):
+        assert read(name, "a\t1\nb\t0\n", "1") == [(1, ("a",)), (2, ("b",))]
+        assert read(name, "id\ttext\n7\tb\n", "1") == [(2, ("b",))]
     with pytest.raises(DataError, match="no column x and y"):
         read("a.csv", "text\na\n", "x", "y")
 

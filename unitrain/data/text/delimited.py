@@ -46,8 +46,9 @@ def read_rows(
     if isinstance(header, BadRow):
         raise DataError(f"{path}, line {line}: {header.reason}.", "Correct the header.")
     keys = list(map(key_of, header))
-    if by_number and not set(numbers) <= set(keys):
-        rows = rows[1:] if known & set(keys) else rows
+    # pandas names columns by number, from 0.
+    is_numbered = [key for key in keys if key] == list(map(str, range(sum(map(bool, keys)))))
+    if by_number and not is_numbered and not known & set(keys):
         keys = [str(number + 1) for number in range(len(keys))]
     else:
         rows = rows[1:]

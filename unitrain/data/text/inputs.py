@@ -98,10 +98,9 @@ def _plain_lines(path: Path, names: set[str]) -> list[tuple[int, str]] | None:
     text = read_text(path)
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     header = lines[0][1].split("\t") if lines else []
-    has_header = len(header) > 1 and any(
-        column_key(x) in names and not x.isdecimal() for x in header
-    )
-    return None if has_header or re.match(r'\s*(\[\s*)?\{\s*"', text) else lines
+    has_header = len(header) > 1 and any(column_key(cell) in names for cell in header)
+    is_numbered = any(map(str.isdecimal, names)) and all("\t" in line for _, line in lines)
+    return None if has_header or is_numbered or re.match(r'\s*(\[\s*)?\{\s*"', text) else lines
 
 
 def _text_columns(path: Path, keys: list[str], trained: tuple[str, ...]) -> tuple[str, ...]:
