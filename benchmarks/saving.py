@@ -20,7 +20,7 @@ from unitrain.graph.function import Mode
 from unitrain.monitor import MonitorConfig
 from unitrain.train import CheckpointConfig, TrainConfig
 
-WIDTH, BATCH, STEPS = 2048, 8, 4
+BATCH, STEPS = 8, 4
 Case = Literal["without saving", "saving", "resuming"]
 
 
@@ -34,12 +34,12 @@ class EndUnsaved(Callback):
             raise BeforeFirstSaveError
 
 
-def peak_bytes(case: Case, backend: str, mode: Mode, layers: int, out: Path) -> int:
+def peak_bytes(case: Case, backend: str, mode: Mode, layers: int, width: int, out: Path) -> int:
     rng = np.random.default_rng(0)
-    rows = rng.normal(size=(2 * STEPS * BATCH, WIDTH)).astype(np.float32)
+    rows = rng.normal(size=(2 * STEPS * BATCH, width)).astype(np.float32)
     saves = case != "without saving"
     trainer = unitrain.Trainer(
-        nn.Sequential(*(nn.Linear(WIDTH, WIDTH) for _ in range(layers))),
+        nn.Sequential(*(nn.Linear(width, width) for _ in range(layers))),
         unitrain.optim.AdamW(lr=1e-5),
         backend=backend,
         mode=mode,
@@ -57,13 +57,15 @@ def peak_bytes(case: Case, backend: str, mode: Mode, layers: int, out: Path) -> 
     return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
 
-def measure(backend: str, mode: Mode, layers: int) -> str:
+def measure(backend: str, mode: Mode, layers: int, width: int) -> str:
     peaks = []
     cases: dict[Case, str] = {"without saving": "unsaved", "saving": "run", "resuming": "run"}
     with tempfile.TemporaryDirectory() as folder:
         for case, name in cases.items():
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                job = pool.submit(peak_bytes, case, backend, mode, layers, Path(folder, name))
+                job = pool.submit(
+                    peak_bytes, case, backend, mode, layers, width, Path(folder, name)
+                )
                 peaks.append(job.result())
     cells = [f"{peak / 1e9:.2f} GB ({peak / peaks[0]:.2f})" for peak in peaks[1:]]
     return f"| {backend} | {mode} | {peaks[0] / 1e9:.2f} GB | {' | '.join(cells)} |"
@@ -73,13 +75,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--backends", nargs="+", default=["mindspore", "paddle"])
     parser.add_argument("--mode", choices=["graph", "eager"], default="graph")
-    parser.add_argument("--layers", type=int, default=24, help="of 4.2M parameters each")
+    parser.add_argument("--layers", type=int, default=24)
+    parser.add_argument("--width", type=int, default=2048)
     options = parser.parse_args()
-    print(f"{options.layers * (WIDTH + 1) * WIDTH:,} parameters\n")
+    print(f"{options.layers * (options.width + 1) * options.width:,} parameters\n")
     print("| Backend | Mode | Without saving | Saving (ratio) | Resuming and saving (ratio) |")
     print("|---|---|---|---|---|")
     for backend in options.backends:
-        print(measure(backend, options.mode, options.layers), flush=True)
+        print(measure(backend, options.mode, options.layers, options.width), flush=True)
 
 
 if __name__ == "__main__":
