@@ -43,6 +43,9 @@ class ParameterSlot(Slot):
     def read(self) -> Array:
         return download(self.handle)
 
+    def borrow(self) -> Array:
+        return np.asarray(self.handle.asnumpy()) if self.handle.dtype == ms.float32 else self.read()
+
     def write(self, array: Array) -> None:
         # After set_data, a graph that has already run would go on with the old memory.
         if ms.get_current_device().device_target == "GPU":

@@ -230,10 +230,10 @@ def _refusing_nan(tensor: Any, name: str) -> LazyTensor:
 
 
 def lazy_state(state: State) -> dict[str, dict[str, LazyTensor]]:
-    """Return a `Checkpoint.state` that downloads nothing until it is saved."""
+    """Return a `Checkpoint.state` for saving, which downloads each tensor as it is written."""
     tensors = {}
     for variable in (variable for variables in state.values() for variable in variables.values()):
-        tensor = tensors[id(variable)] = variable.lazy()
+        tensor = tensors[id(variable)] = variable.lazy(borrow=True)
         # A few unchanged buffers must not tie a run that trains everything to its base.
         if not isinstance(variable, Parameter) or variable.trainable:
             tensor.provenance = None

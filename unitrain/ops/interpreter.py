@@ -67,6 +67,10 @@ class Slot(ABC):
     @abstractmethod
     def read(self) -> Array: ...
 
+    def borrow(self) -> Array:
+        """Like `read`, but it may be the memory itself, which the next step changes."""
+        return self.read()
+
     @abstractmethod
     def write(self, array: Array) -> None: ...
 

@@ -83,9 +83,16 @@ class Variable(Tensor):
             return interpreter.read(interpreter.state(self))
         return self._value().copy()
 
-    def lazy(self) -> LazyTensor:
-        """Return a tensor that downloads the value when it is read, as the value is then."""
-        return LazyTensor(self.shape, self.dtype, self._value, self.provenance)
+    def lazy(self, borrow: bool = False) -> LazyTensor:
+        """Return a tensor that downloads the value when it is read, as the value is then.
+
+        With `borrow`, an array may be the variable's own memory, so it must be dropped at once.
+        """
+
+        def value() -> Array:
+            return self._holder.borrow() if borrow and self._holder else self._value()
+
+        return LazyTensor(self.shape, self.dtype, value, self.provenance)
 
     def set(self, value: ArrayLike) -> None:
         """Replace the value from the host, outside any compiled function."""
