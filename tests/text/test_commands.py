@@ -100,7 +100,8 @@ def test_both_exports_of_a_lora_run_give_its_loss(cli, backend_name, family, set
         [{"role": "user", "content": "a"}], tokenize=False, add_generation_prompt=True
     )
     report = cli("export", "run=run", "export.format=peft").out
-    assert ("NOT run or checked" in report) == (is_rounded := "model.dtype=bfloat16" in settings)
+    is_rounded = "model.dtype=bfloat16" in settings
+    assert ("NOT run or checked" in report) == is_rounded
     if is_rounded:
         return
     adapted = references.validation_loss(references.with_adapters("run/model_peft"), made)
