@@ -168,6 +168,8 @@ def test_a_base_from_the_hub_is_fetched_again_at_its_commit(fit, tmp_path, monke
         return str(folder / name)
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda *_, **__: None)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     run = fit(on_base("hf://owner/name"), epochs=1).out
     shutil.rmtree(tmp_path / "hub")
     newest[0] = "b" * 40
