@@ -34,7 +34,7 @@ from unitrain.models.config import AUTO, IMPORTED, TEXT_MODELS
 from unitrain.models.head import head_classes
 from unitrain.models.import_info import ImportInfo
 from unitrain.models.imported import info_of, stored_metadata
-from unitrain.models.weights import with_adapters
+from unitrain.models.peft_weights import with_adapters
 from unitrain.ops.spec import Array, Spec
 from unitrain.tasks import Task
 from unitrain.tasks.registry import default_task, stored_task, task_class

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import logging
+import operator
 import os
 import time
 from collections.abc import Iterator
@@ -30,7 +31,7 @@ log = logging.getLogger(__name__)
 _HANDED_DOWN = "UNITRAIN_STAGED"
 READ = (
     *("data.root", "data.label_names", "model.pretrained", "run", "artifact", "input"),
-    "checkpoint.base",
+    *("checkpoint.base", "model.lora.adapters", "data.chat_template"),
 )
 
 
@@ -179,11 +180,14 @@ class Staging(contextlib.ExitStack):
         section, _, name = key.rpartition(".")
         if name in self.config.replaced.get(section, {}):
             target = Target({**self.config.replaced[section], name: value})
-            name, value = "replaced", {**self.config.replaced, section: target}
-        elif section:
-            inner = dataclasses.replace(getattr(self.config, section), **{name: value})
-            name, value = section, inner
-        self.config = dataclasses.replace(self.config, **{name: value})
+            key, value = "replaced", {**self.config.replaced, section: target}
+        self.config = _with_setting(self.config, key, value)
+
+
+def _with_setting(settings: Any, key: str, value: Any) -> Any:
+    name, _, rest = key.partition(".")
+    value = _with_setting(getattr(settings, name), rest, value) if rest else value
+    return dataclasses.replace(settings, **{name: value})
 
 
 def staged_data(config: Config) -> Config:
@@ -197,7 +201,7 @@ def staged_data(config: Config) -> Config:
 def setting(config: Config, key: str) -> Any:
     """A section with a `_target_` has its keys, such as data.root, among that one's arguments."""
     section, _, name = key.rpartition(".")
-    own = getattr(getattr(config, section) if section else config, name)
+    own = operator.attrgetter(key)(config)
     return config.replaced.get(section, Target()).get(name, own)
 
 

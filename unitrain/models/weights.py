@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from unitrain.data.images.preprocessing import Preprocessing
-from unitrain.data.text import Tokenizer, has_tokenizer
+from unitrain.data.text import Tokenizer
 from unitrain.errors import CheckpointError
 from unitrain.models.adapters import Adapters
 from unitrain.models.catalog import MODELS
@@ -22,7 +22,7 @@ from unitrain.models.formats.mindcv import from_mindcv
 from unitrain.models.formats.model_configs import Description
 from unitrain.models.formats.paddle_models import from_paddle
 from unitrain.models.formats.pdparams import read_pdparams
-from unitrain.models.formats.peft_folder import is_peft_folder, read_peft
+from unitrain.models.formats.peft_folder import is_peft_folder
 from unitrain.models.formats.renaming import State
 from unitrain.models.formats.safetensors_file import (
     open_safetensors,
@@ -30,9 +30,10 @@ from unitrain.models.formats.safetensors_file import (
     record_provenance,
 )
 from unitrain.models.formats.shards import INDEX_SUFFIX, read_shards
-from unitrain.models.formats.transformers_models import with_classes, with_our_names
+from unitrain.models.formats.transformers_models import with_our_names
 from unitrain.models.import_info import ImportInfo
 from unitrain.models.libraries import load_library, read_pickle
+from unitrain.models.peft_weights import base_of, with_adapters
 from unitrain.models.text.families import is_text_model, unsupported_options
 from unitrain.models.vision.yolov5 import Anchors
 from unitrain.ops.spec import Array
@@ -46,7 +47,6 @@ _IMAGENET = Preprocessing(
     (224, 224), 3, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225), crop_fraction=224 / 256
 )
 _IMAGENET_STEM = (64, 3, 7, 7)
-_LAST_LAYERS = ("classifier.out_proj.weight", "classifier.weight", "score.weight")
 _SOURCES = "a .safetensors, .pth, .ckpt or .pdparams file, a run folder, or a Hugging Face id"
 _PYTORCH_READERS: dict[str, Callable[[Path], State]] = {
     ".safetensors": read_safetensors,
@@ -104,7 +104,7 @@ def read_weights(source: str, model: str | None = "shipped", lazy: bool | None =
     """
 
     if is_peft_folder(adapters := Path(source).expanduser()):
-        return with_adapters(read_weights(_base_of(adapters), model, lazy), adapters)
+        return with_adapters(read_weights(base_of(adapters), model, lazy), adapters)
 
     def check_config(folder: Path) -> None:
         _require_suitable(model_configs.read_config(folder), model, source)
@@ -125,39 +125,6 @@ def read_weights(source: str, model: str | None = "shipped", lazy: bool | None =
     if weights.preprocessing or info.file:
         return weights
     return replace(weights, preprocessing=_customary_preprocessing(weights.state, source))
-
-
-def with_adapters(weights: Weights, folder: Path) -> Weights:
-    """Add the adapters of a folder of peft's, with its head and its tokenizer if it has them."""
-    if weights.adapters:
-        raise CheckpointError(
-            f"{weights.source} has adapters of its own.", f"Load {folder} onto its base model."
-        )
-    adapters, replaced, classes = read_peft(folder)
-    if replaced and weights.imported and weights.imported.config:
-        # The base model's config knows nothing of a head that was added to it.
-        config = {k: v for k, v in weights.config.items() if k != "architectures"}
-        for last in [replaced[name] for name in _LAST_LAYERS if name in replaced][:1]:
-            config["architectures"] = ["ForSequenceClassification"]
-            config = with_classes(config, classes or [f"LABEL_{i}" for i in range(len(last))])
-            weights = replace(weights, classes=classes, imported=ImportInfo(config))
-    return replace(
-        weights,
-        state={**weights.state, **replaced},
-        original=None,
-        adapters=replace(adapters, base=weights.address),
-        folder=folder if has_tokenizer(folder) else weights.folder,
-    )
-
-
-def _base_of(adapters: Path) -> str:
-    base = read_peft(adapters).adapters.base
-    if not base or not (hub.hub_id(base) or Path(base).exists()):
-        raise CheckpointError(
-            f"{adapters} has adapters, and their base model, {base or 'unnamed'}, is not found.",
-            f"Name it with model.pretrained=, and add model.lora.adapters={adapters}.",
-        )
-    return base
 
 
 def _require_suitable(config: Mapping[str, Any], model: str | None, source: str) -> None:
