@@ -75,9 +75,8 @@ class CachedSteps(Steps):
         ages = np.arange(self._long[1].shape[1] + self._unpushed, dtype=np.int32)[::-1]
         ages = np.insert(ages, -self._unpushed, [-1] * (CHUNK - self._unpushed))
         short = self._short if ids.shape[1] < CHUNK else ()
-        logits: Tensor
         logits, self._short = self._call(ids, positions, ages, *self._long, *short)
-        return logits
+        return cast(Tensor, logits)
 
     def _forward(
         self, ids: Tensor, positions: Tensor, ages: Tensor, *cache: Tensor
@@ -87,7 +86,7 @@ class CachedSteps(Steps):
         scaled = rotation * config.head_width**-0.5
         shared = _Shared(len(ids), scaled, rotation, self._bias(positions, ages))
         long, short = cache[: 2 * len(body.layers)], cache[2 * len(body.layers) :]
-        x, updated = body.embed_tokens(ids.flatten()), []
+        x, updated = body.embed_tokens(ids.flatten()), list[Tensor]()
         for index, block in enumerate(body.layers):
             own = slice(2 * index, 2 * index + 2)
             attention = _Attention(shared, long[own], short[own])

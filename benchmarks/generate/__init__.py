@@ -1,0 +1,1 @@
+"""Greedy generation against transformers."""
