@@ -28,17 +28,17 @@ _FREE_TO_CHANGE = {
 def recipe_of(
     settings: Mapping[str, Any], model: Module, task: Task, batch_size: int
 ) -> dict[str, Any]:
-    # A length in steps leaves the epochs without effect.
-    free = _FREE_TO_CHANGE | ({"epochs"} if settings["train"].get("steps") else set())
     recipe = flatten(
         {
             STRUCTURE: model_digest(model),
             "data": {"batch_size": batch_size},
             **{key: settings[key] for key in ("seed", "optimizer", "schedule")},
-            "train": {k: v for k, v in settings["train"].items() if k not in free},
+            "train": {k: v for k, v in settings["train"].items() if k not in _FREE_TO_CHANGE},
             "task": task.describe(),
         }
     )
+    if recipe.get("train.steps"):
+        recipe["train.epochs"] = None
     return _with_digests(recipe)
 
 
