@@ -29,6 +29,10 @@ class Builder(ABC):
         """Tell whether a compiler has to order the reads of `operand` among its writes."""
         return False
 
+    def unfolded(self, operand: Handle, position: int) -> Handle:
+        """Return an operand so that a compiler does not store what is computed from it alone."""
+        return operand
+
     def unpack(self, results: Handle, count: int) -> list[Handle]:
         """Return each of an op's several results."""
         return list(results)

@@ -104,6 +104,15 @@ class _Writer(Builder):
     def is_variable(self, operand: Handle) -> bool:
         return self._has_variable(operand)
 
+    def unfolded(self, operand: Handle, position: int) -> Handle:
+        value = self._node.inputs[position]
+        if value not in self._foldable:
+            return operand
+        # An op that reads a parameter is not folded.
+        one = self._opaque(np.ones((), value.spec.dtype))
+        is_bool = value.spec.dtype == "bool"
+        return self(cached(ms.ops.LogicalAnd if is_bool else ms.ops.Mul), operand, one)
+
     def unpack(self, results: Handle, count: int) -> list[Handle]:
         names = [self._fresh() for _ in range(count)]
         self._line(f"{', '.join(names)} = {results}")
@@ -151,7 +160,7 @@ class _Writer(Builder):
                 for position, name in enumerate(operands)
             ]
             self._unordered.clear()
-        self.call = node.call
+        self.call, self._node = node.call, node
         if self._foldable.issuperset(node.inputs):
             self._foldable.update(node.outputs)
             if node.op == "where" and _FOLDS_SELECT_WRONGLY:

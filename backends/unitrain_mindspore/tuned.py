@@ -11,7 +11,7 @@ from unitrain.backend import Lowerings
 from unitrain.ops.interpreter import Handle
 from unitrain.ops.spatial import Pair
 from unitrain.ops.spec import Array, Shape
-from unitrain_mindspore import cpu, fused
+from unitrain_mindspore import cpu, fused, lean
 from unitrain_mindspore import lowering as plain
 from unitrain_mindspore.builder import Builder, cached
 
@@ -19,8 +19,7 @@ VERSIONS = ("2.10.0",)
 
 eager = Lowerings("MindSpore", cpu.lowering)
 graph = Lowerings("MindSpore", cpu.lowering)
-# In a compiled graph the softmax kernel is sound.
-graph.table["softmax"] = plain.softmax
+graph.table |= lean.lowering.table
 # A branch costs a graph more time than joining up to this many elements does.
 LARGEST_FLAT_UPDATE = 1 << 15
 graph.adopt(fused.kernels, momentum_update_many=lambda call: not call.attrs["nesterov"])

@@ -83,7 +83,7 @@ def _in_chunks(hidden: Tensor, weight: Tensor, target: Tensor, ignore_index: int
             whole = part if whole is None else whole.merged(part)
             previous = whole.log_sum if whole.direction is None else whole.direction
             if not is_frozen:
-                share = matmul(probabilities.T, where(counts[:, None], fixed, 0.0))
+                share = matmul(where(counts[:, None], fixed, 0.0).T, probabilities)
                 previous = share if weight_gradient is None else weight_gradient + share
                 weight_gradient = previous
             del probabilities
@@ -97,7 +97,7 @@ def _in_chunks(hidden: Tensor, weight: Tensor, target: Tensor, ignore_index: int
         each -= _gradient_only((hidden * take(weight, labels)).sum(1))
     total = where(counted, each, 0.0).sum()
     if weight_gradient is not None:
-        total += _gradient_only((weight * weight_gradient).sum())
+        total += _gradient_only((weight * weight_gradient.T).sum())
     return total
 
 

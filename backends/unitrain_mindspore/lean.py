@@ -1,0 +1,74 @@
+"""Lowerings for compiled graphs on the CPU that avoid the kernels' tables of indices.
+
+For each element of its result, a kernel that broadcasts or transposes holds 8 to 24 bytes for as
+long as its graph lives. In a transformer, that is several times the activations of all layers.
+"""
+
+import math
+from collections.abc import Callable
+
+import mindspore as ms
+import numpy as np
+from mindspore import ops
+
+from unitrain.backend import Lowerings
+from unitrain.ops.interpreter import Handle
+from unitrain_mindspore import lowering as plain
+from unitrain_mindspore.builder import Builder, cached
+
+lowering = Lowerings("MindSpore")
+
+# Below this many elements, a table is too small to be worth another op.
+FEWEST = 1 << 17
+
+
+def _is_large(b: Builder) -> bool:
+    return math.prod(b.call.outputs[0].shape) >= FEWEST
+
+
+def _broadcasting_first(name: str, takes_scalars: bool) -> Callable[..., Handle]:
+    def lower(b: Builder, *operands: Handle) -> Handle:
+        shape, whole = b.call.outputs[0].shape, []
+        for position, (x, spec) in enumerate(zip(operands, b.call.inputs, strict=True)):
+            fits = spec.shape == shape or (takes_scalars and math.prod(spec.shape) == 1)
+            if _is_large(b) and not fits:
+                x = plain.broadcast_to(b, b.unfolded(x, position), shape=shape)
+            whole.append(x)
+        return plain.lowering.table[name](b, *whole)
+
+    return lower
+
+
+for _name in ("add", "subtract", "multiply", "divide", "where"):
+    lowering.table[_name] = _broadcasting_first(_name, takes_scalars=_name != "where")
+
+
+@lowering
+def permute(b: Builder, x: Handle, *, axes: tuple[int, ...]) -> Handle:
+    """If the last axis stays, as in splitting heads, whole rows are gathered."""
+    *leading, width = b.call.inputs[0].shape or (1,)
+    if not _is_large(b) or axes[-1] != len(leading) or width < 8:
+        return plain.permute(b, x, axes=axes)
+    order = np.arange(math.prod(leading)).reshape(leading).transpose(axes[:-1]).flatten()
+    rows = plain.take(b, plain.reshape(b, x, shape=(-1, width)), b.constant(order), axis=0)
+    return plain.reshape(b, rows, shape=b.call.outputs[0].shape)
+
+
+class _Softmax(ms.nn.Cell):  # type: ignore[misc]
+    """MindSpore compiles this source. Its own backward pass broadcasts."""
+
+    def __init__(self, axis: int) -> None:
+        super().__init__()
+        self.axis, self.softmax, self.sum = axis, ops.Softmax(axis), ops.ReduceSum(True)
+
+    def construct(self, x: Handle) -> Handle:
+        return self.softmax(x)
+
+    def bprop(self, x: Handle, y: Handle, dy: Handle) -> tuple[Handle]:
+        return (y * (dy - ops.broadcast_to(self.sum(y * dy, self.axis), y.shape)),)
+
+
+@lowering
+def softmax(b: Builder, x: Handle, *, axis: int) -> Handle:
+    """In a compiled graph the kernel is sound."""
+    return b(cached(_Softmax, axis), x) if _is_large(b) else plain.softmax(b, x, axis=axis)
