@@ -29,9 +29,9 @@ class Builder(ABC):
         """Tell whether a compiler has to order the reads of `operand` among its writes."""
         return False
 
-    def unfolded(self, operand: Handle, position: int) -> Handle:
-        """Return an operand so that a compiler does not store what is computed from it alone."""
-        return operand
+    def late(self, position: int) -> Handle:
+        """Return an operand in a form that a compiler cannot use before it has all the others."""
+        raise NotImplementedError("Only a compiled graph is reordered.")
 
     def unpack(self, results: Handle, count: int) -> list[Handle]:
         """Return each of an op's several results."""

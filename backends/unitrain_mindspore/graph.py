@@ -104,14 +104,18 @@ class _Writer(Builder):
     def is_variable(self, operand: Handle) -> bool:
         return self._has_variable(operand)
 
-    def unfolded(self, operand: Handle, position: int) -> Handle:
+    def late(self, position: int) -> Handle:
         value = self._node.inputs[position]
-        if value not in self._foldable:
+        operand = self._names[value]
+        if value in self._foldable:
+            # An op that reads a parameter is not folded into a stored constant.
+            same = cached(ms.ops.LogicalAnd if value.spec.dtype == "bool" else ms.ops.Mul)
+            operand = self(same, operand, self._opaque(np.ones((), value.spec.dtype)))
+        others = (self._names[x] for x in self._node.inputs if x != value)
+        computed = tuple(name for name in others if not name.startswith("self."))
+        if not computed or operand in self._variables:
             return operand
-        # An op that reads a parameter is not folded.
-        one = self._opaque(np.ones((), value.spec.dtype))
-        is_bool = value.spec.dtype == "bool"
-        return self(cached(ms.ops.LogicalAnd if is_bool else ms.ops.Mul), operand, one)
+        return self(ms.ops.depend, operand, self(ms.ops.stop_gradient, computed))
 
     def unpack(self, results: Handle, count: int) -> list[Handle]:
         names = [self._fresh() for _ in range(count)]

@@ -28,12 +28,11 @@ def _is_large(b: Builder) -> bool:
 
 def _broadcasting_first(name: str, takes_scalars: bool) -> Callable[..., Handle]:
     def lower(b: Builder, *operands: Handle) -> Handle:
-        shape, whole = b.call.outputs[0].shape, []
-        for position, (x, spec) in enumerate(zip(operands, b.call.inputs, strict=True)):
-            fits = spec.shape == shape or (takes_scalars and math.prod(spec.shape) == 1)
-            if _is_large(b) and not fits:
-                x = plain.broadcast_to(b, b.unfolded(x, position), shape=shape)
-            whole.append(x)
+        shape, whole = b.call.outputs[0].shape, list(operands)
+        sizes = [math.prod(spec.shape) for spec in b.call.inputs]
+        for position, spec in enumerate(b.call.inputs if _is_large(b) else ()):
+            if spec.shape != shape and not (takes_scalars and sizes[position] == 1):
+                whole[position] = plain.broadcast_to(b, b.late(position), shape=shape)
         return plain.lowering.table[name](b, *whole)
 
     return lower

@@ -6,7 +6,10 @@ import logging
 import numpy as np
 import pytest
 
+from tests.conformance import targets
+from tests.conformance.cases import CASES
 from tests.parity.subjects import SHORT, Net, images
+from tests.programs.targets import as_if_large
 from unitrain import compile, nn, ops, optim
 from unitrain.backend.tuning import tuning_applies
 from unitrain.backend.versions import framework_version
@@ -86,3 +89,16 @@ def test_folded_norms_follow_the_variables_and_spare_a_result_that_is_used_twice
             variable.set(rng.uniform(0.2, 1, variable.shape))
         expected = on_host(model)(x)["y"].numpy()
         np.testing.assert_allclose(folded(x)["y"].numpy(), expected, 2e-5, 2e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.only_on("mindspore")
+def test_the_lowerings_that_large_tensors_get(backend):
+    names = "add", "subtract", "multiply", "divide", "where", "permute", "softmax", "attention"
+    cases = [case for case in CASES if case.name.startswith(names)]
+    differentiable = [case for case in cases if case.watched]
+    with as_if_large(backend):
+        for run, some in ((targets.values, cases), (targets.gradients, differentiable)):
+            results = targets.Grouped(run, some)
+            for case in some:
+                targets.check(case, results(case, backend, "graph"))

@@ -63,6 +63,9 @@ class Oracle:
         if condition:
             action()
 
+    def run_in_gradient(self, body, values):
+        run(self._program, body, self, values)
+
     def gradients(self, loss, watched, values):
         def of_roots(roots):
             values.update(roots)

@@ -198,7 +198,7 @@ def run(program, body, machine, values):
 
 def _loss(program, gradient, machine):
     def loss(values):
-        run(program, gradient.body, machine, values)
+        machine.run_in_gradient(gradient.body, values)
         terms = [
             values[name] * program.upstream(name) if gradient.weighted else values[name]
             for name in unused_results(gradient.body)

@@ -1,5 +1,6 @@
 """Running a program on unitrain: on a backend in either mode, or forward through an export."""
 
+import contextlib
 import functools
 import logging
 import os
@@ -20,7 +21,15 @@ from unitrain.graph.frozen import FrozenModel
 from unitrain.graph.tracer import Tracer
 from unitrain.ops.spec import Spec
 
-ROUTES = ("graph", "eager", "plain-graph", "plain-eager", "split-graph")
+ROUTES = (
+    "graph",
+    "eager",
+    "plain-graph",
+    "plain-eager",
+    "split-graph",
+    "recompute-graph",
+    "recompute-eager",
+)
 EXPORTS = ("export", "onnx")
 
 
@@ -58,8 +67,25 @@ class Unitrain:
 
     when = staticmethod(ops.when)
 
+    def run_in_gradient(self, body, values):
+        run(self._program, body, self, values)
+
     def gradients(self, loss, watched, values):
         return ops.value_and_grad(lambda: loss(values), {n: values[n] for n in watched})[1]
+
+
+class Recomputing(Unitrain):
+    def run_in_gradient(self, body, values):
+        """Cut the body into runs of one to three statements, and recompute two of three."""
+
+        def part(statements):
+            run(self._program, statements, self, values)
+            return values
+
+        size = 1 + self._program.seed % 3
+        for number, start in enumerate(range(0, len(body), size), self._program.seed // 3):
+            statements = body[start : start + size]
+            ops.recompute(part, statements) if number % 3 else part(statements)
 
 
 @functools.cache
@@ -69,8 +95,8 @@ def plain_backend(name):
         return providers()[name].open(Device())
 
 
-def _compiled(program, backend, mode):
-    machine, results = Unitrain(program), {}
+def _compiled(program, backend, mode, kind=Unitrain):
+    machine, results = kind(program), {}
     function = unitrain.compile(machine.outputs, backend, mode)
     for call in range(CALLS):
         tensors = function(**program.inputs(call)) | machine.variables
@@ -109,6 +135,13 @@ def _load_native(backend, graph, weights, folder):
     return backend.load_export(path).run
 
 
+def as_if_large(backend):
+    """Give small tensors the lowerings that spare MindSpore's memory."""
+    if backend.name != "mindspore":
+        return contextlib.nullcontext()
+    return mock.patch("unitrain_mindspore.lean.FEWEST", 0)
+
+
 def results_on(backend_name, target, program):
     if target == "onnx":
         return _exported(program, _load_onnx)
@@ -118,8 +151,11 @@ def results_on(backend_name, target, program):
     if target == "split-graph":
         with mock.patch.multiple(splitting, LARGEST_WHOLE=0, PIECE_SIZE=1 + program.seed % 4):
             return _compiled(program, backend, "graph")
-    plain, _, mode = target.rpartition("-")
-    return _compiled(program, plain_backend(backend_name) if plain else backend, mode)
+    route, _, mode = target.rpartition("-")
+    if route == "recompute":
+        with as_if_large(backend):
+            return _compiled(program, backend, mode, Recomputing)
+    return _compiled(program, plain_backend(backend_name) if route else backend, mode)
 
 
 def fault_on(backend_name, target, program, expected):

@@ -15,6 +15,8 @@ COUNTS = {
     "": {"onnx": 40},
 }
 COUNTS["paddle"]["split-graph"], COUNTS["mindspore"]["split-graph"] = 20, 6
+COUNTS["paddle"] |= {"recompute-graph": 10, "recompute-eager": 10}
+COUNTS["mindspore"] |= {"recompute-graph": 4, "recompute-eager": 4}
 CASES = [
     pytest.param(backend_name, target, 100 * place + number, id=f"{backend_name}-{target}-{number}")
     for backend_name, counts in COUNTS.items()
