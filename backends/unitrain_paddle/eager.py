@@ -1,11 +1,14 @@
 """Eager mode on Paddle's dynamic graph."""
 
+import contextlib
 import math
-from collections.abc import Callable, Sequence
+import weakref
+from collections.abc import Callable, Iterator, Sequence
 
 import paddle
 
 from unitrain.backend import EagerRuntime, Lowerings, Slot
+from unitrain.backend.interface import Backward
 from unitrain.ops.interpreter import Call, Handle
 from unitrain.ops.spec import Array
 from unitrain_paddle import autodiff
@@ -14,6 +17,7 @@ from unitrain_paddle.state import TensorSlot, download
 
 class Eager(EagerRuntime):
     _in_backward_pass = False
+    _with_history: list[weakref.ref[Handle]] | None = None
 
     def __init__(self, lowerings: Lowerings, on_card: bool = False) -> None:
         self._lowerings = lowerings
@@ -33,9 +37,18 @@ class Eager(EagerRuntime):
         return download(handle.numpy())
 
     def apply(self, call: Call, inputs: Sequence[Handle]) -> Sequence[Handle]:
-        return self._lowerings.lower(call, call, inputs)
+        outputs = self._lowerings.lower(call, call, inputs)
+        if self._with_history is not None:
+            self._with_history += (weakref.ref(y) for y in outputs if not y.is_leaf)
+        return outputs
 
-    attach_gradient = staticmethod(autodiff.attach_gradient)
+    def attach_gradient(
+        self, outputs: Sequence[Handle], inputs: Sequence[Handle], backward: Backward
+    ) -> Sequence[Handle]:
+        results = autodiff.attach_gradient(outputs, inputs, backward)
+        if self._with_history is not None:
+            self._with_history += map(weakref.ref, results)
+        return results
 
     def differentiate(
         self, loss_of: Callable[[Sequence[Handle]], Handle], inputs: Sequence[Handle]
@@ -44,14 +57,29 @@ class Eager(EagerRuntime):
         for x in placeholders:
             x.stop_gradient = False
         # Inside the caller's paddle.no_grad(), every gradient would silently be zero.
-        with paddle.enable_grad():
-            loss = loss_of(placeholders)
-        found = [None] * len(inputs) if loss.stop_gradient else self._gradients(loss, placeholders)
+        with self._history_ending():
+            with paddle.enable_grad():
+                loss = loss_of(placeholders)
+            found = self._gradients(loss, placeholders)
         return [
             paddle.zeros_like(x) if g is None else g for x, g in zip(inputs, found, strict=True)
         ]
 
+    @contextlib.contextmanager
+    def _history_ending(self) -> Iterator[None]:
+        """Make constants of the results. A later PyLayer would raise for their gradients."""
+        outer, self._with_history = self._with_history, []
+        try:
+            yield
+        finally:
+            for reference in self._with_history:
+                if (y := reference()) is not None:
+                    y.stop_gradient = True
+            self._with_history = outer
+
     def _gradients(self, loss: Handle, placeholders: Sequence[Handle]) -> Sequence[Handle]:
+        if loss.stop_gradient:
+            return [None] * len(placeholders)
         if self._in_backward_pass:
             # This is a recomputation. paddle.grad keeps global state, and crashes inside itself.
             loss.backward()

@@ -38,7 +38,7 @@ def gradients(loss: Handle, placeholders: Sequence[Handle]) -> Sequence[Handle]:
     ]
 
 
-class _Attached(torch.autograd.Function):
+class _Attached(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(context: Any, outputs: list[Handle], backward: Backward, *inputs: Handle) -> Any:
         context.own_backward = backward
@@ -53,5 +53,5 @@ class _Attached(torch.autograd.Function):
 def attach_gradient(
     outputs: Sequence[Handle], inputs: Sequence[Handle], backward: Backward
 ) -> Sequence[Handle]:
-    results: Sequence[Handle] = _Attached.apply(list(outputs), backward, *inputs)  # type: ignore[no-untyped-call]
+    results: Sequence[Handle] = _Attached.apply(list(outputs), backward, *inputs)
     return results

@@ -165,7 +165,7 @@ def bfloat16_take(call: Call, x: Handle, positions: Handle, *, axis: int) -> Han
     return x.index_select(axis, positions).float()
 
 
-class _Product(torch.autograd.Function):
+class _Product(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(context: Any, x: Handle, weight: Handle) -> Handle:
         context.save_for_backward(weight)
@@ -179,7 +179,7 @@ class _Product(torch.autograd.Function):
 
 @lowering
 def bfloat16_matmul(call: Call, x: Handle, weight: Handle, *, transposed: bool) -> Handle:
-    return _Product.apply(x, weight.T if transposed else weight)  # type: ignore[no-untyped-call]
+    return _Product.apply(x, weight.T if transposed else weight)
 
 
 lowering.limits |= dict.fromkeys(("bfloat16_matmul", "bfloat16_take"), always)

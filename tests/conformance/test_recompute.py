@@ -110,3 +110,11 @@ def test_the_devices_own_random_numbers_are_not_drawn_again(compiled):
     y, gradient = compiled(step, deterministic=False)(np.ones(200))
     assert 50 < np.count_nonzero(y) < 150
     assert_matches(gradient, y)
+
+
+def test_it_may_read_a_result_of_an_earlier_gradient(compiled):
+    def step(x, w):
+        (_, y), _ = ops.value_and_grad(lambda: ((y := ops.sin(x)).sum(), y), {"x": x})
+        return ops.value_and_grad(lambda: ops.recompute(ops.matmul, y, w).sum(), {"w": w})[1]
+
+    assert_matches(compiled(step)(X, W)["w"], np.sin(X).T @ np.ones((4, 3)))
