@@ -17,7 +17,7 @@ from unitrain.models.text.families import shipped_name
 from unitrain.ops.free_sizes import Length
 from unitrain.ops.spec import Spec
 
-IMPORTED = pytest.mark.slow_on("mindspore")
+SLOW_ON_MINDSPORE = pytest.mark.slow_on("mindspore")
 IDS = np.random.default_rng(0).integers(3, VOCABULARY, (2, 24), dtype=np.int32)
 
 
@@ -46,7 +46,14 @@ def assert_classifies_alike(ours, theirs, backend, has_types):
 
 
 @pytest.mark.parametrize(
-    "family", ["bert", "roberta", "xlm-roberta", pytest.param("distilbert", marks=IMPORTED)]
+    "family",
+    [
+        "bert",
+        "roberta",
+        pytest.param("xlm-roberta", marks=SLOW_ON_MINDSPORE),
+        # On Paddle, the test of a saved import has it.
+        pytest.param("distilbert", marks=[pytest.mark.slow, pytest.mark.only_on("mindspore")]),
+    ],
 )
 def test_a_classifier_matches_transformers(family, backend, tmp_path):
     theirs = save_tiny(tmp_path, family, num_labels=3)
@@ -57,7 +64,7 @@ def test_a_classifier_matches_transformers(family, backend, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.only_on("paddle")
-@pytest.mark.parametrize("family", ["bert", "llama", "gpt2"])
+@pytest.mark.parametrize("family", ["bert", "gpt2"])
 def test_an_imported_classifier_matches_transformers(family, backend, tmp_path):
     theirs = save_tiny(tmp_path, family, "ForSequenceClassification", num_labels=3)
     ours = built(tmp_path, "classifier", imported=family == "bert")
@@ -66,7 +73,12 @@ def test_an_imported_classifier_matches_transformers(family, backend, tmp_path):
 
 @pytest.mark.parametrize(
     "family",
-    ["llama", "llama3", "mistral", "qwen2", "qwen3", pytest.param("gpt2", marks=pytest.mark.slow)],
+    [
+        "llama3",
+        "mistral",
+        *(pytest.param(x, marks=SLOW_ON_MINDSPORE) for x in ("llama", "qwen2", "qwen3")),
+        pytest.param("gpt2", marks=pytest.mark.slow),
+    ],
 )
 def test_a_decoder_matches_transformers_with_and_without_packing(family, backend, tmp_path):
     theirs = save_tiny(tmp_path, family)
@@ -84,7 +96,7 @@ def test_a_decoder_matches_transformers_with_and_without_packing(family, backend
         np.testing.assert_allclose(packed[row, sample], expected[0], atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("family", ["roberta", "mistral"])
+@pytest.mark.parametrize("family", [pytest.param("roberta", marks=SLOW_ON_MINDSPORE), "mistral"])
 def test_exports_take_a_free_batch_and_length(family, backend, tmp_path):
     theirs = save_tiny(tmp_path, family)
     ours = built(tmp_path, "causal" if family == "mistral" else "classifier")

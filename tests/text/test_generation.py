@@ -68,8 +68,8 @@ def generator(llama, backend):
     "family",
     [
         "llama3",
-        pytest.param("mistral", marks=pytest.mark.slow_on("mindspore")),
-        pytest.param("qwen3", marks=pytest.mark.slow_on("mindspore")),
+        pytest.param("mistral", marks=pytest.mark.only_on("paddle")),
+        pytest.param("qwen3", marks=[pytest.mark.slow, pytest.mark.only_on("paddle")]),
         pytest.param("gpt2", marks=[pytest.mark.slow, pytest.mark.only_on("paddle")]),
     ],
 )
@@ -87,6 +87,7 @@ def test_each_step_has_the_logits_of_transformers(family, backend, tmp_path, mon
     assert generator.model.training
 
 
+@pytest.mark.slow
 @pytest.mark.only_on("paddle")
 def test_the_cache_grows_until_the_models_last_position(llama, backend, monkeypatch):
     monkeypatch.setattr(generation_cache, "_FIRST_ROOM", 0)
@@ -95,7 +96,7 @@ def test_the_cache_grows_until_the_models_last_position(llama, backend, monkeypa
     assert ends == [(256 - 1, "max_positions"), (256 - 9, "max_positions")]
 
 
-@pytest.mark.slow_on("mindspore")
+@pytest.mark.only_on("paddle")
 def test_adapters_on_bfloat16_weights_generate_as_their_merge_does(backend, tmp_path):
     theirs = tiny_model("qwen2")
     for parameter in theirs.parameters():

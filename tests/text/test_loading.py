@@ -10,7 +10,7 @@ import pytest
 import torch
 from safetensors.numpy import load_file, save_file
 
-import unitrain
+from tests.text.test_families import assert_classifies_alike
 from tests.text.tiny import save_tiny, tiny_model, weights_in
 from unitrain.errors import CheckpointError, ConfigError
 from unitrain.models import read_weights
@@ -18,7 +18,7 @@ from unitrain.models.formats.imported_file import write_file
 from unitrain.models.imported import info_of
 from unitrain.models.libraries import load_library
 from unitrain.models.text.building import build_text_model
-from unitrain.models.text.calling import capture_calls, causal_logits, classifier_logits
+from unitrain.models.text.calling import capture_calls, causal_logits
 from unitrain.models.text.decoder import DecoderConfig
 from unitrain.models.text.families import max_positions, unsupported_options
 
@@ -189,20 +189,18 @@ def test_an_import_refuses_what_would_be_silently_wrong(tmp_path):
 @pytest.mark.only_on("paddle")
 def test_a_saved_import_needs_no_pytorch(tmp_path, backend, monkeypatch):
     theirs, file = save_tiny(tmp_path, "distilbert"), tmp_path / "imported.safetensors"
-    expected = theirs(torch.tensor(IDS)).logits.detach()
     model = build_text_model(weights_in(tmp_path), "classifier", imported=True)
     capture_calls(model)
     write_file(file, model, ["no", "yes"], None)
     monkeypatch.setitem(sys.modules, "transformers", None)
     weights = read_weights(str(file), "auto")
     model = build_text_model(weights, "classifier", imported=True, reset_head=False).eval()
-    call = unitrain.compile(lambda **inputs: classifier_logits(model, inputs), backend)
-    logits = call(input_ids=IDS, attention_mask=np.ones_like(IDS)).numpy()
-    np.testing.assert_allclose(logits, expected, atol=1e-4, rtol=0)
+    assert_classifies_alike(model, theirs, backend, has_types=False)
     with pytest.raises(CheckpointError, match="as a classifier of 2 classes, not as a language"):
         build_text_model(weights, "causal", imported=True)
 
 
+@pytest.mark.filterwarnings("ignore:Found missing adapter keys")
 def test_the_library_evaluates_adapters_on_their_base_and_misses_none(tmp_path):
     base, folder = save_tiny(tmp_path / "base", "gpt2"), tmp_path / "adapters"
     base.name_or_path = str(tmp_path / "base")
