@@ -25,9 +25,13 @@ def attach_gradient(
 class _Attached(paddle.autograd.PyLayer):  # type: ignore[misc]
     @staticmethod
     def forward(context: Any, outputs: Any, backward: Any, *inputs: Handle) -> Any:
-        context.own_backward = backward
-        return tuple(outputs())
+        results = tuple(outputs())
+        context.own_backward, context.specs = backward, [(y.shape, y.dtype) for y in results]
+        # Under paddle.grad, Paddle 3.2 crashes as it makes the zeros for an unused result.
+        context.set_materialize_grads(False)
+        return results
 
     @staticmethod
     def backward(context: Any, *cotangents: Handle) -> Any:
-        return tuple(context.own_backward(cotangents))
+        pairs = zip(cotangents, context.specs, strict=True)
+        return tuple(context.own_backward([paddle.zeros(*s) if g is None else g for g, s in pairs]))
