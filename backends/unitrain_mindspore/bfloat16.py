@@ -70,6 +70,9 @@ class _Product(ms.nn.Cell):  # type: ignore[misc]
 
 @lowering
 def bfloat16_matmul(b: Builder, x: Handle, weight: Handle, *, transposed: bool) -> Handle:
+    if b.call.inputs[0].dtype == "bfloat16":
+        # Nothing is cast. Waiting for `x` would only make the compiler copy the weight.
+        return b(cached(ops.MatMul, transpose_b=transposed), x, weight)
     product = cached(_Product, transposed)
     if not isinstance(x, ms.Tensor):
         return b(product, x, weight)
