@@ -34,7 +34,7 @@ class Eager(EagerRuntime):
         return paddle.to_tensor(array)
 
     def read(self, handle: Handle) -> Array:
-        return download(handle.numpy())
+        return download(handle)
 
     def apply(self, call: Call, inputs: Sequence[Handle]) -> Sequence[Handle]:
         outputs = self._lowerings.lower(call, call, inputs)

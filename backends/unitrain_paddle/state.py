@@ -15,9 +15,12 @@ def _for_paddle(array: Array) -> Array:
     return array.view(np.uint16) if array.dtype == BFLOAT16 else array
 
 
-def download(tensor: Any) -> Array:
-    array = np.array(tensor)
+def _from_paddle(array: Array) -> Array:
     return array.view(BFLOAT16) if array.dtype == np.uint16 else array
+
+
+def download(tensor: Any) -> Array:
+    return _from_paddle(np.array(tensor.numpy()))
 
 
 class TensorSlot(Slot):
@@ -25,7 +28,7 @@ class TensorSlot(Slot):
         self.write(array)
 
     def read(self) -> Array:
-        return download(self.handle.numpy())
+        return _from_paddle(self.handle.numpy())
 
     def write(self, array: Array) -> None:
         self.handle = paddle.to_tensor(_for_paddle(array))
@@ -41,7 +44,10 @@ class ScopeSlot(Slot):
         self.write(array)
 
     def read(self) -> Array:
-        return download(self._scope.find_var(self.handle).get_tensor())
+        tensor = self._scope.find_var(self.handle).get_tensor()
+        # That is a copy as a rule, and a second one of a large weight would raise a run's peak.
+        array = np.asarray(tensor)
+        return _from_paddle(array.copy() if array.ctypes.data == tensor._ptr() else array)
 
     def write(self, array: Array) -> None:
         self._scope.var(self.handle).get_tensor().set(_for_paddle(array), self._place)
