@@ -13,8 +13,12 @@ import transformers
 from tests.text import references
 from tests.text.tiny import save_tiny
 from tests.toys import losses, summary_of
+from unitrain import TextClassification, nn
 from unitrain.config.loading import load_config
 from unitrain.engine.checkpoint import Checkpoints
+from unitrain.errors import DataError
+from unitrain.models import load_text_model
+from unitrain.models.imported import info_of
 
 on_paddle = pytest.mark.only_on("paddle")
 RUN = Path("run")
@@ -92,6 +96,7 @@ def test_both_exports_of_a_lora_run_give_its_loss(cli, backend_name, family, set
     assert loss < references.validation_loss(references.language_model("base"), made) - 0.1
     assert Checkpoints(RUN).load("best").task["tokenizer"]
 
+    assert "is read from" in cli("export", "run=run", "export.format=hf", "output=base", code=2).err
     cli("export", "run=run", "export.format=hf")
     merged = references.validation_loss(references.language_model("run/model_hf"), made)
     assert merged == pytest.approx(loss, abs=1e-4)
@@ -156,6 +161,12 @@ def test_a_text_classifier_learns_and_goes_back(cli, backend_name, family, pairs
     lines = cli("predict", "artifact=run/model.onnx", "input=reviews/test.csv").out.splitlines()
     ours = [json.loads(line) for line in lines]
     assert [each["line"] for each in ours] == list(range(2, 9))
+    if pairs:
+        Path("pairs.txt").write_text("an\tfig\n")
+        line = cli("predict", "model.pretrained=run", "input=pairs.txt", words[-1]).out
+        assert json.loads(line)["top"][0] == pytest.approx(ours[0]["top"][0], abs=1e-5)
+        single = "data=text", "data.root=reviews", "data.text_column=sentence2"
+        assert "do not mix" in cli("eval", "run=run", *single, words[-1], code=2).err
     cli("export", "run=run", "export.format=hf")
     auto = transformers.AutoModelForSequenceClassification
     models = [auto.from_pretrained("run/model_hf")]
@@ -180,6 +191,35 @@ def test_a_text_classifier_learns_and_goes_back(cli, backend_name, family, pairs
     pairs_of = list(zip(labels, guesses, strict=True))
     f1 = [2 * pairs_of.count((c, c)) / (labels.count(c) + guesses.count(c)) for c in WORDS]
     assert summary_of(RUN)["val"]["f1"] == pytest.approx(np.mean(f1))
+
+
+@on_paddle
+def test_adapters_on_merged_weights_are_not_exported_for_the_original(cli, backend_name):
+    save_tiny("base", "llama", num_hidden_layers=1)
+    references.save_adapters("start", references.language_model("base"), r=2)
+    new = "model.lora.merge=true", "model.lora.rank=2", "model.lora.targets=[q_proj]"
+    cli("model.pretrained=start", *new, *save_chats(), "train.steps=1", "backend=paddle", "out=run")
+    assert "do not fit" in cli("export", "run=run", "export.format=peft", code=2).err
+
+
+def test_classes_keep_the_order_of_a_trained_head():
+    names = sorted(WORDS, reverse=True)
+    save_tiny("base", "bert", id2label=dict(enumerate(names)))
+    made = references.assembled("model.pretrained=base", *save_reviews())
+    assert list(made.task.classes) == names
+    assert not info_of(made.model).head_is_new
+    assert names[made.val[0]["label"]] == "fruit"
+    with pytest.raises(DataError, match="different orders"):
+        TextClassification(sorted(names)).collate([made.val[0]])
+
+
+def test_a_script_keeps_all_of_a_new_head_trained():
+    save_tiny("base", "bert", "ForMaskedLM")
+    model = nn.add_lora(load_text_model("base", classes=["a", "b"])[0], 2)
+    trained = {
+        name.rpartition(".")[0] for name in model.trainable_parameters() if "lora" not in name
+    }
+    assert trained == {"classifier", "bert.pooler.dense"}
 
 
 @pytest.mark.slow
@@ -230,5 +270,8 @@ def test_what_does_not_go_together_is_refused(cli, backend_name):
         (["model.pretrained=lora", *chats, "model.lora.rank=2"], "are loaded have 4"),
         (["predict", decoder, "input=chats/val.jsonl"], "unitrain generate"),
         (["export", decoder, "export.format=peft"], "the model has none"),
+        (["export", decoder, "export.format=hf", "output=encoder"], "holds another model"),
+        (["predict", "artifact=encoder", "input=chats/val.jsonl"], "as model.pretrained="),
+        (["lora_rank=4"], "Did you mean model.lora.rank?"),
     ]:
         assert message in cli(*words, f"backend={backend_name}", code=2).err

@@ -29,6 +29,7 @@ def run_command(arguments: Arguments) -> int:
     paths = {path for other in commands.COMMANDS.values() for path in other.paths}
     for key in sorted(typed & paths - set(command.paths)):
         taken = " and ".join(f"{path}=" for path in command.paths)
+        taken += ". A folder of transformers is given as model.pretrained=" * (key == "artifact")
         raise ConfigError(f"{arguments.command} does not use {key}=.", f"It takes {taken}.")
     if arguments.command not in ("benchmark", "job"):
         for key in sorted(key for key in typed if key.split(".")[0] in _OF_BENCHMARK):

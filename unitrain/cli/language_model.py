@@ -35,4 +35,9 @@ def language_model(resolved: ResolvedConfig) -> tuple[Module, Tokenizer, str]:
     config = sources.with_model_of(config, weights)
     module = text_models.text_model(config, weights, ())
     adapt_for_inference(module, config.model, weights)
-    return module.eval(), tokenizer_of(weights), weights.source
+    tokenizer, template = tokenizer_of(weights), config.data.chat_template
+    return (
+        module.eval(),
+        tokenizer.with_chat_template(template) if template else tokenizer,
+        weights.source,
+    )

@@ -20,7 +20,7 @@ from unitrain.config.loading import ResolvedConfig
 from unitrain.config.schema import Config
 from unitrain.data import Preprocessing, Splits, load_data
 from unitrain.data.images.input_defaults import with_overrides
-from unitrain.data.text import TextSplits, load_text_data
+from unitrain.data.text import TextSplits
 from unitrain.engine.checkpoint import Checkpoint, Checkpoints, is_checkpoint
 from unitrain.errors import ConfigError
 from unitrain.graph.frozen import FrozenModel
@@ -80,7 +80,9 @@ def _weights_at(source: str, config: Config) -> Weights:
         weights = Weights(state, None, None, source)
     else:
         weights = stored_task(checkpoint.task).as_pretrained(state, source)
-    return dataclasses.replace(weights, imported=ImportInfo.of(metadata), adapters=adapters)
+    return dataclasses.replace(
+        weights, imported=ImportInfo.of(metadata), adapters=adapters, task=checkpoint.task
+    )
 
 
 def with_model_of(config: Config, weights: Weights | None) -> Config:
@@ -280,7 +282,7 @@ def data_of_model(resolved: ResolvedConfig, task: Task, origin: str) -> Splits |
     known = dict(task.data_arguments())
     known["classes"] = known.get("classes") or None
     if config.data.is_text:
-        return load_text_data(config.data, seed=config.seed, **known)
+        return text_models.data_as_in_training(config, task.describe(), known)
     data = load_data(config.data, seed=config.seed, **known)
     own, shape = known.get("preprocessing"), data.preprocessing.input_shape
     if own and own.input_shape != shape:

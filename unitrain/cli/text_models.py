@@ -1,12 +1,13 @@
 """The commands' route for text: from weights and settings to the data, the task and the model."""
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from unitrain.cli.tasks import new_task, require_suitable_data, task_of_data
 from unitrain.config.schema import Config
 from unitrain.data.text import TextSplits, load_text_data
-from unitrain.errors import ConfigError
+from unitrain.errors import ConfigError, DataError
 from unitrain.graph.frozen import FrozenModel
 from unitrain.models import Weights
 from unitrain.models.config import IMPORTED, ModelConfig
@@ -52,6 +53,10 @@ def text_data(
 ) -> tuple[TextSplits, TextSetup]:
     known = text_arguments(config, weights)
     data = load_text_data(config.data, seed=config.seed, classes=classes, **known)
+    # A trained head is kept if only the order of its classes differs.
+    theirs = weights.classes if weights else None
+    if theirs and theirs != data.classes and set(theirs) == set(data.classes):
+        data = load_text_data(config.data, seed=config.seed, classes=theirs, **known)
     if config.model.num_classes not in (None, len(data.classes)):
         raise ConfigError(
             f"model.num_classes is {config.model.num_classes}, but the data has "
@@ -62,11 +67,28 @@ def text_data(
     return data, TextSetup(data.tokenizer, *limits, data.columns, config.data.pack)
 
 
+def data_as_in_training(
+    config: Config, description: Mapping[str, Any], known: Mapping[str, Any]
+) -> TextSplits:
+    """Load data for a trained model, whose task has this description and these arguments."""
+    length = config.data.max_length or description.get("max_length")
+    settings = dataclasses.replace(config.data, max_length=length)
+    data = load_text_data(settings, seed=config.seed, **known)
+    if (columns := description.get("columns")) and len(columns) != len(data.columns):
+        raise DataError(
+            f"The model was trained on {' and '.join(columns)}, and the data has "
+            f"{' and '.join(data.columns)}. Pairs and single texts do not mix.",
+            "Name the columns with data.text_column.",
+        )
+    return data
+
+
 def task_of_text_model(config: Config, weights: Weights) -> type[Task]:
     """Text data decides the task. Without any, the model is what it was saved as."""
     if config.data.is_text:
         return task_of_data(config)
-    return next(task for task in SHIPPED if task.text_model_kind == kind_of(weights.config))
+    kind = "classifier" if config.model.num_classes else kind_of(weights.config)
+    return next(task for task in SHIPPED if task.text_model_kind == kind)
 
 
 def require_text_data(config: Config, weights: Weights) -> None:
@@ -97,7 +119,8 @@ def text_task(
     config: Config, weights: Weights, classes: Sequence[str], text: TextSetup | None
 ) -> Task:
     limit = max_positions(weights.config)
-    text = text or TextSetup(tokenizer_of(weights), config.data.max_length or limit, limit)
+    length = config.data.max_length or weights.task.get("max_length") or limit
+    text = text or TextSetup(tokenizer_of(weights), length, limit, weights.task.get("columns", ()))
     return new_task(config, classes, None, weights, None, text, task_of_text_model(config, weights))
 
 

@@ -48,6 +48,7 @@ def unknown_key(key: str) -> ConfigError:
     known = [*all_keys(), *GROUPS, "experiment"]
     # A right name in the wrong section, such as train.lr, is the likeliest mistake.
     namesakes = [other for other in known if other.split(".")[-1] == key.split(".")[-1]]
+    namesakes += [other for other in known if other.endswith(f".{key.replace('_', '.')}")]
     guess = nearest(key, namesakes) or next(iter(namesakes), None) or nearest(key, known)
     return ConfigError(
         f"There is no setting {key!r}.",

@@ -244,7 +244,7 @@ class DataConfig:
         if self.name == "sample" and self.root is not None:
             raise ConfigError(
                 "data.root is set, but data=sample reads only the images shipped with unitrain.",
-                "Name the format too, such as data=folder or data=list.",
+                "Name the format too, such as data=folder, data=list, data=text or data=chat.",
             )
         self._require_suited_to_format()
 
@@ -270,7 +270,9 @@ class DataConfig:
                 raise ConfigError(
                     f"data.{key.name} does not apply to data={self.name}. "
                     f"It is for {' and '.join(kinds) or 'images'}.",
-                    "Leave it out.",
+                    f"Add {kinds[0]}, or leave it out."
+                    if self.name == "sample"
+                    else "Leave it out.",
                 )
 
     def _require_suited_to_format(self) -> None:

@@ -1,5 +1,6 @@
 """`export.format=hf` and `peft`: a folder is written aside, opened by its library and compared."""
 
+import dataclasses
 import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -19,13 +20,16 @@ from unitrain.graph.frozen import FrozenModel
 from unitrain.inference import LoadedModel
 from unitrain.inference.formats import format_of
 from unitrain.models.adapters import split_adapters
+from unitrain.models.formats.hub import WEIGHTS_FILE
 from unitrain.models.formats.model_configs import CONFIG_FILE, library_of
 from unitrain.models.formats.peft_folder import CONFIG_FILE as ADAPTER_CONFIG
-from unitrain.models.formats.peft_folder import write_peft
+from unitrain.models.formats.peft_folder import EXPORT_NOTES, write_peft
+from unitrain.models.formats.peft_folder import WEIGHTS_FILE as ADAPTER_WEIGHTS
 from unitrain.models.import_info import ImportInfo
 from unitrain.models.libraries import LibraryName, load_library, missing_packages
 from unitrain.models.text.families import is_text_model, kind_of
 from unitrain.ops.spec import Array
+from unitrain.utils.tensor_files import read_metadata
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +46,7 @@ def export_hf(
 ) -> ExportReport:
     """Where the library is not installed, the folder is still written, and the report says so."""
     _require_plain_folder(path, config)
+    _require_no_other_model(path, config, whole)
     if config.format == PEFT:
         write, obstacle = _adapter_folder(whole, task)
         library: LibraryName | None = "transformers"
@@ -86,6 +91,14 @@ def _adapter_folder(
             "export.format=peft writes LoRA adapters, and the model has none.",
             "Use export.format=hf, or train with model.lora.rank=.",
         )
+    if adapters.base_change == "trained":
+        raise ConfigError(
+            "The adapters were trained on weights that come from another run, or that have other "
+            "adapters merged in. They do not fit the original model.",
+            "Use export.format=hf. Or export those weights as hf, and train on that folder.",
+        )
+    if adapters.base and len(sources := _sources(whole)) == 1:
+        adapters = dataclasses.replace(adapters, base=sources.pop())
     config = (ImportInfo.of(whole.model_metadata) or ImportInfo()).config or {}
     task_type = _PEFT_TASKS[kind_of(config)] if is_text_model(config) else None
 
@@ -93,7 +106,7 @@ def _adapter_folder(
         write_peft(folder, adapters, state, task_type, task.get("classes") or ())
         write_tokenizer(folder, task.get("tokenizer"))
 
-    if adapters.is_base_rounded:
+    if adapters.base_change == "rounded":
         return write, "the run rounded its base model to bfloat16, so peft's results will differ."
     return write, "" if adapters.base else "its base model is no text model's folder or hub id."
 
@@ -105,12 +118,26 @@ def _require_plain_folder(path: Path, config: ExportConfig) -> None:
             f"{config.format}.",
             "Leave the others out, or use export.format=onnx.",
         )
-    # transformers would take the one for the other.
-    if (other := path / (CONFIG_FILE if config.format == PEFT else ADAPTER_CONFIG)).exists():
-        raise ConfigError(f"{path} holds another model, with {other.name}.", "Name a new folder.")
     named = format_of(path)
     if path.is_file() or path.suffix == ".safetensors" or (named and named.suffix):
         raise ConfigError(f"{path} is no name for {config.format}.", "Name a folder.")
+
+
+def _require_no_other_model(path: Path, config: ExportConfig, whole: WholeState) -> None:
+    """Only an earlier export of the same format is replaced, and never the model's own base."""
+    own = ADAPTER_WEIGHTS if config.format == PEFT else WEIGHTS_FILE
+    is_export = EXPORT_NOTES.items() <= read_metadata(path / own).items()
+    holds_model = any((path / name).exists() for name in (CONFIG_FILE, ADAPTER_CONFIG, own))
+    is_base = any(Path(source).resolve() == path.resolve() for source in _sources(whole))
+    if is_base or (holds_model and not is_export):
+        held = "the weights that this model is read from" if is_base else "another model"
+        raise ConfigError(f"{path} holds {held}.", "Name a new folder with output=.")
+
+
+def _sources(whole: WholeState) -> set[str]:
+    """Return where the pretrained tensors are now, which need not be where the run found them."""
+    found = (getattr(tensor, "provenance", None) for tensor in whole.arrays.values())
+    return {provenance.source for provenance in found if provenance}
 
 
 def _run(library: LibraryName, folder: Path, inputs: Mapping[str, Array]) -> Sequence[Array]:

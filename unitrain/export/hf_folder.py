@@ -1,12 +1,14 @@
 """The files of a folder that `from_pretrained` opens. Making them needs no PyTorch."""
 
+import json
 import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from unitrain.data import Preprocessing
-from unitrain.data.text import TOKENIZER_FILES
+from unitrain.data.text import TOKENIZER_FILES, Tokenizer
+from unitrain.data.text.tokenizer_files import CONFIG as TOKENIZER_CONFIG
 from unitrain.errors import ConfigError
 from unitrain.models.adapters import split_adapters
 from unitrain.models.catalog import MODELS, recognise
@@ -20,6 +22,7 @@ from unitrain.models.formats import (
 from unitrain.models.formats.hub import WEIGHTS_FILE
 from unitrain.models.formats.image_processor import processor_config
 from unitrain.models.formats.model_configs import CONFIG_FILE, PROCESSOR_FILE
+from unitrain.models.formats.peft_folder import EXPORT_NOTES
 from unitrain.models.formats.renaming import State
 from unitrain.models.import_info import ImportInfo
 from unitrain.models.text.families import is_text_model
@@ -58,7 +61,7 @@ class Folder(NamedTuple):
             write_json(path / PROCESSOR_FILE, self.processor)
         write_tokenizer(path, self.tokenizer_files)
         tensors = {name: _as_float32(x) for name, x in self.tensors.items()}
-        write_tensors(path / WEIGHTS_FILE, tensors, {"format": "pt"})
+        write_tensors(path / WEIGHTS_FILE, tensors, EXPORT_NOTES)
 
 
 def write_tokenizer(folder: Path, files: Mapping[str, str] | None) -> None:
@@ -87,7 +90,7 @@ def folder_for(whole: WholeState, task: Mapping[str, Any], input_shape: Shape) -
             log.warning("The run does not record its tokenizer, so the folder will have none.")
         # Loaded in bfloat16, merged weights would lose most of what the adapters have learnt.
         config = {key: x for key, x in config.items() if key != "torch_dtype"}
-        return Folder(config | {"dtype": "float32"}, tensors, None, task.get("tokenizer"))
+        return Folder(config | {"dtype": "float32"}, tensors, None, _tokenizer_files(task, config))
     if not task.get("preprocessing"):
         log.warning("The run does not record its preprocessing, so the folder will not either.")
         return Folder(config, tensors, None)
@@ -95,6 +98,17 @@ def folder_for(whole: WholeState, task: Mapping[str, Any], input_shape: Shape) -
     if is_timm:
         config = timm_models.with_preprocessing(config, preprocessing)
     return Folder(config, tensors, processor_config(preprocessing))
+
+
+def _tokenizer_files(task: Mapping[str, Any], config: Mapping[str, Any]) -> dict[str, str] | None:
+    """A decoder that classifies has been given a padding token, which its tokenizer may lack."""
+    files, pad_id = task.get("tokenizer"), config.get("pad_token_id")
+    if not files or not task.get("classes") or pad_id is None:
+        return files
+    settings = json.loads(files.get(TOKENIZER_CONFIG, "{}"))
+    if not settings.get("pad_token"):
+        settings["pad_token"] = Tokenizer(files).pipeline.id_to_token(pad_id)
+    return {**files, TOKENIZER_CONFIG: json.dumps(settings, indent=2, ensure_ascii=False)}
 
 
 def _of_shipped(arrays: Mapping[str, Array], input_shape: Shape) -> tuple[dict[str, Any], State]:

@@ -33,6 +33,8 @@ def _open(path: Path, device: Device, runtime: RuntimeConfig) -> Exported:
     path.stat()
     if (path / "checkpoints").is_dir():
         raise ConfigError(f"{path} is a run folder, not an export.", "Give it as run=.")
+    if any(path.glob("*model.safetensors")):
+        raise ConfigError(f"{path} holds weights, and no graph.", "Give it as model.pretrained=.")
     format_ = format_of(path)
     if format_ is None:
         raise foreign(path, f"it is no folder, and its name does not end in {suffixes_in_words()}")

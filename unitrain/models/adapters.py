@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from unitrain.utils.lazy_tensor import LazyTensor
 
 BASE = "lora_base"
 """The key, in a model's metadata, of the folder or the hub id that its frozen weights are from."""
-ROUNDED = "lora_base_is_rounded"
+BASE_CHANGE = "lora_base_change"
 
 _KEY = "lora"
 _DOWN_WEIGHT, _UP_WEIGHT = f".{DOWN}.weight", f".{UP}.weight"
@@ -34,8 +34,8 @@ class Adapters:
     trained: tuple[str, ...] = ()
     """The other parameters that were trained with them."""
     base: str | None = None
-    is_base_rounded: bool = False
-    """Whether the run rounded the base model's weights to bfloat16."""
+    base_change: Literal["rounded", "trained"] | None = None
+    """How the frozen weights differ from the published ones: by bfloat16, or by training."""
 
     @property
     def layers(self) -> list[str]:
@@ -80,7 +80,7 @@ def lora_metadata(model: Module) -> dict[str, Any]:
         "transposed": [name for name, layer in layers.items() if layer.is_transposed],
         "trained": [name for name in model.trainable_parameters() if not is_adapter(name)],
         "base": getattr(model, "metadata", {}).get(BASE),
-        "is_base_rounded": getattr(model, "metadata", {}).get(ROUNDED, False),
+        "base_change": getattr(model, "metadata", {}).get(BASE_CHANGE),
     }
     return {_KEY: settings}
 

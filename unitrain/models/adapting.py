@@ -5,7 +5,7 @@ import logging
 
 from unitrain import nn
 from unitrain.errors import CheckpointError, ConfigError
-from unitrain.models.adapters import BASE, ROUNDED, Adapters
+from unitrain.models.adapters import BASE, BASE_CHANGE, Adapters
 from unitrain.models.catalog import MODELS
 from unitrain.models.config import LoraConfig, ModelConfig
 from unitrain.models.imported import info_of
@@ -20,12 +20,13 @@ log = logging.getLogger(__name__)
 def adapt_for_training(model: nn.Module, config: ModelConfig, weights: Weights | None) -> None:
     """Adapters that come with the weights are trained further, unless they are to be merged."""
     lora, loaded = config.lora, weights.adapters if weights else None
-    head, base = _head_layers(model, config), weights.address if weights else None
+    head, base = head_layers(model, config), weights.address if weights else None
     if weights and loaded and lora.merge:
         trainable = model.trainable_parameters()
         nn.merge_lora(_with_adapters(model, weights, loaded, []))
         for parameter in trainable.values():
             parameter.trainable = True
+        log.info("Merged the adapters of %d layers into the weights.", len(loaded.layers))
         loaded = base = None
     elif lora.merge:
         raise ConfigError(
@@ -42,10 +43,10 @@ def adapt_for_training(model: nn.Module, config: ModelConfig, weights: Weights |
         nn.add_lora(model, lora.rank, lora.alpha, lora.targets, dropout=lora.dropout, train=head)
     elif dataclasses.replace(lora, adapters=None, merge=False) != LoraConfig():
         raise ConfigError("model.lora has settings, but no rank.", "Add model.lora.rank=8.")
-    if adapted_layers(model) and hasattr(model, "metadata"):
-        stored = weights.state.values() if weights else ()
-        is_rounded = config.dtype != "float32" and any(x.dtype != BFLOAT16 for x in stored)
-        model.metadata |= {BASE: base, ROUNDED: is_rounded}
+    if layers := adapted_layers(model):
+        _log_sizes(model, len(layers))
+        if weights and hasattr(model, "metadata"):
+            model.metadata |= {BASE: base, BASE_CHANGE: _base_change(config, weights)}
     if config.dtype != "float32":
         if len(model.trainable_parameters()) == len(model.parameters()):
             raise ConfigError(
@@ -66,13 +67,33 @@ def adapt_for_inference(
         )
     if weights.adapters:
         _with_adapters(model, weights, weights.adapters, [])
-        getattr(model, "metadata", {})[BASE] = weights.adapters.base
+        base = {BASE: weights.adapters.base, BASE_CHANGE: _base_change(config, weights)}
+        getattr(model, "metadata", {}).update(base)
         if config.dtype == "float32" and not keep_adapters:
             nn.merge_lora(model)
     if config.dtype != "float32":
         for name, parameter in model.parameters().items():
             parameter.trainable = parameter.trainable and name in _names_of(weights.adapters)
         nn.cast_frozen(model, config.dtype)
+
+
+def _base_change(config: ModelConfig, weights: Weights) -> str | None:
+    if config.lora.merge if weights.adapters else weights.task:
+        return "trained"
+    if weights.adapters and weights.adapters.base_change:
+        return weights.adapters.base_change
+    is_rounded = config.dtype != "float32" and any(
+        x.dtype != BFLOAT16 for x in weights.state.values()
+    )
+    return "rounded" if is_rounded else None
+
+
+def _log_sizes(model: nn.Module, layers: int) -> None:
+    trained, total = (
+        sum(parameter.size for parameter in parameters.values())
+        for parameters in (model.trainable_parameters(), model.parameters())
+    )
+    log.info(f"LoRA on {layers} layers: {trained:,} of {total:,} parameters are trained.")
 
 
 def _names_of(adapters: Adapters | None) -> set[str]:
@@ -113,7 +134,7 @@ def _other_setting(key: str, asked: object, found: object) -> ConfigError:
     )
 
 
-def _head_layers(model: nn.Module, config: ModelConfig) -> list[str]:
+def head_layers(model: nn.Module, config: ModelConfig) -> list[str]:
     layers = [name.rpartition(".")[0] for name in info_of(model).head]
     architecture = MODELS.get(config.name)
     if architecture and architecture.head in model.named_modules():

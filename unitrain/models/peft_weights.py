@@ -29,6 +29,8 @@ def with_adapters(weights: Weights, folder: Path) -> Weights:
     last = next((replaced[name] for name in _LAST_LAYERS if name in replaced), None)
     if last is not None and weights.config:
         # The base model's config knows nothing of a head that was added to it.
+        if weights.classes and len(weights.classes) == len(last):
+            classes = classes or weights.classes
         names = classes or [f"LABEL_{index}" for index in range(len(last))]
         config = with_classes(weights.config, names)
         config["architectures"] = ["AutoModelForSequenceClassification"]
@@ -36,8 +38,11 @@ def with_adapters(weights: Weights, folder: Path) -> Weights:
     return replace(
         weights,
         state={**weights.state, **replaced},
+        source=f"{weights.source} with {folder}",
         original=None,
-        adapters=replace(adapters, base=weights.address),
+        adapters=replace(
+            adapters, base=weights.address, base_change="trained" if weights.task else None
+        ),
         folder=folder if has_tokenizer(folder) else weights.folder,
     )
 

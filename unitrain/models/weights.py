@@ -77,6 +77,8 @@ class Weights:
     """The folder of transformers' files, or `hf://OWNER/NAME@COMMIT`, if they come from one."""
     adapters: Adapters | None = None
     """LoRA adapters, which `state` does not include."""
+    task: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    """The description of the task, if they come from a run."""
 
     @property
     def config(self) -> dict[str, Any]:
@@ -104,7 +106,8 @@ def read_weights(source: str, model: str | None = "shipped", lazy: bool | None =
     """
 
     if is_peft_folder(adapters := Path(source).expanduser()):
-        return with_adapters(read_weights(base_of(adapters), model, lazy), adapters)
+        base = read_weights(base_of(adapters), model, lazy)
+        return with_adapters(base, adapters)
 
     def check_config(folder: Path) -> None:
         _require_suitable(model_configs.read_config(folder), model, source)

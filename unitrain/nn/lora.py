@@ -1,6 +1,5 @@
 """Low-rank adapters (Hu et al. 2021), with the names and the initial values that `peft` uses."""
 
-import logging
 from collections.abc import Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
 from typing import TypeVar
@@ -14,8 +13,6 @@ from unitrain.nn.walk import walk
 from unitrain.ops.spec import Array
 from unitrain.ops.tensors import Tensor
 from unitrain.ops.variables import Parameter
-
-log = logging.getLogger(__name__)
 
 M = TypeVar("M", bound=Module)
 DOWN, UP = "lora_A", "lora_B"
@@ -59,6 +56,7 @@ def add_lora(
             patterns. By default all, but for `lm_head`, tied layers and those of `train`.
         dropout: Applies to the adapters' inputs.
         train: Layers that stay trained in full, such as a new head. They are named like `targets`.
+            Those in `model.head_layers`, which `load_text_model` sets, always do.
     """
     require(isinstance(rank, int) and rank >= 1, "The LoRA rank", rank, "1 or more")
     require(alpha is None or alpha > 0, "LoRA's alpha", alpha, "more than 0")
@@ -66,7 +64,8 @@ def add_lora(
     if adapted_layers(model):
         raise ConfigError("The model has adapters already.", "Call nn.merge_lora(model) first.")
     modules = model.named_modules()
-    kept = {id(p) for n in _matching(modules, train) for p in modules[n].parameters().values()}
+    trained = [*_matching(modules, train), *vars(model).get("head_layers", ())]
+    kept = {id(p) for n in trained for p in modules[n].parameters().values()}
     layers = _targets(model, targets, kept)
     for parameter in model.parameters().values():
         parameter.trainable = parameter.trainable and id(parameter) in kept
@@ -75,14 +74,6 @@ def add_lora(
         down, up = LoraDown(columns, rank, dropout), LoraUp(rank, rows, alpha or 2.0 * rank)
         layer.__members__().update({DOWN: down.train(layer.training), UP: up})
         layer.has_lora = True
-    trained, total = (
-        sum(parameter.size for parameter in parameters.values())
-        for parameters in (model.trainable_parameters(), model.parameters())
-    )
-    log.info(
-        "LoRA of rank %d on %d layers: %s of %s parameters are trained.",
-        *(rank, len(layers), f"{trained:,}", f"{total:,}"),
-    )
     return model
 
 

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import numpy as np
 from PIL import Image
 
-from unitrain.data import Batch, Dataset, Preprocessing, Sample
+from unitrain.data import Batch, DataConfig, Dataset, Preprocessing, Sample
 from unitrain.data.text import Tokenizer
 from unitrain.errors import ConfigError, DataError
 from unitrain.models import Weights
@@ -158,6 +158,10 @@ class Task(Tracked, ABC):
 
     def with_stated_settings(self, stated: Mapping[str, Any]) -> Task:
         """Apply the keys of `settings_schema` that a user gives for a trained model."""
+        return self
+
+    def with_data_settings(self, data: DataConfig) -> Task:
+        """Apply the keys of `data` that change how `predict` reads its input."""
         return self
 
     def data_arguments(self) -> dict[str, Any]:

@@ -62,6 +62,8 @@ def run(resolved: ResolvedConfig) -> int:
 
 def _prompts(config: Config) -> list[Prompt]:
     require_writable("output", config.output)
+    if config.top_k != Config.top_k:
+        raise ConfigError("generate has no top_k=.", "Use generate.top_p.")
     if (config.prompt is None) == (config.input is None):
         raise ConfigError(
             "There is no prompt." if config.prompt is None else "Both prompt= and input= are set.",

@@ -70,7 +70,8 @@ def _report(done: str, path: Path) -> int:
 
 
 def _import_text_model(config: Config, weights: Weights, path: Path) -> int:
-    classes = text_models.text_data(config, weights)[0].classes if config.data.is_text else ()
+    has_texts = config.data.is_text and config.data.root
+    classes = text_models.text_data(config, weights)[0].classes if has_texts else ()
     model = text_models.text_model(config, weights, classes)
     if not isinstance(model, ImportedModule):
         raise ConfigError(

@@ -50,7 +50,7 @@ def run(resolved: ResolvedConfig) -> int:
     if task_class(model.card.task.get("name")):
         resolved = resolved._replace(config=replace(config, task=None))
     stored, own = stored_and_own_task(resolved, model.card.task)
-    task = own or stored
+    task = (own or stored).with_data_settings(config.data)
     require_own_settings(config, type(task))
     for key in PredictOptions._fields:
         if key not in task.predict_options and getattr(config, key) != getattr(Config, key):
@@ -85,7 +85,7 @@ def run(resolved: ResolvedConfig) -> int:
         raise DataError(
             f"{len(failures)} of {count} {task.inputs_noun} have no result. "
             f"The first is {_source(failures[0])}: {failures[0].error}.",
-            "The others have theirs. Repair or remove those whose lines have an error.",
+            "Any others have theirs. Repair or remove those whose lines have an error.",
         )
     return 0
 

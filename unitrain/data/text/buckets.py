@@ -23,6 +23,8 @@ class BucketedSample(dict[str, Any]):
     """A sample that knows the length which its dataset has chosen for it."""
 
     bucket: int
+    classes: tuple[str, ...]
+    """The names that its label counts in."""
 
 
 def choose_buckets(lengths: NDArray[np.int64], max_length: int) -> NDArray[np.int64]:

@@ -18,6 +18,7 @@ class TokenDataset(Sequence[Sample]):
 
     full_lengths: NDArray[np.int64]
     """Each sample's number of tokens, before truncation and packing."""
+    classes: tuple[str, ...] = ()
     _buckets: NDArray[np.int64]
 
     def __len__(self) -> int:
@@ -26,7 +27,7 @@ class TokenDataset(Sequence[Sample]):
     def __getitem__(self, index: Any) -> Sample:
         index = range(len(self))[index]
         sample = BucketedSample(self._sample(index))
-        sample.bucket = int(self._buckets[index])
+        sample.bucket, sample.classes = int(self._buckets[index]), self.classes
         return sample
 
     def padded_lengths(self) -> NDArray[np.int64]:

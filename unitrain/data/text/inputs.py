@@ -46,7 +46,7 @@ def read_predict_texts(path: str | Path, columns: Sequence[str]) -> list[Predict
 
     def failed(error: DataError) -> None:
         assert isinstance(error, RecordError)
-        results.append(PredictText(error.line, error=error.cause))
+        results.append(PredictText(error.line, error=error.reason))
 
     if (lines := _plain_lines(path, {*columns, *KNOWN_COLUMNS})) is not None:
         for line, text in lines:
@@ -112,9 +112,9 @@ def _text_columns(path: Path, keys: list[str], trained: tuple[str, ...]) -> tupl
     except DataError:
         pass
     raise DataError(
-        f"{path} has no column {' and '.join(trained)}, which the model was trained on. "
+        f"{path} has no column {' and '.join(trained)}. "
         f"Its columns are {', '.join(repr(key[:30]) for key in keys[:20])}.",
-        "Name the columns so, or give a .txt file with a text on each line.",
+        "Add data=text data.text_column=NAME, or give a .txt file with a text on each line.",
     )
 
 

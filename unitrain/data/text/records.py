@@ -29,7 +29,7 @@ class RecordError(DataError):
     def __init__(self, path: Path, line: int, reason: str, remedy: str = _CORRECT_IT) -> None:
         super().__init__(f"{path}, line {line}: {reason.rstrip('.')}.", remedy)
         self.args = (path, line, reason, remedy)  # pickle calls the constructor with these
-        self.line = line
+        self.line, self.reason = line, reason.rstrip(".")
 
 
 @dataclass(frozen=True, slots=True)

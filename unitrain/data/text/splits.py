@@ -98,6 +98,7 @@ def read_splits(
     else:
         datasets = load_corpus(reading, tokenizer)
     train, val = datasets
+    train.classes = val.classes = names
     digest = hashlib.sha256(ascii((names, len(train), len(val))).encode())
     digest.update(train.digest() + val.digest())
     return TextSplits(

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
+from tqdm.auto import tqdm
 
 from unitrain.data.text import TOKENIZER_FILES
 from unitrain.errors import CheckpointError, UnitrainError

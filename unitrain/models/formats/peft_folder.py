@@ -18,6 +18,8 @@ from unitrain.utils.files import write_json
 from unitrain.utils.tensor_files import read_metadata, write_tensors
 
 CONFIG_FILE, WEIGHTS_FILE = "adapter_config.json", "adapter_model.safetensors"
+EXPORT_NOTES = {"format": "pt", "written_by": "unitrain"}
+"""The metadata of exported weights. Only a file that has it is ever overwritten."""
 _PICKLE_FILE = "adapter_model.bin"
 _PREFIX = "base_model.model."
 # With an adapter on lm_head, peft also saves that layer's own weight.
@@ -120,7 +122,8 @@ def write_peft(
     }
     layers = tuple(f"{layer}." for layer in adapters.trained_layers)
     tensors = {**adapters.arrays, **{n: x for n, x in state.items() if n.startswith(layers)}}
-    notes = {"format": "pt", **({_CLASSES: json.dumps(list(classes))} if classes else {})}
+    notes = dict(EXPORT_NOTES)
+    notes |= {_CLASSES: json.dumps(list(classes))} if classes else {}
     write_json(folder / CONFIG_FILE, config)
     write_tensors(folder / WEIGHTS_FILE, {_PREFIX + n: x for n, x in tensors.items()}, notes)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from unitrain.data.text import Tokenizer
 from unitrain.errors import CheckpointError
 from unitrain.models.adapters import BASE
-from unitrain.models.adapting import adapt_for_training
+from unitrain.models.adapting import adapt_for_training, head_layers
 from unitrain.models.architecture import with_architecture
 from unitrain.models.config import IMPORTED, ModelConfig
 from unitrain.models.libraries import TextKind
@@ -35,6 +35,7 @@ def load_text_model(
     imported = config.name == IMPORTED
     model = build_text_model(weights, kind, imported=imported, classes=classes, seed=seed)
     vars(model)["metadata"][BASE] = weights.address
+    vars(model)["head_layers"] = head_layers(model, config)
     adapt_for_training(model, config, weights)
     return model, tokenizer
 

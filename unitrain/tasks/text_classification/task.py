@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import logging
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -10,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from unitrain.data import Batch, Sample
+from unitrain.data import Batch, DataConfig, Sample
 from unitrain.data.text import Tokenizer, read_predict_texts
-from unitrain.errors import CheckpointError, DataError
+from unitrain.errors import CheckpointError, DataError, require
 from unitrain.models.text.calling import classifier_logits
 from unitrain.nn import Module
 from unitrain.ops.spec import Array
@@ -63,6 +64,12 @@ class TextClassification(Classifier, TextTask):
         self.columns = tuple(columns)
 
     def collate(self, samples: Sequence[Sample]) -> Batch:
+        theirs = getattr(samples[0], "classes", self.classes)
+        if theirs != self.classes and sorted(theirs) == sorted(self.classes):
+            raise DataError(
+                "The task and the data have their classes in different orders.",
+                "Pass the same classes= to load_text_data as to the model and the task.",
+            )
         batch = self.padded(samples)
         batch.setdefault("token_type_ids", np.zeros_like(batch["input_ids"]))
         return batch | {"label": self._checked(batch["label"])}
@@ -115,6 +122,15 @@ class TextClassification(Classifier, TextTask):
             "train": {"epochs": 3, "clip_norm": 1.0},
         }
 
+    def with_data_settings(self, data: DataConfig) -> TextClassification:
+        task, most = copy.copy(self), self.max_positions or sys.maxsize
+        require(
+            (data.max_length or 0) <= most, "data.max_length", data.max_length, f"at most {most}"
+        )
+        task.max_length = data.max_length or self.max_length
+        task.columns = data.text_column or self.columns
+        return task
+
     def data_arguments(self) -> dict[str, Any]:
         return {**super().data_arguments(), "classes": self.classes}
 
@@ -131,14 +147,20 @@ class TextClassification(Classifier, TextTask):
             raise DataError(
                 f"{path} is a folder.", "Name a table, or a file with a text on each line."
             )
-        limit, truncated = self.max_length or self.max_positions or sys.maxsize, 0
+        limit, truncated, tabs = self.max_length or self.max_positions or sys.maxsize, 0, 0
         for each in read_predict_texts(path, self.columns):
             if each.error:
                 yield Prediction(path, error=each.error, line=each.line)
                 continue
             ((sample, length),) = self.tokenizer.encode_samples([each.texts], limit)
             truncated += length > limit
+            tabs += not self.columns and "\t" in each.texts[0]
             yield PredictInput(path, sample, each.line)
+        if tabs:
+            log.warning(
+                f"{tabs} text(s) of {path} hold a tab, and were read as one text each. For pairs, "
+                "add data=text data.text_column=[first,second]."
+            )
         if truncated:
             log.warning("%d text(s) of %s were truncated to %d tokens.", truncated, path, limit)
 
