@@ -82,9 +82,13 @@ def test_lora_on_chats_takes_the_steps_of_peft(cli, backend_name):
 @pytest.mark.parametrize(
     ("family", "settings"),
     [
-        ("qwen3", ["model.dtype=bfloat16", "train.recompute=true"]),
+        ("qwen3", ["model.dtype=bfloat16"]),
         pytest.param("gpt2", [], marks=pytest.mark.slow),
-        pytest.param("mistral", ["data.pack=true", "data.max_length=64"], marks=pytest.mark.slow),
+        pytest.param(
+            "mistral",
+            ["data.pack=true", "data.max_length=64", "train.recompute=false"],
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_both_exports_of_a_lora_run_give_its_loss(cli, backend_name, family, settings):
