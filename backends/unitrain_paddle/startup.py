@@ -10,8 +10,10 @@ from typing import Any
 
 from unitrain.backend import Device
 from unitrain.backend.device import cpu_threads
+from unitrain.backend.tuning import SWITCH
 from unitrain.errors import BackendError
 from unitrain.utils.allocator import keep_freed_memory
+from unitrain.utils.system import system_value
 
 _WHEELS = {"gpu": "paddlepaddle-gpu", "xpu": "paddlepaddle-xpu"}
 
@@ -32,6 +34,10 @@ def import_framework() -> None:
         # oneDNN then runs on PyTorch's OpenMP, and MKL on Paddle's. The idle threads of the latter
         # would spin for 200 ms after each matmul, and slow a ResNet's step down by 40%.
         os.environ.setdefault("KMP_BLOCKTIME", "1")
+    if os.environ.get(SWITCH) != "0" and _is_amd_with_avx2():
+        # Paddle ships MKL 2019, which gives any processor but Intel's its SSE2 kernels. This
+        # selects those for AVX2, whose matmuls are three times as fast.
+        os.environ.setdefault("MKL_DEBUG_CPU_TYPE", "5")
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "No ccache found")
@@ -44,6 +50,11 @@ def import_framework() -> None:
     root.handlers[:] = handlers
     if on_sigterm is not None and threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, on_sigterm)
+
+
+def _is_amd_with_avx2() -> bool:
+    flags = (system_value("cpuinfo", "flags") or "").split()
+    return system_value("cpuinfo", "vendor_id") == "AuthenticAMD" and {"avx2", "fma"} <= {*flags}
 
 
 def select_device(device: Device) -> Any:

@@ -1,12 +1,10 @@
 """measurements.json: a run's curves, speed, memory and machine, kept across its resumes."""
 
-import contextlib
 import dataclasses
 import importlib.metadata
 import json
 import math
 import platform
-import re
 import sys
 import time
 from collections.abc import Mapping
@@ -22,6 +20,7 @@ from unitrain.monitor.faults import warn_on_error
 from unitrain.tasks import Task
 from unitrain.utils.charts import MAX_POINTS
 from unitrain.utils.files import write_json
+from unitrain.utils.system import system_value
 
 FILE = "measurements.json"
 # A command imports this module before it loads a framework or reads any data.
@@ -154,7 +153,7 @@ def scored_metric(task: Task, metrics: Mapping[str, Any]) -> tuple[str, bool]:
 
 def describe_machine(backend: Backend) -> dict[str, str]:
     provider, kind = providers()[backend.name], backend.device.kind
-    processor = _system_value("cpuinfo", "model name") or platform.machine()
+    processor = system_value("cpuinfo", "model name") or platform.machine()
     machine = {
         "host": platform.node(),
         "device": str(backend.device),
@@ -172,12 +171,5 @@ def describe_machine(backend: Backend) -> dict[str, str]:
 
 def _peak_host_bytes() -> int | None:
     # getrusage would count what the parent held when it started this process.
-    peak = _system_value("self/status", "VmHWM")
+    peak = system_value("self/status", "VmHWM")
     return 1024 * int(peak.split()[0]) if peak else None
-
-
-def _system_value(file: str, key: str) -> str | None:
-    with contextlib.suppress(OSError):
-        match = re.search(rf"^{key}\s*:\s*(.+)$", Path("/proc", file).read_text(), re.MULTILINE)
-        return match and match[1]
-    return None
