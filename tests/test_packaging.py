@@ -47,8 +47,8 @@ def test_the_backends_have_the_same_files():
     )
     # Only Paddle has programs to cut and reorder, oneDNN ops, and a CPU fallback.
     assert paddle - mindspore == {"pieces", "overlap", "onednn", "fallback"}
-    assert mindspore - paddle == {"gru_loop"}
-    assert torch - paddle == {"autodiff"}
+    assert mindspore - paddle == {"gru_loop", "lean", "bfloat16"}
+    assert torch <= paddle
     # PyTorch has no format of its own and needs no private calls, and its models are imported.
     absent = {"export", "export_runtime", "running", "tuned", "wrap_native"}
     assert (mindspore & paddle) - torch == absent

@@ -143,7 +143,8 @@ def test_the_hub_supplies_a_pickle_where_there_is_nothing_else(repository):
 @pytest.mark.parametrize(
     ("config", "message"),
     [
-        ({"model_type": "bert"}, r"not an image classifier \(model_type=bert\)"),
+        ({"model_type": "detr"}, r"not an image classifier \(model_type=detr\)"),
+        ({"model_type": "llama", "quantization_config": {}}, "is quantised"),
         ({"model_type": "vit_9000"}, "does not know"),
         ({"model_type": "dinov2", "quantization_config": {}}, "is quantised"),
         ({"model_type": "mine", "auto_map": {"AutoModel": "mine.Net"}}, "code is never run"),

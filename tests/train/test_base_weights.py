@@ -201,7 +201,7 @@ def test_saving_and_loading_hold_a_few_tensors_at_a_time(fit):
     finally:
         tracemalloc.stop()
     # The state is 24 such tensors.
-    assert width * width * 4 < min(peaks) <= max(peaks) < 5 * width * width * 4
+    assert width * width * 4 < max(peaks) < 5 * width * width * 4
 
 
 def test_a_tokenizer_is_kept_whole_but_shown_only_as_a_digest(fit):

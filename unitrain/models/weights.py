@@ -34,7 +34,11 @@ from unitrain.models.formats.transformers_models import with_our_names
 from unitrain.models.import_info import ImportInfo
 from unitrain.models.libraries import load_library, read_pickle
 from unitrain.models.peft_weights import base_of, with_adapters
-from unitrain.models.text.families import is_text_model, unsupported_options
+from unitrain.models.text.families import (
+    is_text_model,
+    require_shipped_options,
+    unsupported_options,
+)
 from unitrain.models.vision.yolov5 import Anchors
 from unitrain.ops.spec import Array
 from unitrain.utils.lazy_tensor import BFLOAT16, all_finite, is_float
@@ -150,8 +154,11 @@ def _require_buildable_text_model(config: Mapping[str, Any], model: str, source:
         raise CheckpointError(
             f"{source} is a text model, and model={model} is for images.", "Leave model= out."
         )
-    if (options := unsupported_options(config)) and model == AUTO:
-        load_library("transformers", f"{source} ({', '.join(options)})")
+    if model in (AUTO, IMPORTED):
+        if options := unsupported_options(config):
+            load_library("transformers", f"{source} ({', '.join(options)})")
+    else:
+        require_shipped_options(config, source)
 
 
 def locate(source: str, check_config: Callable[[Path], None]) -> tuple[Path, str]:

@@ -11,8 +11,8 @@ from unitrain.models.text.decoder import DecoderConfig
 from unitrain.models.text.families import (
     is_text_model,
     require_kind,
+    require_shipped_options,
     shipped_name,
-    unsupported_options,
 )
 from unitrain.models.text.head import HeadRequest
 from unitrain.models.text.imported import import_text_model
@@ -52,11 +52,7 @@ def build_text_model(
     if imported or request.info.file or (name, kind) == ("llama", "classifier"):
         return import_text_model(request, kind, seed)
     with parsing(Path(source) / "config.json"):
-        if options := unsupported_options(config):
-            raise CheckpointError(
-                f"{source} is a network that unitrain does not ship ({', '.join(options)}).",
-                "Leave model= out, and it is imported from transformers.",
-            )
+        require_shipped_options(config, source)
         settings = (BertConfig if name == "bert" else DecoderConfig).from_json(config)
     if isinstance(settings, DecoderConfig):
         return load_decoder(settings, weights, config)

@@ -68,3 +68,11 @@ def require_kind(config: Mapping[str, Any], kind: Kind | None, source: str) -> N
             f"{source} is an encoder, which cannot predict the next token.",
             "Use it with data=text, or take a decoder such as Llama, Qwen or GPT-2.",
         )
+
+
+def require_shipped_options(config: Mapping[str, Any], source: str) -> None:
+    if options := unsupported_options(config):
+        raise CheckpointError(
+            f"{source} is a network that unitrain does not ship ({', '.join(options)}).",
+            "Leave model= out, and it is imported from transformers.",
+        )
