@@ -17,3 +17,4 @@ schedule:
 train:
   epochs: 3
   clip_norm: 1.0
+  recompute: false

@@ -119,7 +119,8 @@ class TextClassification(Classifier, TextTask):
         return {
             "optimizer": {"name": "adamw", "lr": lr, "decay_vectors": False},
             "schedule": {"name": "cosine", "warmup_ratio": 0.1},
-            "train": {"epochs": 3, "clip_norm": 1.0},
+            # Without recomputation, BERT-base can need over 12 GB for a batch.
+            "train": {"epochs": 3, "clip_norm": 1.0, "recompute": True},
         }
 
     def with_data_settings(self, data: DataConfig) -> TextClassification:
