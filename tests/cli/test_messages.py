@@ -61,6 +61,11 @@ def test_a_mistake_gets_a_few_lines_and_leaves_nothing(cli, words, message):
     assert not list(Path().iterdir())
 
 
+def test_running_out_of_memory_gets_a_remedy(cli):
+    huge = "data._target_=numpy.ones", f"data.shape={2**50}"
+    assert "not enough memory.\nLower data.batch_size" in cli(*huge, code=2).err
+
+
 def test_a_precision_without_amp_is_pointed_out(cli):
     result = cli("train.dtype=float16", "data=folder", code=2)
     assert "warning: train.dtype has no effect without train.amp" in result.err

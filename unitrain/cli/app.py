@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from unitrain.cli.arguments import Arguments, parse_arguments
 from unitrain.cli.help import help_text
 from unitrain.engine.display import say
-from unitrain.errors import UnitrainError
+from unitrain.errors import ConfigError, UnitrainError
 from unitrain.train import Interrupted
 
 
@@ -38,6 +38,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Interrupted as interruption:
         say(str(interruption), sys.stderr)
         return interruption.exit_code
+    except MemoryError:
+        remedy = "Lower data.batch_size, or set train.accumulate or train.recompute=true."
+        say(f"error: There is not enough memory.\n{remedy}", sys.stderr)
+        return ConfigError.exit_code
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     finally:
