@@ -1,9 +1,13 @@
-"""The file of results that `predict` and `generate` fill line by line."""
+"""The results that `predict` and `generate` write line by line."""
 
 import contextlib
+import os
+import signal
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from unitrain.errors import ConfigError
 from unitrain.utils.files import PARTIAL_SUFFIX, writing
 
 
@@ -27,3 +31,15 @@ def writing_lines(output: Path) -> Iterator[Callable[[str], None]]:
     finally:
         if partial.exists() and not partial.stat().st_size:
             partial.unlink()
+
+
+def require_other_than_input(output: Path | None, source: Path) -> None:
+    if output and output.resolve() == source.resolve():
+        raise ConfigError(f"output={output} would overwrite the input.", "Name a new file.")
+
+
+def end_after_broken_pipe() -> int:
+    """A reader such as `head` has had enough. Return the exit code for that."""
+    # Python would complain of stdout as it exits.
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 128 + signal.SIGPIPE

@@ -29,7 +29,7 @@ from unitrain.models.text.families import is_text_model
 from unitrain.models.vision.resnet import FIRST_PROJECTION, SAME_POOLING
 from unitrain.ops.spec import Array, Shape
 from unitrain.utils.files import write_atomically, write_json
-from unitrain.utils.lazy_tensor import BFLOAT16
+from unitrain.utils.lazy_tensor import without_bfloat16
 from unitrain.utils.tensor_files import write_tensors
 
 log = logging.getLogger(__name__)
@@ -60,7 +60,7 @@ class Folder(NamedTuple):
         if self.processor:
             write_json(path / PROCESSOR_FILE, self.processor)
         write_tokenizer(path, self.tokenizer_files)
-        tensors = {name: _as_float32(x) for name, x in self.tensors.items()}
+        tensors = {name: without_bfloat16(x) for name, x in self.tensors.items()}
         write_tensors(path / WEIGHTS_FILE, tensors, EXPORT_NOTES)
 
 
@@ -69,10 +69,6 @@ def write_tokenizer(folder: Path, files: Mapping[str, str] | None) -> None:
     for name in TOKENIZER_FILES:
         if files and name in files:
             write_atomically(folder / name, files[name].encode())
-
-
-def _as_float32(tensor: Array) -> Array:
-    return tensor.astype("float32") if tensor.dtype == BFLOAT16 else tensor
 
 
 def folder_for(whole: WholeState, task: Mapping[str, Any], input_shape: Shape) -> Folder:

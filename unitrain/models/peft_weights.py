@@ -9,14 +9,12 @@ from typing import TYPE_CHECKING
 from unitrain.data.text import has_tokenizer
 from unitrain.errors import CheckpointError
 from unitrain.models.formats import hub
-from unitrain.models.formats.peft_folder import read_peft
+from unitrain.models.formats.peft_folder import LAST_LAYERS, read_peft
 from unitrain.models.formats.transformers_models import with_classes
 from unitrain.models.import_info import ImportInfo
 
 if TYPE_CHECKING:
     from unitrain.models.weights import Weights
-
-_LAST_LAYERS = ("classifier.out_proj.weight", "classifier.weight", "score.weight")
 
 
 def with_adapters(weights: Weights, folder: Path) -> Weights:
@@ -26,7 +24,7 @@ def with_adapters(weights: Weights, folder: Path) -> Weights:
             f"{weights.source} has adapters of its own.", f"Load {folder} onto its base model."
         )
     adapters, replaced, classes = read_peft(folder)
-    last = next((replaced[name] for name in _LAST_LAYERS if name in replaced), None)
+    last = next((replaced[name] for name in LAST_LAYERS if name in replaced), None)
     if last is not None and weights.config:
         # The base model's config knows nothing of a head that was added to it.
         if weights.classes and len(weights.classes) == len(last):

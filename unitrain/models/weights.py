@@ -40,8 +40,7 @@ from unitrain.models.text.families import (
     unsupported_options,
 )
 from unitrain.models.vision.yolov5 import Anchors
-from unitrain.ops.spec import Array
-from unitrain.utils.lazy_tensor import BFLOAT16, all_finite, is_float
+from unitrain.utils.lazy_tensor import all_finite, is_float, without_bfloat16
 from unitrain.utils.tensor_files import bytes_of
 
 logger = logging.getLogger(__name__)
@@ -95,7 +94,7 @@ class Weights:
         for _, tensor in sorted(
             {**self.state, **(self.adapters.arrays if self.adapters else {})}.items()
         ):
-            digest.update(bytes_of(np.asarray(_without_bfloat16(tensor))))
+            digest.update(bytes_of(np.asarray(without_bfloat16(tensor))))
         return digest.hexdigest()[:16]
 
 
@@ -235,11 +234,7 @@ def _of_pytorch(
 
 
 def _widened(state: State) -> State:
-    return {name: _without_bfloat16(array) for name, array in state.items()}
-
-
-def _without_bfloat16(array: Array) -> Array:
-    return array.astype(np.float32) if array.dtype == BFLOAT16 else array
+    return {name: without_bfloat16(array) for name, array in state.items()}
 
 
 def _require_usable(state: State, source: str) -> None:

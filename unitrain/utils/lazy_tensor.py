@@ -120,6 +120,11 @@ class LazyTensor(NDArrayOperatorsMixin):
         return f"LazyTensor({self.dtype.name} {self.shape})"
 
 
+def without_bfloat16(tensor: NDArray[Any]) -> NDArray[Any]:
+    """Widen bfloat16 to float32. A `LazyTensor` stays lazy."""
+    return tensor.astype(np.float32) if tensor.dtype == BFLOAT16 else tensor
+
+
 def is_float(dtype: DTypeLike) -> bool:
     return numpy_dtype(dtype).kind == "f" or numpy_dtype(dtype) == BFLOAT16
 

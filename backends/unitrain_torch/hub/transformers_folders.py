@@ -9,11 +9,10 @@ import torch
 import transformers
 
 from unitrain.errors import BackendError
+from unitrain.models.formats.peft_folder import CONFIG_FILE, LAST_LAYERS
 from unitrain_torch.hub.checks import building, require_no_faults
 from unitrain_torch.hub.transformers_loading import quiet, require_loaded
 from unitrain_torch.hub.transformers_text import with_padding_id
-
-ADAPTER_CONFIG = "adapter_config.json"
 
 
 def open_folder(source: str) -> Any:
@@ -32,7 +31,7 @@ def open_with_adapters(folder: Path) -> Any:
     import peft
 
     with building("peft", str(folder)), quiet():
-        settings = json.loads((folder / ADAPTER_CONFIG).read_bytes())
+        settings = json.loads((folder / CONFIG_FILE).read_bytes())
         base, task = settings["base_model_name_or_path"], settings.get("task_type")
         saved = peft.load_peft_weights(str(folder), device="cpu")
         model = peft.PeftModel.from_pretrained(_base_model(base, task, saved), str(folder))
@@ -50,8 +49,7 @@ def _base_model(base: str, task: str | None, saved: dict[str, Any]) -> Any:
         text = task == "SEQ_CLS" and hasattr(config, "vocab_size")
         kind = transformers.AutoModelForSequenceClassification
         kind = kind if text else transformers.AutoModelForImageClassification
-        layers = ("classifier.weight", "classifier.out_proj.weight", "score.weight")
-        counts = [len(x) for name, x in saved.items() if name.endswith(layers)]
+        counts = [len(x) for name, x in saved.items() if name.endswith(LAST_LAYERS)]
         config.num_labels = next(iter(counts), config.num_labels)
         config = with_padding_id(config) if text else config
     return kind.from_pretrained(

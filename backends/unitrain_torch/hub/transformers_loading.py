@@ -62,6 +62,19 @@ def without_kernels(config: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
+def from_tensors(kind: Any, settings: Any, tensors: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """Return the model in float32, and the report that `require_loaded` judges."""
+    model, report = kind.from_pretrained(
+        None,
+        config=settings,
+        state_dict=tensors,
+        dtype=torch.float32,
+        ignore_mismatched_sizes=True,
+        output_loading_info=True,
+    )
+    return model, report
+
+
 def require_loaded(
     report: Mapping[str, Any],
     head: tuple[str, ...],

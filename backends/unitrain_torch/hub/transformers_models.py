@@ -12,14 +12,16 @@ import transformers
 from PIL import Image
 
 from unitrain.errors import CheckpointError
+from unitrain.models.formats.peft_folder import is_peft_folder
 from unitrain.models.formats.renaming import State
 from unitrain.models.libraries import Classifier, ImageProcessor, Library, TextModel
 from unitrain.ops.spec import Array, Shape
 from unitrain_torch.hub import transformers_text
 from unitrain_torch.hub.checks import building, require_input_shape, tensors_of
-from unitrain_torch.hub.transformers_folders import ADAPTER_CONFIG, open_folder, open_with_adapters
+from unitrain_torch.hub.transformers_folders import open_folder, open_with_adapters
 from unitrain_torch.hub.transformers_loading import (
     changed_shapes,
+    from_tensors,
     known_config_class,
     quiet,
     require_loaded,
@@ -42,14 +44,7 @@ class _Transformers(Library):
         with building("transformers", source), quiet():
             settings = kind.config_class.from_dict(without_kernels(config))
             settings.num_labels = count
-            model, report = kind.from_pretrained(
-                None,
-                config=settings,
-                state_dict=tensors_of(state),
-                dtype=torch.float32,
-                ignore_mismatched_sizes=True,
-                output_loading_info=True,
-            )
+            model, report = from_tensors(kind, settings, tensors_of(state))
             head = tuple(changed_shapes(model, num_labels=count + 1))
             has_head = not set(head) <= set(report["missing_keys"])
             is_own_class = kind.__name__ in (config.get("architectures") or [kind.__name__])
@@ -64,8 +59,7 @@ class _Transformers(Library):
         return transformers_text.load(config, state, count, source)
 
     def logits(self, folder: Path, inputs: Mapping[str, Array]) -> Array:
-        has_adapters = (folder / ADAPTER_CONFIG).is_file()
-        model = open_with_adapters(folder) if has_adapters else open_folder(str(folder))
+        model = open_with_adapters(folder) if is_peft_folder(folder) else open_folder(str(folder))
         tensors = tensors_of(dict(inputs))
         if "input_ids" in tensors:
             tensors = transformers_text.arguments(model, tensors)

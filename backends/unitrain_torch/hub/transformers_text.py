@@ -16,6 +16,7 @@ from unitrain_torch.hub.checks import building, tensors_of
 from unitrain_torch.hub.transformers_loading import (
     changed_shapes,
     file_names,
+    from_tensors,
     known_config_class,
     quiet,
     require_loaded,
@@ -35,14 +36,7 @@ def load(config: Mapping[str, Any], state: State, count: int | None, source: str
                 stored["type_vocab_size"] = types
             settings.num_labels = count
             stored["pad_token_id"] = with_padding_id(settings).pad_token_id
-        model, report = kind.from_pretrained(
-            None,
-            config=settings,
-            state_dict=dict(tensors),
-            dtype=torch.float32,
-            ignore_mismatched_sizes=True,
-            output_loading_info=True,
-        )
+        model, report = from_tensors(kind, settings, dict(tensors))
         loaded = TextModel(model, stored, _unchanged(model, tensors))
         if count is None:
             require_loaded(report, (), True, is_own_class, source)

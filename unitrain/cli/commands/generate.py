@@ -4,8 +4,6 @@ import collections
 import contextlib
 import json
 import logging
-import os
-import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -14,7 +12,7 @@ from typing import Any
 
 from unitrain.backend import load_backend
 from unitrain.cli.language_model import language_model
-from unitrain.cli.results import writing_lines
+from unitrain.cli.results import end_after_broken_pipe, require_other_than_input, writing_lines
 from unitrain.config.loading import ResolvedConfig
 from unitrain.config.schema import Config
 from unitrain.data.text import Prompt, Tokenizer, read_prompts
@@ -47,9 +45,7 @@ def run(resolved: ResolvedConfig) -> int:
                 if screen:
                     screen.show_rest(completion)
     except BrokenPipeError:
-        # A reader such as `head` has had enough. Python would complain of stdout as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
+        return end_after_broken_pipe()
     log.info("%d token(s) in %.1f s, compiling included.", count, time.perf_counter() - start)
     limits = {
         "max_tokens": f"generate.max_tokens={settings.max_tokens}",
@@ -76,8 +72,7 @@ def _prompts(config: Config) -> list[Prompt]:
         return [config.prompt]
     if not config.input.is_file():
         raise ConfigError(f"There is no file {config.input}.", "Give input= a file of prompts.")
-    if config.output and config.output.resolve() == config.input.resolve():
-        raise ConfigError(f"output={config.output} would overwrite the input.", "Name a new file.")
+    require_other_than_input(config.output, config.input)
     return read_prompts(config.input)
 
 

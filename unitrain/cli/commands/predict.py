@@ -4,9 +4,6 @@ import contextlib
 import io
 import json
 import logging
-import os
-import signal
-import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -16,7 +13,7 @@ from PIL import Image
 
 from unitrain.cli import sources
 from unitrain.cli.assembly import stored_and_own_task
-from unitrain.cli.results import writing_lines
+from unitrain.cli.results import end_after_broken_pipe, require_other_than_input, writing_lines
 from unitrain.cli.tasks import require_own_settings
 from unitrain.config.loading import ResolvedConfig
 from unitrain.config.schema import Config
@@ -37,8 +34,7 @@ def run(resolved: ResolvedConfig) -> int:
             "Give input= an image, a folder of images, or the file that your task reads.",
         )
     require_writable("output", config.output)
-    if config.output and config.output.resolve() == config.input.resolve():
-        raise ConfigError(f"output={config.output} would overwrite the input.", "Name a new file.")
+    require_other_than_input(config.output, config.input)
     if config.pictures and config.pictures.is_file():
         raise ConfigError(f"pictures={config.pictures} is a file.", "Name a folder.")
     if config.pictures and config.input.is_dir() and _within(config.pictures, config.input):
@@ -76,9 +72,7 @@ def run(resolved: ResolvedConfig) -> int:
             if not count:
                 raise DataError(f"{config.input} has no {task.inputs_noun}.", "Check input=.")
     except BrokenPipeError:
-        # A reader such as `head` has had enough. Python would complain of stdout as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
+        return end_after_broken_pipe()
     if config.pictures:
         log.info("Drew %d picture(s) in %s.", count - len(failures), config.pictures)
     if failures:

@@ -20,6 +20,8 @@ from unitrain.utils.tensor_files import read_metadata, write_tensors
 CONFIG_FILE, WEIGHTS_FILE = "adapter_config.json", "adapter_model.safetensors"
 EXPORT_NOTES = {"format": "pt", "written_by": "unitrain"}
 """The metadata of exported weights. Only a file that has it is ever overwritten."""
+LAST_LAYERS = ("classifier.out_proj.weight", "classifier.weight", "score.weight")
+"""The weights of transformers' classifiers that have a row for each class."""
 _PICKLE_FILE = "adapter_model.bin"
 _PREFIX = "base_model.model."
 # With an adapter on lm_head, peft also saves that layer's own weight.
