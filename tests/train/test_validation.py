@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy.special import log_softmax
+from sklearn.metrics import f1_score
 
 from unitrain import Classification, Supervised, Tensor, Trainer, UnitrainError, nn, ops, optim
 from unitrain.data import Loader
@@ -50,6 +51,8 @@ def accuracies(logits):
 
 def test_only_sums_leave_the_device_and_padding_does_not_count(validate):
     val, downloads = validate(Classification())
+    assert val.pop("f1") == pytest.approx(f1_score(LABELS, LOGITS.argmax(1), average="macro"))
+    assert len(val.pop("by_class")) == CLASSES
     assert val == {"count": 23, "loss": pytest.approx(CROSS_ENTROPY), **accuracies(LOGITS)}
     assert downloads == 0
 

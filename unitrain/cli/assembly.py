@@ -1,6 +1,7 @@
 """From the settings to the objects of a training: shipped ones, or those that `_target_` names."""
 
 import dataclasses
+import functools
 import logging
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from unitrain.config.loading import ResolvedConfig, with_lora_defaults
 from unitrain.config.schema import Config
 from unitrain.config.targets import TARGET, Target
 from unitrain.data import Dataset, Preprocessing, Splits
+from unitrain.data.dataset import class_counts
 from unitrain.data.framework_datasets import indexable
 from unitrain.data.text import TextSplits
 from unitrain.errors import ConfigError
@@ -28,6 +30,7 @@ from unitrain.models.imported import build_imported, load_by_name
 from unitrain.nn import Module
 from unitrain.optim import Optimizer, Schedule
 from unitrain.tasks import Task
+from unitrain.tasks.class_weights import resolve_class_weights
 from unitrain.tasks.registry import default_task, task_class
 from unitrain.tasks.task import TextSetup
 from unitrain.train import Callback
@@ -96,6 +99,9 @@ def data_and_task(resolved: ResolvedConfig, weights: Weights | None) -> tuple[Da
     data = _own_data(resolved) or _shipped_data(resolved, weights)
     known: dict[str, Any] = {"classes": data.classes, "preprocessing": data.preprocessing}
     known |= data.text._asdict() if data.text else {}
+    if config.task is not None and (factors := config.train.class_weights) is not None:
+        counts = functools.partial(class_counts, data.train, len(data.classes))
+        known["class_weights"] = resolve_class_weights(factors, data.classes, counts)
     task = _own_task(resolved, label_smoothing=config.train.label_smoothing, **known)
     parts = data.classes, data.preprocessing, weights, data.train, data.text
     return data, task or new_task(config, *parts)
@@ -137,8 +143,10 @@ def stored_and_own_task(
     """Return the task that `description` restores, else the default; and `task._target_`'s."""
     restores = resolved.config.task is None or task_class(description.get("name"))
     stored = trained_task(resolved, description) if restores else default_task()
-    smoothing = description.get("label_smoothing", 0.0)
-    return stored, _own_task(resolved, label_smoothing=smoothing, **stored.data_arguments())
+    known = {"label_smoothing": description.get("label_smoothing", 0.0), **stored.data_arguments()}
+    if factors := description.get("class_weights"):
+        known["class_weights"] = factors
+    return stored, _own_task(resolved, **known)
 
 
 def task_and_data(

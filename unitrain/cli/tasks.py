@@ -53,8 +53,12 @@ def new_task(
     require_own_settings(config, task)
     settings = config.task_settings.get(task.registered_name)
     count, smoothing = config.model.num_classes, config.train.label_smoothing
+    if config.train.class_weights is not None and not task.takes_class_weights:
+        raise ConfigError(
+            f"train.class_weights does not apply to a {task.model_noun}.", "Leave it out."
+        )
     setup = TaskSetup(settings, classes, count, preprocessing, smoothing, weights, train, text)
-    return task.from_setup(setup)
+    return task.from_setup(setup._replace(class_weights=config.train.class_weights))
 
 
 def trained_task(resolved: ResolvedConfig, description: Mapping[str, Any]) -> Task:

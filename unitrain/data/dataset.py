@@ -1,6 +1,6 @@
 """What the loader asks of a dataset. Only `Dataset` is required; a plain list satisfies it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
@@ -55,3 +55,32 @@ class SkippableError(DataError):
         self.args = (file, reason)  # pickle calls the constructor with these
         self.file = file
         self.reason = reason
+
+
+def labels_of(dataset: object) -> NDArray[Any] | None:
+    """Return a dataset's attribute `labels`, which spares loading its samples.
+
+    It has a class's index for each sample, or for several labels a row of 0 and 1.
+    """
+    labels = np.asarray(getattr(dataset, "labels", ()))
+    if not labels.size:
+        return None
+    is_valid = labels.dtype.kind in ("iub" if labels.ndim == 1 else "iubf") and labels.ndim in (
+        1,
+        2,
+    )
+    if not (is_valid and isinstance(dataset, Sized) and len(labels) == len(dataset)):
+        raise DataError(
+            f"The dataset's `labels` are {labels.dtype} of shape {labels.shape}.",
+            "Give a class's index for each sample, or for several labels a row of 0 and 1.",
+        )
+    if labels.min() < 0:
+        raise DataError(f"The dataset's `labels` include {labels.min()}.", "Count them from 0.")
+    return labels
+
+
+def class_counts(dataset: object, classes: int = 0) -> NDArray[Any] | None:
+    """Count the samples of each class, if the dataset gives its labels."""
+    if (labels := labels_of(dataset)) is None:
+        return None
+    return labels.sum(0) if labels.ndim == 2 else np.bincount(labels, minlength=classes)

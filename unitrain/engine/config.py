@@ -59,6 +59,9 @@ class TrainConfig:
     backward pass. It saves memory, and costs about one more forward pass."""
     steps: int | None = None
     """The length of the run in steps, in place of train.epochs."""
+    class_weights: tuple[float, ...] | Literal["balanced"] | None = None
+    """A factor for each class in the loss, validation's too. balanced gives each class of the
+    training data the same total weight."""
 
     def __post_init__(self) -> None:
         _at_least(1, "train", epochs=self.epochs, stop_after=self.stop_after, steps=self.steps)

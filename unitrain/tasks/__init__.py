@@ -1,5 +1,6 @@
 """Kinds of problem: how samples, a model's outputs, a loss and metrics fit together."""
 
+from unitrain.tasks.class_weights import balanced_weights
 from unitrain.tasks.classification.task import Classification
 from unitrain.tasks.detection.anchors import fit_anchors
 from unitrain.tasks.detection.config import DetectionConfig
@@ -23,6 +24,7 @@ __all__ = [
     "Supervised",
     "Task",
     "TextClassification",
+    "balanced_weights",
     "fit_anchors",
     "register_task",
 ]

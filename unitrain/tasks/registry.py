@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from unitrain.errors import CheckpointError, require
+from unitrain.tasks.class_weights import ClassWeights
 from unitrain.tasks.classification.task import Classification
 from unitrain.tasks.detection.task import Detection
 from unitrain.tasks.language_model.task import LanguageModel
@@ -43,8 +44,8 @@ def task_class(name: object) -> type[Task] | None:
     return _registered.get(name)
 
 
-def default_task(label_smoothing: float = 0.0) -> Task:
-    return Classification(label_smoothing=label_smoothing)
+def default_task(label_smoothing: float = 0.0, class_weights: ClassWeights = None) -> Task:
+    return Classification(label_smoothing=label_smoothing, class_weights=class_weights)
 
 
 def stored_task(description: Mapping[str, Any]) -> Task:

@@ -20,6 +20,7 @@ from unitrain.nn import Module
 from unitrain.ops.spec import Array, as_array
 from unitrain.ops.tensors import Operand, Tensor
 from unitrain.ops.tracking import Tracked
+from unitrain.tasks.class_weights import ClassWeights
 from unitrain.tasks.predictions import PredictInput, Prediction, Predictions, PredictOptions
 from unitrain.utils.html import Html
 from unitrain.utils.text import read_text
@@ -52,6 +53,7 @@ class TaskSetup(NamedTuple):
     train: Dataset | None
     """None if the weights are to be used as they are."""
     text: TextSetup | None = None
+    class_weights: ClassWeights = None
 
 
 class Task(Tracked, ABC):
@@ -74,6 +76,8 @@ class Task(Tracked, ABC):
     """The fields of `PredictOptions` that it reads."""
     output_options: ClassVar[tuple[str, ...]] = ()
     """Which of `pictures` and `coco_results` it can write."""
+    takes_class_weights: ClassVar[bool] = False
+    """Whether `from_setup` reads `train.class_weights`."""
     picture_suffix: ClassVar[str] = ".png"
     sanity_fitted_share: ClassVar[float] = 0.1
     """A batch is fitted when this much is left of the way from the first loss to the least."""

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 _BUILT_IN = ("model", "optimizer", "task", "backend", "mode", "seed")
 _BUILT_IN_SETTINGS = (
     *("label_smoothing", "accumulate", "clip_norm", "ema", "deterministic", "amp", "dtype"),
-    *("jit_level", "sync_bn", "profile", "sanity"),
+    *("jit_level", "sync_bn", "profile", "sanity", "class_weights"),
 )
 _OPTIONAL: dict[str, tuple[Any, str]] = {
     "task": (Task, registry.EXAMPLE),
@@ -73,6 +73,26 @@ def require_effect(name: str, old: Any, new: Any, is_fitting: bool) -> None:
             f"Replacing trainer.{name} would have no effect{' during fit' * is_fitting}.",
             "Make a new Trainer. The model's layers and the optimizer's settings can be changed.",
         )
+
+
+def task_for(task: Task | None, config: TrainConfig) -> Task:
+    """The settings of the loss go to the default task. Any other must have them already."""
+    smoothing, weights = config.label_smoothing, config.class_weights
+    task = task or registry.default_task(smoothing, weights)
+    if not smoothing and weights is None:
+        return task
+    known = task.describe()
+    if smoothing and smoothing != known.get("label_smoothing"):
+        lost = "label_smoothing"
+    elif weights is not None and not _has_weights(known.get("class_weights"), weights):
+        lost = "class_weights"
+    else:
+        return task
+    raise ConfigError(f"train.{lost} reaches only the default task.", "Pass it to your task.")
+
+
+def _has_weights(found: Sequence[float] | None, asked: Sequence[float] | str) -> bool:
+    return found is not None and (isinstance(asked, str) or list(found) == list(asked))
 
 
 def require_inputs(batch: object, names: Sequence[str]) -> None:

@@ -37,7 +37,7 @@ from unitrain.engine.recipe import (
 from unitrain.engine.run_folder import RunFolder, fresh_folder
 from unitrain.engine.step import TrainStep
 from unitrain.engine.stored_graph import StoredGraph
-from unitrain.errors import CheckpointError, ConfigError, require
+from unitrain.errors import CheckpointError, require
 from unitrain.export import ExportConfig
 from unitrain.export.hf_folder import WholeState
 from unitrain.export.samples import ExportData
@@ -56,12 +56,12 @@ from unitrain.optim import Constant, Optimizer, Schedule
 from unitrain.parity.nan_tracker import AnomalyDetector
 from unitrain.tasks import Task
 from unitrain.tasks.checks import require_batch
-from unitrain.tasks.registry import default_task
 from unitrain.train.arguments import (
     adopt,
     require_effect,
     require_inputs,
     require_kinds,
+    task_for,
     warn_of_long_warmup,
     with_length,
 )
@@ -107,12 +107,7 @@ class Trainer:
         self.model = model.init(seed)
         self.optimizer = optimizer
         self.checkpointing = checkpoint or CheckpointConfig()
-        smoothing = self.config.label_smoothing
-        self.task = task or default_task(smoothing)
-        if smoothing and smoothing != self.task.describe().get("label_smoothing"):
-            raise ConfigError(
-                "train.label_smoothing reaches only the default task.", "Pass it to your task."
-            )
+        self.task = task_for(task, self.config)
         self.schedule = schedule or Constant()
         self.backend = backend if isinstance(backend, Backend) else load_backend(backend, device)
         self.mode = mode

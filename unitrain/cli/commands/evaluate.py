@@ -8,6 +8,7 @@ from unitrain.data import Dataset, Loader
 from unitrain.engine.display import format_metrics
 from unitrain.engine.evaluation import Scorer
 from unitrain.errors import ConfigError
+from unitrain.tasks.class_table import class_table
 from unitrain.tasks.predictions import plain
 from unitrain.tasks.registry import stored_task
 from unitrain.utils.files import require_writable, write_json
@@ -38,6 +39,8 @@ def run(resolved: ResolvedConfig) -> int:
         totals = Scorer(task).tally(model.task_outputs, loader.eval_batches())
     val = plain(totals.metrics(task))
     print(f"{origin}: {format_metrics(val)}")
+    if table := class_table(val):
+        print(table.render())
     if config.output:
         write_json(config.output, val)
     if config.coco_results and write_results:

@@ -20,6 +20,10 @@ class BoxDataset(ImageDataset):
     def images(self) -> AnnotatedImages:
         return cast(AnnotatedImages, self.examples.images)
 
+    @property
+    def labels(self) -> None:
+        """An image with boxes is of no one class."""
+
     def most_boxes(self) -> int:
         """No sample has more."""
         return self.images.most_boxes()

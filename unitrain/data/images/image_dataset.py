@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.random import Generator
+from numpy.typing import NDArray
 from PIL import Image
 
 from unitrain.data.config import AugmentConfig
@@ -33,6 +34,10 @@ class ImageDataset:
     def __getitem__(self, index: int) -> Sample:
         image = self.preprocessing(self._read(index, self.examples.images.read))
         return {"image": image, "label": int(self.examples.labels[index])}
+
+    @property
+    def labels(self) -> NDArray[Any] | None:
+        return self.examples.labels
 
     def _photo(self, index: int, least_side: int | None) -> Photo:
         read = self.examples.images.read_photo

@@ -13,6 +13,7 @@ from unitrain.engine.callbacks import RunState
 from unitrain.monitor.events.stream import numbers_of
 from unitrain.monitor.starvation import is_starved
 from unitrain.monitor.summary import HEADER, summary_of
+from unitrain.tasks.class_table import class_table
 from unitrain.utils import html
 from unitrain.utils.charts import COLOURS, Point, Series, line_chart, svg
 from unitrain.utils.html import Html, tag
@@ -55,6 +56,14 @@ def curves(run: RunState) -> Html:
     for name, points in train.items():
         charts.append(line_chart("Learning rate" if name == "lr" else name, [Series("", points)]))
     return html.section("Curves", html.row(*charts))
+
+
+def classes(run: RunState) -> Html:
+    if (table := class_table(run.progress.best_val or {})) is None:
+        return Html()
+    header, *rows = ([row[-1], *row[:-1]] for row in (table.header, *table.rows))
+    note = html.note(f"At step {run.progress.best_step:,}. {table.note}".strip())
+    return html.section("Classes", note, html.table(header, rows))
 
 
 def time_spent(run: RunState, resumed_at: int, seconds: float) -> Html:

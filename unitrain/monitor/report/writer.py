@@ -64,6 +64,7 @@ class ReportWriter(Callback):
             html.note(f"{model} with {run.backend} on {cards}. {ending} on {_now()}."),
             sections.headline(run),
             sections.curves(run),
+            sections.classes(run),
             *particular,
             sections.time_spent(run, self._resumed_at, seconds),
             sections.model(run),

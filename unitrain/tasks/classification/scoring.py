@@ -2,28 +2,35 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from unitrain import ops
 from unitrain.data import Batch
+from unitrain.data.dataset import class_counts
 from unitrain.errors import DataError, ShapeError, require
 from unitrain.graph.executor import on_host
 from unitrain.ops.spec import Array
 from unitrain.ops.tensors import Operand, Tensor
+from unitrain.tasks.class_table import BY_CLASS, by_class, macro_mean, precision_recall_f1
+from unitrain.tasks.class_weights import ClassWeights, checked_class_weights, resolve_class_weights
 from unitrain.tasks.functions import Loss, Metric, Metrics, name_of, sum_and_count
 from unitrain.tasks.predictions import PredictInput, Prediction, PredictOptions, Score
-from unitrain.tasks.task import Tally, Task, overrides
+from unitrain.tasks.task import Tally, Task, TaskSetup, overrides
+
+T = TypeVar("T", bound="Classifier")
 
 
 class Classifier(Task):
     """The model returns `logits`, and a batch has a `label` for each sample."""
 
     predict_options = ("top_k",)
+    takes_class_weights = True
 
     def __init__(
         self,
@@ -31,16 +38,31 @@ class Classifier(Task):
         label_smoothing: float,
         loss: Loss | None,
         metrics: Mapping[str, Metric] | None,
+        class_weights: ClassWeights = None,
     ) -> None:
         require(0 <= label_smoothing < 1, "train.label_smoothing", label_smoothing, "0 to below 1")
         if loss is not None:
             require(callable(loss), "The task's loss", repr(loss), "a function of tensors")
             expected = "0 with a loss of your own, which can smooth the labels itself"
             require(not label_smoothing, "train.label_smoothing", label_smoothing, expected)
+            expected = "unset with a loss of your own, which can weigh the classes itself"
+            require(class_weights is None, "train.class_weights", class_weights, expected)
         self._loss = loss
         self._metrics = Metrics(metrics or {}, taken=("top1", "top5", "per_class"))
         self.classes = tuple(classes)
         self.label_smoothing = label_smoothing
+        self.class_weights = checked_class_weights(class_weights, self.classes)
+
+    def _weighted(self: T, class_weights: ClassWeights) -> T:
+        """This is no argument, since the constructor of a user's subclass need not take it."""
+        self.class_weights = checked_class_weights(class_weights, self.classes)
+        return self
+
+    @staticmethod
+    def _class_weights_of(setup: TaskSetup) -> tuple[float, ...] | None:
+        count = len(setup.classes) or setup.num_classes or 0
+        counts = functools.partial(class_counts, setup.train, count)
+        return resolve_class_weights(setup.class_weights, setup.classes, counts)
 
     def _checked(self, labels: Array) -> Array:
         if labels.ndim == 2 and labels.shape[1] > 1 and labels.dtype.kind in "fiub":
@@ -65,6 +87,9 @@ class Classifier(Task):
         logits = outputs["logits"]
         if self._loss is not None:
             return sum_and_count(self._loss(logits, batch["label"]), len(logits))
+        if (factors := self.class_weights) is not None:
+            mean = ops.cross_entropy(logits, batch["label"], self.label_smoothing, weight=factors)
+            return sum_and_count(mean, len(logits))
         return ops.cross_entropy(logits, batch["label"], self.label_smoothing, "sum"), len(logits)
 
     def prepare(self, outputs: Mapping[str, Array]) -> None:
@@ -75,6 +100,7 @@ class Classifier(Task):
                 "End it with a Linear layer that has one output for each class.",
             )
         self.classes = self.classes or tuple(map(str, range(shape[1])))
+        checked_class_weights(self.class_weights, self.classes)
 
     def tally(self, outputs: Mapping[str, Array], batch: Batch) -> dict[str, Tally]:
         arrays = {"logits": outputs["logits"], "label": batch["label"]}
@@ -92,22 +118,30 @@ class Classifier(Task):
         logits, labels = outputs["logits"], batch["label"]
         labels = (labels.argmax(1) if labels.ndim == 2 else labels).astype("int32")
         # Masks are floats, since the frameworks' logical ops are several times slower on CPU.
-        up_to = (labels[:, None] >= np.arange(logits.shape[1], dtype=np.int32)).astype("float32")
+        classes = np.arange(logits.shape[1], dtype=np.int32)
+        up_to = (labels[:, None] >= classes).astype("float32")
+        guesses = (logits.argmax(1).astype("int32")[:, None] >= classes).astype("float32")
         own = ops.take_along_axis(logits, labels[:, None], 1)
         # The best is 1, and a tie goes to the lower index. NaN equals nothing, and so gets 0.
         rank = ((logits > own).astype("float32") + (logits == own).astype("float32") * up_to).sum(1)
         hits = [(rank >= low) & (rank <= high) for low, high in ((0, math.inf), (1, 1), (1, 5))]
         # This counts the labels from each class on, so neighbours differ by one class's count.
-        onwards = ops.pad(ops.stack(hits).astype("float32") @ up_to, [(0, 1)])
+        labelled = ops.stack(hits).astype("float32") @ up_to
+        onwards = ops.pad(ops.concat([labelled, guesses.sum(0)[None]]), [(0, 1)])
         counts = (onwards[:, :-1] - onwards[:, 1:]).astype("int64")
-        return dict(zip(("seen", "top1", "top5"), counts, strict=True))
+        return dict(zip(("seen", "top1", "top5", "guessed"), counts, strict=True))
 
     def metrics(self, tallies: Mapping[str, Any]) -> dict[str, Any]:
         seen, right = tallies["seen"], tallies["top1"]
+        figures = precision_recall_f1(right, tallies["guessed"], seen)
+        names = self.classes or tuple(map(str, range(len(seen))))
         return {
             "top1": float(right.sum() / seen.sum()),
             "top5": float(tallies["top5"].sum() / seen.sum()),
+            "f1": macro_mean(figures["f1"]),
             "per_class": [float(r / n) if n else None for r, n in zip(right, seen, strict=True)],
+            BY_CLASS: by_class(names, count=seen, **figures),
+            # A user's own f1 replaces ours.
             **self._metrics.measure(tallies, operator.itemgetter("logits")),
         }
 
@@ -116,7 +150,8 @@ class Classifier(Task):
 
     def describe(self) -> dict[str, Any]:
         loss = {} if self._loss is None else {"loss": name_of(self._loss)}
-        return {**super().describe(), "label_smoothing": self.label_smoothing, **loss}
+        weights = {"class_weights": list(self.class_weights)} if self.class_weights else {}
+        return {**super().describe(), "label_smoothing": self.label_smoothing, **loss, **weights}
 
     def make_prediction(
         self, sample: PredictInput, outputs: Mapping[str, Array], options: PredictOptions
@@ -136,7 +171,11 @@ class Classifier(Task):
         labels, count = batch["label"], len(self.classes)
         targets = labels if labels.ndim == 2 else labels[:, None] == np.arange(count)
         targets = targets * (1 - self.label_smoothing) + self.label_smoothing / count
-        return float(-(targets * np.log(np.maximum(targets, 1e-30))).sum(1).mean())
+        factors = np.array(self.class_weights or np.ones(count))
+        targets = targets * factors
+        best = targets / np.maximum(targets.sum(1, keepdims=True), 1e-30)
+        total = -(targets * np.log(np.maximum(best, 1e-30))).sum()
+        return float(total / (len(labels) if labels.ndim == 2 else factors[labels].sum() or 1))
 
     def sanity_first_loss(
         self, loss: float, predict: Callable[[], Mapping[str, Array]]

@@ -12,6 +12,7 @@ from unitrain.data.framework_datasets import to_array
 from unitrain.errors import DataError, ShapeError
 from unitrain.nn import Module
 from unitrain.ops.tensors import Tensor
+from unitrain.tasks.class_weights import ClassWeights
 from unitrain.tasks.classification.report import Mistake, image_figure, mistake_sections
 from unitrain.tasks.classification.scoring import Classifier
 from unitrain.tasks.functions import Loss, Metric
@@ -28,7 +29,8 @@ class Classification(Classifier, ImageTask):
     many as the model has outputs, named by their indices.
 
     `loss(logits, labels)` takes the place of cross entropy, and `metrics` are reported besides the
-    accuracies. Both are as in `Supervised`.
+    accuracies. Both are as in `Supervised`. `class_weights` has a factor for each class in the
+    cross entropy, as in PyTorch.
     """
 
     registered_name = "classification"
@@ -52,8 +54,9 @@ class Classification(Classifier, ImageTask):
         *,
         loss: Loss | None = None,
         metrics: Mapping[str, Metric] | None = None,
+        class_weights: ClassWeights = None,
     ) -> None:
-        super().__init__(classes, label_smoothing, loss, metrics)
+        super().__init__(classes, label_smoothing, loss, metrics, class_weights)
         self.preprocessing = preprocessing
 
     def collate(self, samples: Sequence[Sample]) -> Batch:
@@ -82,11 +85,13 @@ class Classification(Classifier, ImageTask):
     @classmethod
     def from_description(cls, description: Mapping[str, Any]) -> Classification:
         preprocessing = stored_preprocessing(description["preprocessing"])
-        return cls(description["classes"], preprocessing, description["label_smoothing"])
+        task = cls(description["classes"], preprocessing, description["label_smoothing"])
+        return task._weighted(description.get("class_weights"))
 
     @classmethod
     def from_setup(cls, setup: TaskSetup) -> Classification:
-        return cls(setup.classes, setup.preprocessing, setup.label_smoothing)
+        task = cls(setup.classes, setup.preprocessing, setup.label_smoothing)
+        return task._weighted(cls._class_weights_of(setup))
 
     def report_sections(
         self, predictions: Iterable[Predictions], metrics: Mapping[str, Any], available: int

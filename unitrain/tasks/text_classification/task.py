@@ -16,13 +16,13 @@ from unitrain.data.text import Tokenizer, read_predict_texts
 from unitrain.errors import CheckpointError, DataError, require
 from unitrain.models.text.calling import classifier_logits
 from unitrain.nn import Module
-from unitrain.ops.spec import Array
 from unitrain.ops.tensors import Tensor
+from unitrain.tasks.class_weights import ClassWeights
 from unitrain.tasks.classification.report import Mistake, caption_of, mistake_sections
 from unitrain.tasks.classification.scoring import Classifier
 from unitrain.tasks.functions import Loss, Metric
 from unitrain.tasks.predictions import PredictInput, Prediction, Predictions
-from unitrain.tasks.task import Tallies, Tally, TaskSetup
+from unitrain.tasks.task import TaskSetup
 from unitrain.tasks.text import TextTask, stored_text_settings
 from unitrain.utils.html import Html, tag
 
@@ -37,7 +37,7 @@ class TextClassification(Classifier, TextTask):
     Args:
         tokenizer: Checkpoints and exports carry it, and `predict` needs it.
         columns: The names of the one or two columns in which `predict` looks for texts.
-        loss: As in `Classification`, and so are `metrics`.
+        loss: As in `Classification`, and so are `metrics` and `class_weights`.
     """
 
     registered_name = "text_classification"
@@ -58,8 +58,9 @@ class TextClassification(Classifier, TextTask):
         columns: Sequence[str] = (),
         loss: Loss | None = None,
         metrics: Mapping[str, Metric] | None = None,
+        class_weights: ClassWeights = None,
     ) -> None:
-        super().__init__(classes, label_smoothing, loss, metrics)
+        super().__init__(classes, label_smoothing, loss, metrics, class_weights)
         self.tokenizer, self.max_length, self.max_positions = tokenizer, max_length, max_positions
         self.columns = tuple(columns)
 
@@ -77,28 +78,14 @@ class TextClassification(Classifier, TextTask):
     def predict(self, model: Module, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         return {"logits": classifier_logits(model, inputs)}
 
-    def device_targets(self) -> None:
-        """The logits are small, and `tally` needs them."""
-
-    def tally(self, outputs: Mapping[str, Array], batch: Batch) -> dict[str, Tally]:
-        logits = outputs["logits"]
-        guessed = np.bincount(logits.argmax(1), minlength=logits.shape[1])
-        return {**super().tally(outputs, batch), "guessed": guessed}
-
-    def metrics(self, tallies: Tallies) -> dict[str, Any]:
-        # As in scikit-learn, a class that is neither a label nor a guess does not count.
-        either = tallies["seen"] + tallies["guessed"]
-        f1 = np.mean(2 * tallies["top1"][either > 0] / either[either > 0])
-        accuracies = super().metrics(tallies)
-        return {"top1": accuracies["top1"], "f1": float(f1), **accuracies}
-
     def describe(self) -> dict[str, Any]:
         return {**super().describe(), "classes": list(self.classes), "columns": list(self.columns)}
 
     @classmethod
     def from_description(cls, description: Mapping[str, Any]) -> TextClassification:
         own = {key: description[key] for key in ("classes", "label_smoothing", "columns")}
-        return cls(**own, **stored_text_settings(description))
+        weights = description.get("class_weights")
+        return cls(**own, **stored_text_settings(description), class_weights=weights)
 
     @classmethod
     def from_setup(cls, setup: TaskSetup) -> TextClassification:
@@ -111,6 +98,7 @@ class TextClassification(Classifier, TextTask):
             max_length=text.max_length,
             max_positions=text.max_positions,
             columns=text.columns,
+            class_weights=cls._class_weights_of(setup),
         )
 
     @classmethod
