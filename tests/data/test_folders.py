@@ -146,5 +146,6 @@ def test_a_wrong_root_is_explained(unsplit):
         load("folder", unsplit / "typo")
     with pytest.raises(DataError, match="has no class folders"):
         load("folder", unsplit / "a")
-    with pytest.raises(DataError, match=r"has 1 class\(es\), \['data'\]"):
-        load("folder", unsplit.parent)
+    shutil.rmtree(unsplit / "b")
+    with pytest.raises(DataError, match=r"has 1 class\(es\), \['a'\]"):
+        load("folder", unsplit)

@@ -1,6 +1,7 @@
 """The `data.*` settings. Their defaults live here and nowhere else."""
 
 import math
+import os
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal
@@ -26,6 +27,7 @@ DataName = Literal[
 ]
 
 BOX_FORMATS = ("coco", "voc", "yolo")
+WITH_FIXED_SPLITS = ("sample", "fashion_mnist", "cifar10", "cifar100", "idx", "numpy")
 _FOR_BOXES = ("mosaic", "scale", "rotate", "translate")
 _FOR_WHOLE_IMAGES = ("crop", "rand_augment", "erase", "mixup", "cutmix")
 
@@ -41,10 +43,10 @@ _FOR_IMAGES = {
 }
 
 # on_error is among them so that a run which a bad file stopped can resume with "skip".
-# chat_template may be a path, and the data's fingerprint holds what it rendered.
+# chat_template, train and val may be paths, and the data's fingerprint holds what they gave.
 _FREE_TO_CHANGE = (
     *("root", "label_names", "workers", "cache", "on_error", "max_unpacked_gb"),
-    "chat_template",
+    *("chat_template", "train", "val"),
 )
 
 
@@ -210,7 +212,15 @@ class DataConfig:
     """Put several whole conversations in each row of data.max_length, with no attention across
     them. data.batch_size then counts rows."""
 
+    train: tuple[Path, ...] | None = None
+    """The training split's file or folder, or a list of them, relative to data.root. Unset: found
+    by its name."""
+
+    val: tuple[Path, ...] | None = None
+    """The same for validation. Unset: found by its name; else the test split; else held out."""
+
     def __post_init__(self) -> None:
+        self._convert_paths()
         self._require_suited_to_kind()
         if isinstance(self.text_column, str):
             object.__setattr__(self, "text_column", (self.text_column,))
@@ -255,6 +265,22 @@ class DataConfig:
     @property
     def is_text(self) -> bool:
         return self.name in _TEXT_KEYS
+
+    def _convert_paths(self) -> None:
+        """A script may give strings, and one path for a list."""
+        for key in ("root", "label_names"):
+            if (value := getattr(self, key)) is not None:
+                object.__setattr__(self, key, Path(value).expanduser())
+        for key in ("train", "val"):
+            if (value := getattr(self, key)) is None:
+                continue
+            if self.name in WITH_FIXED_SPLITS:
+                raise ConfigError(
+                    f"data.{key} is set, but data={self.name} has splits of its own.",
+                    "Leave it out, or name another format, such as data=folder.",
+                )
+            paths = [value] if isinstance(value, str | os.PathLike) else value
+            object.__setattr__(self, key, tuple(map(Path, paths)))
 
     def _foreign_keys(self) -> set[str]:
         """The keys of other kinds of data."""

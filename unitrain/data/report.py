@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from unitrain.data.inventory import Inventory
 from unitrain.errors import DataError
 
 
@@ -14,9 +15,11 @@ class DataReport:
     unit: str = "images"
     picture: Path | None = None
     """Where the augmented batch was drawn, if any training image could be read."""
+    inventory: Inventory = field(default_factory=Inventory, kw_only=True)
 
     def render(self) -> str:
         sections = [
+            self.inventory.render(),
             self._count_table() if self.counts else "",
             f"An augmented training batch is drawn in {self.picture}." if self.picture else "",
             *self._problems_by_remedy(),

@@ -122,6 +122,12 @@ class AnnotatedImages(FileImages):
         names, kinds = values[:, 4:].T.astype(np.int64)
         return Boxes(values[:, :4], self._labels[names], kinds)
 
+    def box_labels(self, rows: Integers) -> Integers:
+        """Those of all the boxes of some images."""
+        counts = np.diff(self.annotations.bounds)
+        wanted = np.repeat(np.isin(np.arange(len(counts)), rows), counts)
+        return self._labels[self._values()[wanted, 4].astype(np.int64)]
+
     def most_boxes(self) -> int:
         return int(np.diff(self.annotations.bounds).max(initial=0))
 

@@ -1,6 +1,5 @@
 """The `check-data` command: read everything, and report every problem at once."""
 
-import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -10,12 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from unitrain.data.config import DataConfig
-from unitrain.data.images.annotations import AnnotatedImages
-from unitrain.data.images.batch_picture import draw_training_batch
 from unitrain.data.images.decode import UnreadableImageError
-from unitrain.data.images.examples import Examples, Integers
+from unitrain.data.images.examples import Examples
+from unitrain.data.images.kind import ImageKind
 from unitrain.data.images.preprocessing import Preprocessing
-from unitrain.data.images.splits import load_data
+from unitrain.data.images.splits import kind_of, load_data
 from unitrain.data.report import DataReport
 from unitrain.data.workers import WorkerPool
 from unitrain.errors import DataError
@@ -44,33 +42,33 @@ def check_data(
     except DataError as error:
         report.problems.append(error)
         return report
-    train, train_digests = _readable(splits.train.examples, config.workers, report)
-    val, val_digests = _readable(splits.val.examples, config.workers, report)
+    kind, report.inventory = kind_of(config), splits.inventory
+    train, train_digests = _readable(kind, splits.train.examples, report)
+    val, val_digests = _readable(kind, splits.val.examples, report)
     held_out = [] if splits.val.examples is splits.train.examples else [(val, val_digests)]
     report.problems += _duplicates([(train, train_digests), *held_out])
-    report.unit = "boxes" if config.has_boxes else "images"
-    counts = (np.bincount(_labels(split), minlength=len(splits.classes)) for split in (train, val))
-    report.counts = list(zip(splits.classes, *(count.tolist() for count in counts), strict=True))
+    report.unit = kind.unit
+    counts = [kind.checked_counts(split, len(splits.classes)).tolist() for split in (train, val)]
+    report.counts = list(zip(splits.classes, *counts, strict=True))
+    for key, name, count in zip(("train", "val"), ("training", "validation"), counts, strict=True):
+        if not any(count):
+            remedy = f"To train on this data, add some, or name that split with data.{key}=."
+            report.problems.append(DataError(f"There are no {name} {kind.unit}.", remedy))
     if train:
-        draw_training_batch(replace(splits.train, examples=train), splits.classes, seed, picture)
+        kind.draw(replace(splits.train, examples=train), splits.classes, seed, picture)
         report.picture = picture
     return report
 
 
-def _labels(examples: Examples) -> Integers:
-    if not isinstance(images := examples.images, AnnotatedImages):
-        return examples.labels
-    of_boxes = (images.boxes(row).labels for row in examples.rows.tolist())
-    return np.concatenate([np.zeros(0, np.int64), *of_boxes])
-
-
-def _readable(examples: Examples, workers: int, report: DataReport) -> tuple[Examples, list[bytes]]:
+def _readable(
+    kind: ImageKind, examples: Examples, report: DataReport
+) -> tuple[Examples, list[bytes]]:
     """Report the images that cannot be decoded. Return the rest, with digests of their pixels."""
     from tqdm import tqdm  # Slow to import, and workers and --help import this package.
 
     results: list[bytes | DataError] = []
     with tqdm(total=len(examples), unit="image", leave=False, disable=None) as progress:
-        for chunk in _inspect_all(examples, workers):
+        for chunk in _inspect_all(kind, examples):
             results += chunk
             progress.update(len(chunk))
     report.problems += [result for result in results if isinstance(result, DataError)]
@@ -78,24 +76,24 @@ def _readable(examples: Examples, workers: int, report: DataReport) -> tuple[Exa
     return examples.select(is_readable), [result for result in results if isinstance(result, bytes)]
 
 
-def _inspect_all(examples: Examples, workers: int) -> Iterator[list[bytes | DataError]]:
-    inspect, starts = partial(_inspect, examples), range(0, len(examples), _IMAGES_PER_TASK)
-    if workers:
+def _inspect_all(kind: ImageKind, examples: Examples) -> Iterator[list[bytes | DataError]]:
+    inspect, starts = partial(_inspect, kind, examples), range(0, len(examples), _IMAGES_PER_TASK)
+    if workers := kind.config.workers:
         with closing(WorkerPool(inspect, workers)) as pool:
             yield from pool.map(starts)
     else:
         yield from map(inspect, starts)
 
 
-def _inspect(examples: Examples, start: int) -> list[bytes | DataError]:
+def _inspect(kind: ImageKind, examples: Examples, start: int) -> list[bytes | DataError]:
     results: list[bytes | DataError] = []
     for row in examples.rows[start : start + _IMAGES_PER_TASK].tolist():
         try:
-            image = examples.images.read(row)
+            results.append(kind.inspect(examples, row))
         except UnreadableImageError as error:
             results.append(UnreadableImageError(examples.images.name(row), error.reason))
-        else:
-            results.append(hashlib.sha256(repr(image.size).encode() + image.tobytes()).digest())
+        except DataError as error:
+            results.append(error)
     return results
 
 

@@ -6,7 +6,7 @@ take little memory, and workers share it.
 
 import os
 from array import array
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol, TypeAlias
@@ -151,6 +151,67 @@ class FileImages:
                     yield b"%d:" % size + file.read(self._PROBED_BYTES)
             except OSError:
                 yield b"unreadable"  # The loader reports it.
+
+
+class JoinedImages:
+    """The images of several sources, one after another."""
+
+    def __init__(self, parts: Sequence[Examples]) -> None:
+        self._parts = parts
+        self._starts = np.cumsum([0, *map(len, parts)])
+
+    def locate(self, row: int) -> tuple[Images, int]:
+        number = int(np.searchsorted(self._starts, row, "right")) - 1
+        part = self._parts[number]
+        return part.images, int(part.rows[row - self._starts[number]])
+
+    def read(self, row: int) -> Image.Image:
+        images, row = self.locate(row)
+        return images.read(row)
+
+    def read_photo(self, row: int, least_side: int | None, cached: bool) -> Photo:
+        images, row = self.locate(row)
+        return images.read_photo(row, least_side, cached)
+
+    def name(self, row: int) -> str:
+        images, row = self.locate(row)
+        return images.name(row)
+
+    def label_source(self, row: int) -> str:
+        images, row = self.locate(row)
+        return images.label_source(row)
+
+    def content(self, rows: Integers) -> Iterable[bytes]:
+        yield rows.tobytes()
+        for part in self._parts:
+            yield from part.images.content(part.rows)
+
+
+def joined(parts: Sequence[Examples]) -> Examples | None:
+    """One split from the parts that it has, if any."""
+    if len(parts) < 2:
+        return parts[0] if parts else None
+    return Examples.of(JoinedImages(parts), np.concatenate([part.labels for part in parts]))
+
+
+def files_of(examples: Examples) -> Iterator[Path]:
+    """The file of each image. Images in arrays have none."""
+    return (images.path(row) for images, row in _in_files(examples))
+
+
+def without(examples: Examples, others: Examples) -> Examples:
+    """Leave out the images that have the same name as one of the others."""
+    names = {images.relative_name(row) for images, row in _in_files(others)}
+    kept = [images.relative_name(row) not in names for images, row in _in_files(examples)]
+    return examples.select(np.array(kept)) if kept else examples
+
+
+def _in_files(examples: Examples) -> Iterator[tuple[FileImages, int]]:
+    source = examples.images
+    for place in examples.rows.tolist():
+        images, row = source.locate(place) if isinstance(source, JoinedImages) else (source, place)
+        if isinstance(images, FileImages):
+            yield images, row
 
 
 def evenly_spread(rows: Integers, count: int) -> list[int]:

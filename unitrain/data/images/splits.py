@@ -1,30 +1,39 @@
 """From a config to the training and validation datasets."""
 
 import hashlib
-import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NoReturn
 
 import numpy as np
 
-from unitrain.data.config import AugmentConfig, DataConfig
-from unitrain.data.images.box_classes import settle_box_classes
-from unitrain.data.images.box_dataset import AugmentedBoxDataset, BoxDataset
-from unitrain.data.images.class_map import settle_classes
-from unitrain.data.images.examples import Collection, Complain, Examples
-from unitrain.data.images.formats import read_box_collection, read_collection
-from unitrain.data.images.image_dataset import (
-    AugmentedImageDataset,
-    ImageDataset,
-    MixedImageDataset,
+from unitrain.data.config import BOX_FORMATS, DataConfig
+from unitrain.data.images.box_kind import BoxKind
+from unitrain.data.images.examples import (
+    Collection,
+    Complain,
+    Examples,
+    Integers,
+    files_of,
+    without,
 )
-from unitrain.data.images.input_defaults import choose_preprocessing
+from unitrain.data.images.formats import opened
+from unitrain.data.images.image_dataset import ImageDataset
+from unitrain.data.images.kind import ImageKind
 from unitrain.data.images.preprocessing import Preprocessing
+from unitrain.data.inventory import Inventory
+from unitrain.data.listing import abridged
+from unitrain.data.root import DataRoot
 from unitrain.data.selection import balanced_subset, hold_out_every, hold_out_fraction
 from unitrain.errors import ConfigError, DataError
 
-logger = logging.getLogger(__name__)
+KINDS: dict[str, type[ImageKind]] = {
+    **dict.fromkeys(BOX_FORMATS, BoxKind),
+}
+"""By `data.name`. The other formats have one class for each image."""
+
+# Past this, listing the root again would hold up a run, so it is left to check-data.
+_MOST_IMAGES_TO_TAKE_STOCK = 200_000
 
 
 @dataclass(frozen=True)
@@ -36,6 +45,11 @@ class Splits:
     preprocessing: Preprocessing
     fingerprint: str
     """A digest of the images, labels and split, which stays the same when the data is moved."""
+    inventory: Inventory = field(default_factory=Inventory)
+
+
+def kind_of(config: DataConfig) -> ImageKind:
+    return KINDS.get(config.name, ImageKind)(config)
 
 
 def _stop(problem: DataError) -> NoReturn:
@@ -66,101 +80,97 @@ def load_data(
             f"data={config.name} is text, and load_data and check_data read images.",
             "Call load_text_data or check_text_data of unitrain.data.text, with a tokenizer.",
         )
-    flaws: list[DataError] = []
-    if config.has_boxes:
-        found = read_box_collection(config, classes is None, complain)
-        flaws = [
-            flaw for split in (found.train, found.val) if split for flaw in split.annotations.flaws
-        ]
-        collection, names = settle_box_classes(found, classes, num_classes)
-    else:
-        collection = read_collection(config, complain)
-        collection, names = settle_classes(collection, classes, num_classes, complain)
-        _require_two_classes(names, config)
-    if flaws and complain is _stop:
-        logger.warning(
-            "%d box(es) are left out or cut; `unitrain check-data` lists them. The first is in %s",
-            *(len(flaws), flaws[0].cause),
-        )
-    else:
-        for flaw in flaws:
+    kind, is_check = kind_of(config), complain is not _stop
+    with opened(config, classes or ()) as root:
+        collection, names = kind.read(root, classes, num_classes, complain)
+    train, val, sources = _split(collection, kind, root, seed)
+    if train and classes is None:
+        _note_empty_classes(kind.counts(train, len(names)), names, kind.unit, root)
+    if is_check:
+        for flaw in root.flaws:
             complain(flaw)
-    train, val = _split(collection, config, seed)
-    if train and classes is None and not config.has_boxes:
-        _warn_of_empty_classes(train, names)
+    elif root.flaws:
+        root.notes.append(
+            f"{len(root.flaws)} {root.flaws_summary}; `unitrain check-data` lists them. "
+            f"The first is in {root.flaws[0].cause}"
+        )
+    inventory = _inventory(root, collection, sources, is_check)
+    if not is_check:
+        inventory.log()
     if config.limit:
         train, val = (
             each.select(balanced_subset(each.labels, config.limit)) for each in (train, val)
         )
-    preprocessing = choose_preprocessing(config, preprocessing, train or val)
-    unchanged = BoxDataset if config.has_boxes else ImageDataset
+    preprocessing = kind.preprocessing(preprocessing, train or val)
     return Splits(
-        train=_training_set(train, preprocessing, config, len(names)),
-        val=unchanged(val, preprocessing, skip_unreadable=config.on_error == "skip"),
+        train=kind.training_set(train, preprocessing, names),
+        val=kind.evaluation_set(val, preprocessing, names),
         classes=names,
         preprocessing=preprocessing,
         fingerprint=_fingerprint(train, val, names),
+        inventory=inventory,
     )
 
 
-def _require_two_classes(names: tuple[str, ...], config: DataConfig) -> None:
-    if len(names) < 2:
-        raise DataError(
-            f"{config.root} has {len(names)} class(es), {list(names)}, and two are needed.",
-            "Point data.root at the folder that holds the class folders, or check the labels.",
-        )
-
-
-def _split(collection: Collection, config: DataConfig, seed: int) -> tuple[Examples, Examples]:
-    train, val = collection.train, collection.val
+def _split(
+    collection: Collection, kind: ImageKind, root: DataRoot, seed: int
+) -> tuple[Examples, Examples, dict[str, str]]:
+    """Return training, validation, and where each comes from."""
+    train, val, config = collection.train, collection.val, root.config
+    whole = root.shown([root.file or root.path]) if config.root else f"data={config.name}"
+    sources = {
+        key: root.sources.get(key) or (root.shown(paths) if paths else whole)
+        for key, paths in root.chosen._asdict().items()
+    }
     if val is not None:
         if config.val_every:
-            logger.warning("data.val_every has no effect: the data has a validation split.")
-        return val.select(np.zeros(len(val), bool)) if train is None else train, val
+            root.notes.append("data.val_every has no effect: the data has a validation split.")
+        if train is None:
+            return val.select(np.zeros(len(val), bool)), val, {**sources, "train": "nothing"}
+        if root.train_holds_val and len(rest := without(train, val)) < len(train):
+            return rest, val, {**sources, "train": f"{sources['train']}, less those of val"}
+        return train, val, sources
     assert train is not None
     if not config.val_every and not config.val_fraction:
-        logger.warning("data.val_fraction is 0, so validation is on the training images.")
-        return train, train
-    # An image with boxes is of no one class, so all of them are divided as one.
-    pool = np.zeros_like(train.labels) if config.has_boxes else train.labels
+        root.notes.append("data.val_fraction is 0, so validation is on the training images.")
+        return train, train, {**sources, "val": "the training images"}
     if config.val_every:
-        held = hold_out_every(pool, config.val_every)
+        held = hold_out_every(kind.strata(train), config.val_every)
     else:
-        held = hold_out_fraction(pool, config.val_fraction, seed)
-    train, val = train.select(~held), train.select(held)
-    if not val:
+        held = hold_out_fraction(kind.strata(train), config.val_fraction, seed)
+    if not held.any():
         raise DataError(
             f"{config.root} has too few images in each class to hold any out for validation.",
             "Add images, or give the data a validation split of its own.",
         )
-    logger.info("Holding out %d of %d images for validation.", len(val), len(train) + len(val))
-    return train, val
+    sources["val"] = sources["train"] if held.all() else f"a held-out part of {sources['train']}"
+    return train.select(~held), train.select(held), sources
 
 
-def _warn_of_empty_classes(train: Examples, classes: tuple[str, ...]) -> None:
+def _note_empty_classes(
+    counts: Integers | None, classes: tuple[str, ...], unit: str, root: DataRoot
+) -> None:
     """They are what labels that count from 1, or a stray line among the names, look like."""
-    if empty := np.flatnonzero(np.bincount(train.labels, minlength=len(classes)) == 0).tolist():
-        logger.warning(
-            "%d of the %d classes have no training images, such as label %d (%s). "
-            "Labels count from 0, and label 0 is %r.",
-            *(len(empty), len(classes), empty[0], classes[empty[0]], classes[0]),
+    if counts is not None and (empty := np.flatnonzero(counts == 0).tolist()):
+        root.notes.append(
+            f"{len(empty)} of the {len(classes)} classes have no training {unit}, such as "
+            f"{abridged([f'label {label} ({classes[label]})' for label in empty], 3)}. "
+            f"Labels count from 0, and label 0 is {classes[0]!r}."
         )
 
 
-def _training_set(
-    examples: Examples, preprocessing: Preprocessing, config: DataConfig, num_classes: int
-) -> ImageDataset:
-    skip, augment, cached = config.on_error == "skip", config.augment, config.cache
-    if config.has_boxes:
-        if augment == AugmentConfig():
-            return BoxDataset(examples, preprocessing, skip)
-        return AugmentedBoxDataset(examples, preprocessing, skip, augment, cached=cached)
-    if augment.mixup or augment.cutmix:
-        return MixedImageDataset(examples, preprocessing, skip, augment, num_classes, cached=cached)
-    if augment != AugmentConfig():
-        return AugmentedImageDataset(examples, preprocessing, skip, augment, cached=cached)
-    # Spares the loader a random generator for each sample, which costs as much as a small image.
-    return ImageDataset(examples, preprocessing, skip)
+def _inventory(
+    root: DataRoot, collection: Collection, sources: dict[str, str], is_check: bool
+) -> Inventory:
+    splits = [split for split in (collection.train, collection.val) if split]
+    for split in splits:
+        root.use(files_of(split))
+    if root.config.root is None or root.file:
+        return Inventory(sources, (), tuple(root.notes))
+    if not is_check and sum(map(len, splits)) > _MOST_IMAGES_TO_TAKE_STOCK:
+        reason = "In data this large, only `unitrain check-data` counts what is left out."
+        return Inventory(sources, (), (*root.notes, reason))
+    return Inventory(sources, root.left_out(), tuple(root.notes))
 
 
 def _fingerprint(train: Examples, val: Examples, classes: tuple[str, ...]) -> str:

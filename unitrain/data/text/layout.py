@@ -9,47 +9,50 @@ from pathlib import Path
 
 from unitrain.data.archives import unpack
 from unitrain.data.config import DataConfig
-from unitrain.data.listing import visible_entries
+from unitrain.data.listing import abridged, visible_entries
+from unitrain.data.root import DataRoot
+from unitrain.data.split_names import is_split_word, split_words
 from unitrain.data.text.records import TABLE_SUFFIXES, require_text_file
 from unitrain.errors import ConfigError, DataError
 
 logger = logging.getLogger(__name__)
 
-_SPLIT_WORDS = {
-    "train": "train|training|trainset|训练集?",
-    "val": "val|valid|validation|valset|eval|验证集?",
-    "dev": "dev|devset|开发集",
-    "test": "test|testing|testset|测试集?",
-}
 _PLAIN_SUFFIXES = (".txt", ".text", ".md", ".raw", ".tokens")
 _NOT_DATA = re.compile(r"readme|licen[cs]e|dataset_(infos?|dict)$|~\$", re.IGNORECASE)
-_SHOWN = 8
 
 
 def find_splits(config: DataConfig) -> tuple[list[Path], list[Path]]:
     """Return the files of training and of validation. One of the two lists may be empty."""
     root = _opened(config)
-    if not root.is_dir():
-        return [root], []
     suffixes = TABLE_SUFFIXES + (_PLAIN_SUFFIXES if config.name == "corpus" else (".txt",))
+
+    def is_data(path: Path) -> bool:
+        return path.suffix.lower() in suffixes and not _NOT_DATA.match(path.stem)
+
+    named = [
+        [file for x in paths for file in (filter(is_data, _files_in(x)) if x.is_dir() else [x])]
+        for paths in DataRoot(config, root if root.is_dir() else root.parent).named()
+    ]
+    if not root.is_dir():
+        return named[0] or [root], named[1]
     everything = list(_files_in(root))
     groups: dict[str | None, list[Path]] = {}
     for path in everything:
-        if path.suffix.lower() in suffixes and not _NOT_DATA.match(path.stem):
+        if is_data(path) and path not in (*named[0], *named[1]):
             groups.setdefault(_split_of(path.relative_to(root)), []).append(path)
-    if not groups:
+    if not groups and not any(named):
         raise DataError(
             f"{root} has no {', '.join(suffixes)} file. It holds {listed(everything, root)}.",
             "Save the data in one of these formats, or set data.root to its file.",
         )
     train = groups.get("train") or groups.get(None, [])
     val = next((groups[name] for name in ("val", "dev", "test") if name in groups), [])
-    if "train" not in groups and len(train) > 1 and config.name != "corpus":
+    if not named[0] and "train" not in groups and len(train) > 1 and config.name != "corpus":
         raise DataError(
             f"{root} has several files, and none is named train: {listed(train, root)}.",
-            "Set data.root to one of them, or move those for training into a folder train/.",
+            "Set data.root to one of them, or name those for training with data.train=[...].",
         )
-    train, val = _one_version(train, root), _one_version(val, root)
+    train, val = named[0] or _one_version(train, root), named[1] or _one_version(val, root)
     if unused := sorted(set(everything) - {*train, *val}):
         expected = all(_NOT_DATA.match(x.stem) or x in groups.get("test", ()) for x in unused)
         level = logging.INFO if expected else logging.WARNING
@@ -58,9 +61,7 @@ def find_splits(config: DataConfig) -> tuple[list[Path], list[Path]]:
 
 
 def listed(paths: Sequence[Path], root: Path | None = None) -> str:
-    names = [str(path.relative_to(root) if root else path) for path in paths[:_SHOWN]]
-    more = f" and {len(paths) - _SHOWN} more" if len(paths) > _SHOWN else ""
-    return (", ".join(names) or "nothing") + more
+    return abridged([str(path.relative_to(root) if root else path) for path in paths])
 
 
 def _opened(config: DataConfig) -> Path:
@@ -89,24 +90,17 @@ def _files_in(folder: Path) -> Iterator[Path]:
 def _split_of(relative: Path) -> str | None:
     """The outermost folder or file name with a split's word in it decides, as in sst_dev.tsv."""
     for part in relative.with_suffix("").parts:
-        spaced = re.sub("(?<=[a-z])(?=[A-Z])", " ", part).lower()
-        found = {
-            match.start(): name
-            for name, words in _SPLIT_WORDS.items()
-            for match in re.finditer(f"(?<![a-z])({words})(?![a-z])", spaced)
-        }
-        if found:
-            return found[max(found)]
+        if words := [word for word in split_words(part) if word != "trainval"]:
+            return words[-1]
     return None
 
 
 def _one_version(files: list[Path], root: Path) -> list[Path]:
     """Shards are joined. But train.csv stands alone, beside train_old.csv or train_small.csv."""
-    bare = [
-        path
-        for path in files
-        if path.parent == root and re.fullmatch("|".join(_SPLIT_WORDS.values()), path.stem.lower())
-    ]
+    bare = [path for path in files if path.parent == root and is_split_word(path.stem)]
     if len(bare) > 1:
-        raise DataError(f"{root} has one split twice: {listed(bare, root)}.", "Keep one of them.")
+        raise DataError(
+            f"{root} has one split twice: {listed(bare, root)}.",
+            "Name one with data.train= or data.val=.",
+        )
     return bare or files
