@@ -44,8 +44,10 @@ def _vit(build: Callable[[int, int, tuple[int, int]], Module]) -> Architecture:
     )
 
 
-def _yolov5(width: float) -> Architecture:
-    def build(classes: int, shape: InputShape, depth: float = 0.33, width: float = width) -> Module:
+def _yolov5(depth: float, width: float) -> Architecture:
+    def build(
+        classes: int, shape: InputShape, depth: float = depth, width: float = width
+    ) -> Module:
         return YOLOv5(classes, shape[0], depth, width)
 
     def classes_in(shape: Shape) -> int:
@@ -67,8 +69,11 @@ MODELS: dict[str, Architecture] = {
     "vit_tiny": _vit(vit.vit_tiny),
     "vit_small": _vit(vit.vit_small),
     "vit_base": _vit(vit.vit_base),
-    "yolov5n": _yolov5(0.25),
-    "yolov5s": _yolov5(0.5),
+    "yolov5n": _yolov5(0.33, 0.25),
+    "yolov5s": _yolov5(0.33, 0.5),
+    "yolov5m": _yolov5(0.67, 0.75),
+    "yolov5l": _yolov5(1.0, 1.0),
+    "yolov5x": _yolov5(1.33, 1.25),
 }
 
 

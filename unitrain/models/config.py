@@ -21,6 +21,9 @@ ModelName = Literal[
     "vit_base",
     "yolov5n",
     "yolov5s",
+    "yolov5m",
+    "yolov5l",
+    "yolov5x",
 ]
 AUTO, IMPORTED = "auto", "imported"
 TextModelName = Literal["bert", "llama"]

@@ -1,4 +1,4 @@
-"""The optimizer for a pretrained classifier, where the user has chosen neither of the two."""
+"""The optimizer for a pretrained model, where the user has chosen neither of the two."""
 
 import dataclasses
 
@@ -16,11 +16,10 @@ _TEXT_HEAD_RATE = 1e-3
 
 
 def fine_tuning_optimizer(config: ModelConfig, model: Module, default: Optimizer) -> AdamW | None:
-    """Return None where the usual default is better: for a detector, and for a user's network."""
+    """Return None where the usual default is better: for the default model, and for a user's network."""
     if architecture := MODELS.get(config.name):
         # The default model keeps the default optimizer, with or without pretrained weights.
-        is_other = architecture.task != "classification" or config.name == ModelConfig.name
-        layers = [] if is_other else [architecture.head]
+        layers = [] if config.name == ModelConfig.name else [architecture.head]
     else:
         layers = [name.rpartition(".")[0] for name in info_of(model).head]
     if not layers:
