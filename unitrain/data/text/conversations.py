@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from unitrain.data.text.records import Complain, Record, RecordError, column_key, read_records
+from unitrain.data.tables.records import Complain, Record, RecordError, column_key, read_records
 
 logger = logging.getLogger(__name__)
 

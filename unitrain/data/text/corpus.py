@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unitrain.data.dataset import Sample
+from unitrain.data.tables.records import column_key
 from unitrain.data.text.corpus_cache import Corpus, open_corpus
 from unitrain.data.text.datasets import TokenDataset
 from unitrain.data.text.layout import listed
 from unitrain.data.text.reading import Reading
-from unitrain.data.text.records import column_key
 from unitrain.data.text.tokenizer import Tokenizer
 from unitrain.errors import DataError
 

@@ -9,9 +9,15 @@ from pathlib import Path
 
 import numpy as np
 
+from unitrain.data.tables.records import (
+    TABLE_SUFFIXES,
+    Complain,
+    Record,
+    RecordError,
+    stream_records,
+)
 from unitrain.data.text.chunks import CHUNK_SIZE, Chunk, chunks_of, token_runs
 from unitrain.data.text.columns import KNOWN_COLUMNS
-from unitrain.data.text.records import TABLE_SUFFIXES, Complain, Record, RecordError, stream_records
 from unitrain.data.text.tokenizer import Tokenizer
 from unitrain.errors import DataError
 from unitrain.utils.cache import cached

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from unitrain.data.text.columns import KNOWN_COLUMNS, find_text_columns, keys_of, texts_of
-from unitrain.data.text.conversations import CHAT_KEYS, conversation_of
-from unitrain.data.text.records import (
+from unitrain.data.tables.columns import keys_of
+from unitrain.data.tables.records import (
     TABLE_SUFFIXES,
     Record,
     RecordError,
@@ -17,6 +16,8 @@ from unitrain.data.text.records import (
     read_records,
     require_text_file,
 )
+from unitrain.data.text.columns import KNOWN_COLUMNS, find_text_columns, texts_of
+from unitrain.data.text.conversations import CHAT_KEYS, conversation_of
 from unitrain.errors import DataError
 from unitrain.utils.text import read_text
 

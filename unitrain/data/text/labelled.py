@@ -1,31 +1,33 @@
 """`data=text`: labelled texts, and their classes."""
 
-import collections
 import logging
-import re
-import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from unitrain.data.tables.columns import chosen_columns, keys_of
+from unitrain.data.tables.labels import (
+    class_name,
+    is_missing,
+    misspelt,
+    sorted_classes,
+    spelling_error,
+    too_many_classes,
+)
+from unitrain.data.tables.records import Record, RecordError, read_records
 from unitrain.data.text.columns import (
     KNOWN_COLUMNS,
     find_label_column,
     find_text_columns,
-    keys_of,
     texts_of,
 )
 from unitrain.data.text.datasets import SampleDataset
 from unitrain.data.text.reading import Reading
-from unitrain.data.text.records import Record, RecordError, column_key, read_records
 from unitrain.data.text.tokenizer import Tokenizer
 from unitrain.errors import DataError
 
 logger = logging.getLogger(__name__)
 
-# How pandas, Excel and databases write no value. "NA" and "none" are often real classes.
-_MISSING = ("", "nan", "inf", "-inf", "#n/a", "null", "\\n")
-_WHOLE_NUMBER = re.compile(r"[+-]?(0|[1-9][0-9]{0,14})(\.0+|,00?)?|-?[0-9](\.[0-9]+)?[eE]\+0?[0-9]")
 _TEXTS_AT_ONCE = 1024
 
 
@@ -41,7 +43,7 @@ def load_labelled(
     reading: Reading, tokenizer: Tokenizer, classes: Sequence[str] | None
 ) -> tuple[list[SampleDataset], tuple[str, ...], tuple[str, ...]]:
     """Return the two splits, the classes, and the columns of the text."""
-    known = None if classes is None else [_class_name(str(name)) for name in classes]
+    known = None if classes is None else [class_name(str(name)) for name in classes]
     train, val = reading.records(lambda path: _read(path, reading, known))
     first = (train or val)[0]
     if other := next((x for x in train + val if len(x.columns) != len(first.columns)), None):
@@ -52,7 +54,7 @@ def load_labelled(
         )
     if known is None:
         train, val = _with_one_spelling([train, val], reading)
-        known = _sorted_classes(text.label for text in train + val)
+        known = sorted_classes(text.label for text in train + val)
         _check_classes(known, train, val, reading)
     numbers = {name: number for number, name in enumerate(known)}
     datasets = []
@@ -69,8 +71,7 @@ def load_labelled(
 
 def _read(path: Path, reading: Reading, classes: list[str] | None) -> list[_Text]:
     config = reading.config
-    chosen_texts = tuple(map(column_key, config.text_column or ()))
-    chosen_label = (column_key(config.label_column),) if config.label_column else ()
+    chosen_texts, chosen_label = map(chosen_columns, (config.text_column, config.label_column))
     chosen = (*chosen_texts, *chosen_label)
     if not (records := read_records(path, reading.complain, {*KNOWN_COLUMNS, *chosen}, chosen)):
         return []
@@ -102,45 +103,16 @@ def _label(record: Record, column: str) -> str:
     if isinstance(value, list):
         raise record.error(f"{column} is a list, and a text has one label")
     label = str(value) if isinstance(value, bool) else record.text(value, column)
-    if label.strip().lower() in _MISSING:
+    if is_missing(label):
         raise record.error(f"there is no label in {column}")
-    return _class_name(label)
-
-
-def _class_name(label: str) -> str:
-    """One spelling for 1, "1" and 1.0, and for true and TRUE."""
-    label = unicodedata.normalize("NFC", label.strip())
-    if _WHOLE_NUMBER.fullmatch(label) and (value := float(label.replace(",", "."))).is_integer():
-        return str(int(value))
-    return label.lower() if label.lower() in ("true", "false") else label
-
-
-def _sorted_classes(labels: Iterable[str]) -> list[str]:
-    """Numbers come first, by value."""
-
-    def order(label: str) -> tuple[bool, float, str]:
-        is_number = re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", label)
-        return not is_number, float(label) if is_number else 0, label
-
-    return sorted(set(labels), key=order)
+    return class_name(label)
 
 
 def _with_one_spelling(splits: list[list[_Text]], reading: Reading) -> list[list[_Text]]:
-    """Of labels such as Spam, spam and "spam.", all but the commonest are probably slips."""
-    counts = collections.Counter(text.label for texts in splits for text in texts)
-    commonest: dict[str, str] = {}
-    usual = {}
-    for label, _ in counts.most_common():
-        plain = column_key(unicodedata.normalize("NFKC", label)).rstrip(".。")
-        usual[label] = commonest.setdefault(re.sub(r"^0+(?=\d)", "", plain) or label, label)
-    for text in (text for texts in splits for text in texts if usual[text.label] != text.label):
-        reading.complain(
-            DataError(
-                f"{text.name}: the label is {text.label!r}, and elsewhere {usual[text.label]!r}.",
-                "Spell it alike everywhere, or if these are two classes, rename one.",
-            )
-        )
-    return [[text for text in texts if usual[text.label] == text.label] for texts in splits]
+    usual = misspelt(text.label for texts in splits for text in texts)
+    for text in (text for texts in splits for text in texts if text.label in usual):
+        reading.complain(spelling_error(text.name, text.label, usual[text.label]))
+    return [[text for text in texts if text.label not in usual] for texts in splits]
 
 
 def _check_classes(
@@ -151,9 +123,8 @@ def _check_classes(
             f"{reading.config.root} has one class, {classes[0]!r}, and two are needed.",
             "Check the labels and data.label_column.",
         )
-    if len(classes) > max(20, (count := len(train) + len(val)) / 2):
-        cause = f"There are {len(classes)} classes for {count} samples."
-        reading.warn(DataError(cause, "Check that data.label_column holds classes."))
+    if doubt := too_many_classes(len(classes), len(train) + len(val)):
+        reading.warn(doubt)
     seen = {text.label for text in train or val}
     for text in val:
         if text.label not in seen:

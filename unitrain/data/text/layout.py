@@ -12,7 +12,7 @@ from unitrain.data.config import DataConfig
 from unitrain.data.listing import abridged, visible_entries
 from unitrain.data.root import DataRoot
 from unitrain.data.split_names import is_split_word, split_words
-from unitrain.data.text.records import TABLE_SUFFIXES, require_text_file
+from unitrain.data.tables.records import TABLE_SUFFIXES, require_text_file
 from unitrain.errors import ConfigError, DataError
 
 logger = logging.getLogger(__name__)

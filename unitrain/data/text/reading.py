@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from unitrain.data.config import DataConfig
 from unitrain.data.selection import Integers, balanced_subset, hold_out_every, hold_out_fraction
+from unitrain.data.tables.records import Complain
 from unitrain.data.text.layout import find_splits, listed
-from unitrain.data.text.records import Complain
 from unitrain.errors import ConfigError, DataError, require
 
 logger = logging.getLogger(__name__)

@@ -57,6 +57,8 @@ def read_rows(
             keys.pop()
     if twice := next((key for key in keys if key in names and keys.count(key) > 1), None):
         raise DataError(f"{path}, line {line}: two columns are named {twice}.", "Rename one.")
+    # Any other name that comes twice keeps its column, under a key that no setting can name.
+    keys = [f"{key} {n + 1}" if key and key in keys[:n] else key for n, key in enumerate(keys)]
     for line, cells in rows:
         if isinstance(cells, BadRow):
             yield line, cells

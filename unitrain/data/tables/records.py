@@ -1,5 +1,6 @@
 """The records of a CSV, TSV, JSON or JSON Lines file, each with its line."""
 
+import functools
 import json
 import re
 from collections.abc import Callable, Collection, Iterator
@@ -7,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from unitrain.data.text.delimited import BadRow, read_rows
+from unitrain.data.tables.delimited import BadRow, read_rows
 from unitrain.errors import DataError
 from unitrain.utils.text import read_text, stream_text
 
@@ -59,8 +60,18 @@ class Record:
         return text
 
 
-def column_key(name: str) -> str:
-    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+class ColumnKey(str):
+    """A column's name, with case and spacing evened out."""
+
+    spelling: str
+    """As the file has it."""
+
+
+@functools.lru_cache(4096)
+def column_key(name: str) -> ColumnKey:
+    key = ColumnKey(re.sub(r"[\s_-]+", "_", name.strip().casefold()))
+    key.spelling = name.strip()
+    return key
 
 
 def require_text_file(path: Path) -> None:

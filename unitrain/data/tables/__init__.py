@@ -1,0 +1,1 @@
+"""Tables of records, for texts and images alike: CSV, TSV, JSON and JSON Lines."""
