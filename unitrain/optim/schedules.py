@@ -31,7 +31,11 @@ class _WithWarmUp(ABC):
         )
         if step < warmup:
             return (step + 1) / warmup
-        return self._factor(step // steps_per_epoch, (step - warmup) / (total_steps - warmup))
+        progress = self._progress(step - warmup, steps_per_epoch, total_steps - warmup)
+        return self._factor(step // steps_per_epoch, progress)
+
+    def _progress(self, step: int, steps_per_epoch: int, steps: int) -> float:
+        return step / steps
 
     @abstractmethod
     def _factor(self, epochs_done: int, progress: float) -> float:
@@ -65,10 +69,19 @@ class Step(_WithWarmUp):
 class _Falling(_WithWarmUp):
     final: float = 0.0
     """The share of the learning rate that half a cosine wave, or a line, leads down to."""
+    decay_epochs: float | None = None
+    """How long that takes after the warm-up. Unset: the rest of the run."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require(0 <= self.final <= 1, "schedule.final", self.final, "0 to 1")
+        epochs = self.decay_epochs
+        require(epochs is None or epochs > 0, "schedule.decay_epochs", epochs, "more than 0")
+
+    def _progress(self, step: int, steps_per_epoch: int, steps: int) -> float:
+        if self.decay_epochs is None:
+            return step / steps
+        return min(step / (self.decay_epochs * steps_per_epoch), 1.0)
 
 
 @dataclass(frozen=True, kw_only=True)
