@@ -127,6 +127,12 @@ def _convert(hint: Any, value: Any) -> Any:
         return {str(name): _convert(arguments[1], item) for name, item in value.items()}
     if hint is Path and type(value) in (str, int) and value != "":
         return Path(str(value)).expanduser()
+    if hint in (int, float) and type(value) is str:
+        # A number in quotes, as Hydra's typed configs take it.
+        with contextlib.suppress(ValueError):
+            value = int(value) if value.isdecimal() else float(value)
+    if hint is bool and type(value) is str:
+        value = {"true": True, "false": False}.get(value.lower(), value)
     if hint in (int, float) and type(value) in (int, float):
         if math.isfinite(value) and (hint is float or value == int(value)):
             return hint(value)
