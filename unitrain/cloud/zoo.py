@@ -2,16 +2,13 @@
 
 import logging
 import os
-import re
 from collections.abc import Mapping
 from pathlib import Path
-
-import yaml
 
 from unitrain.config.schema import VARIANTS
 from unitrain.errors import ConfigError
 from unitrain.utils.address import Address
-from unitrain.utils.text import read_text
+from unitrain.utils.yaml_text import read_yaml_document
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +66,6 @@ FLAGS = frozenset({*_SETTINGS, *SWITCHES, *_NEEDLESS, "config_path"})
 _WEIGHTS = ".safetensors", ".ckpt", ".pdparams", ".pth", ".pt", ".bin"
 _RESULTS = {"eval": "eval.json", "predict": "predictions.jsonl"}
 _TRUTHS = dict.fromkeys(("true", "1", "yes"), True) | dict.fromkeys(("false", "0", "no"), False)
-_MAX_BYTES = 1 << 20
 
 
 def read_file(path: Path) -> dict[str, str]:
@@ -77,15 +73,7 @@ def read_file(path: Path) -> dict[str, str]:
     remedy = "Give --config_path a model-zoo file, with one `key: value` on each line."
     if Address.parse(path):
         raise ConfigError("--config_path takes no store's path.", "Put the file with the code.")
-    if path.is_file() and path.stat().st_size > _MAX_BYTES:
-        raise ConfigError(f"{path} is larger than 1 MB.", remedy)
-    try:
-        text = re.sub("[\t\xa0]", " ", read_text(path))
-        content = next(filter(None, yaml.load_all(text, yaml.BaseLoader)), None)
-    except (yaml.YAMLError, RecursionError) as error:
-        mark = getattr(error, "problem_mark", None)
-        where = f"{path}, line {mark.line + 1}" if mark else path
-        raise ConfigError(f"{where}: {getattr(error, 'problem', 'no YAML')}.", remedy) from None
+    content = read_yaml_document(path)
     if not isinstance(content, dict) or not FLAGS & {key.lower() for key in content}:
         raise ConfigError(
             f"{path} has none of the model zoo's keys.",

@@ -24,33 +24,25 @@ from omegaconf.errors import OmegaConfBaseException
 
 from unitrain.config.checking import unknown_choice
 from unitrain.errors import ConfigError, UnitrainError
-from unitrain.utils.text import read_text
+from unitrain.utils.yaml_text import YAML_REMEDY, read_yaml_text, yaml_errors
 
 _OCTAL = re.compile(r"[-+]?0\d+")
 _user_folder: ContextVar[Path | None] = ContextVar("user_folder", default=None)
 
 
 def read_yaml(path: Path) -> DictConfig:
-    return _parse(path, read_text(path))
+    return _parse(path, read_yaml_text(path))
 
 
 def _parse(path: Path, text: str) -> DictConfig:
-    # YAML forbids tabs. They are unambiguous between words, and where no line starts with spaces.
-    text = re.sub(r"(?m)[ \t]+$", "", text.replace("\xa0", " "))
-    if not re.search(r"(?m)^ +[^ #]", text):
-        text = re.sub(r"(?m)^\t+", lambda tabs: "  " * len(tabs[0]), text)
-    text = re.sub(r"(?<=[:,-])\t+|\t+(?=#)", " ", text)
-    remedy = "Write one `key: value` on each line, and indent with spaces only."
-    try:
+    with yaml_errors(path):
         if not isinstance(yaml.compose(text, yaml.SafeLoader), yaml.MappingNode | None):
-            raise ConfigError(f"{path} holds no keys with values.", remedy)
+            raise ConfigError(f"{path} holds no keys with values.", YAML_REMEDY)
         _refuse_octal(path, text)
-        content = OmegaConf.create(text)
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise ConfigError(f"{path}, line {line}: {error.problem}.", remedy) from None
-    except (yaml.YAMLError, OmegaConfBaseException) as error:
-        raise ConfigError(f"{path}: {str(error).splitlines()[0]}.", remedy) from None
+        try:
+            content = OmegaConf.create(text)
+        except (OmegaConfBaseException, RecursionError) as error:
+            raise ConfigError(f"{path}: {str(error).splitlines()[0]}.", YAML_REMEDY) from None
     assert isinstance(content, DictConfig)
     return content
 
@@ -86,7 +78,7 @@ class _TextSource(ConfigSource):
 
     def load_config(self, config_path: str) -> ConfigResult:
         path = self._file(config_path)
-        text = read_text(path)
+        text = read_yaml_text(path)
         header = self._get_header_dict(text)
         return ConfigResult(self.provider, self.full_path(), _parse(path, text), header)
 

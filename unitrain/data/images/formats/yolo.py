@@ -5,8 +5,6 @@ import re
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
-import yaml
-
 from unitrain.data.images.annotations import PLAIN, Annotations, BoxCollection, Split, class_name
 from unitrain.data.images.class_map import MAX_CLASSES
 from unitrain.data.images.examples import Complain
@@ -14,8 +12,8 @@ from unitrain.data.images.formats.label_names import read_label_names
 from unitrain.data.images.formats.layout import entries_of, files_in, missing, named_for
 from unitrain.data.images.formats.rows import GAP, read_rows
 from unitrain.data.listing import VAL_NAMES
-from unitrain.errors import DataError
-from unitrain.utils.text import read_text
+from unitrain.errors import ConfigError, DataError
+from unitrain.utils.yaml_text import read_yaml_document
 
 logger = logging.getLogger(__name__)
 
@@ -73,17 +71,17 @@ def _names(root: Path, file: Path | None, label_folders: list[Path]) -> tuple[st
 def _yaml_names(file: Path) -> tuple[str, ...]:
     try:
         # As plain text, so that a class called `no` or `007` keeps its name.
-        document = yaml.load(re.sub("[\t\xa0]", " ", read_text(file)), yaml.BaseLoader)
+        document = read_yaml_document(file)
         names = document.get("names", []) if isinstance(document, dict) else []
         if isinstance(names, dict):
             names = [names[str(label)] for label in range(len(names))]
         if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
             raise ValueError("it is no list of names")
         return tuple(map(class_name, names))
-    except (KeyError, RecursionError, ValueError, yaml.YAMLError) as error:
-        fault = f"class {error} is missing" if isinstance(error, KeyError) else str(error)
+    except (KeyError, ValueError, ConfigError) as error:
+        fault = f"class {error} is missing" if isinstance(error, KeyError) else error.args[0]
         raise DataError(
-            f"The names in {file} cannot be read: {' '.join(fault.split())}.",
+            f"The names in {file} cannot be read: {fault.rstrip('.')}.",
             "Write `names: [cat, dog]`, or number them from 0 without gaps.",
         ) from None
 
