@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks.step.networks import Kit, conv_bn
 from benchmarks.step.workload import Workload
-from unitrain.tasks.detection.anchors import COCO_ANCHORS
+from unitrain.models.vision.coco import COCO_ANCHORS
 from unitrain.tasks.detection.config import DetectionConfig
 
 NAMES = ("image", "target_slots", "target_boxes", "target_labels")

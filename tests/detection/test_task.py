@@ -13,8 +13,8 @@ from unitrain import Detection, DetectionConfig, TrainStep, compile, ops, optim
 from unitrain.errors import DataError, ShapeError
 from unitrain.graph.executor import on_host
 from unitrain.models import ModelConfig, build_model
+from unitrain.models.vision.coco import COCO_ANCHORS
 from unitrain.tasks import fit_anchors
-from unitrain.tasks.detection.anchors import COCO_ANCHORS
 from unitrain.tasks.detection.grid import Grid
 from unitrain.tasks.detection.scoring import average_precisions, coco_results
 from unitrain.tasks.detection.suppression import suppress
@@ -39,6 +39,7 @@ def sample(boxes=(), labels=(), **others):
     [
         (ModelConfig("yolov5n"), 1_872_157),
         (ModelConfig("yolov5s"), 7_235_389),
+        (ModelConfig("yolov5m"), 21_190_557),
         (ModelConfig("yolov5s", depth=0.67, width=0.75), 21_190_557),
     ],
 )

@@ -7,6 +7,7 @@ from tests.models.helpers import assert_same_state, images, logits_on_host, weig
 from unitrain.models import read_weights, write_weights
 from unitrain.models.catalog import MODELS
 from unitrain.models.formats.paddle_models import from_paddle, to_paddleclas
+from unitrain.models.formats.pdparams import encode_pdparams
 from unitrain.models.vision.resnet import FIRST_PROJECTION
 
 
@@ -63,3 +64,12 @@ def test_paddleclas_names_of_deep_resnets_translate_back(name):
     theirs = to_paddleclas(state)
     assert theirs["blocks.12.conv2.conv.weight"] == state["layer3.5.conv3.weight"]
     assert_same_state(from_paddle(theirs), state)
+
+
+def test_weights_are_found_without_their_suffix(tmp_path):
+    state = {"conv1.weight": np.full((4, 3, 3, 3), 2, np.float32)}
+    for name in ("epoch_1.5", "best_model"):
+        (tmp_path / f"{name}.pdparams").write_bytes(encode_pdparams(state))
+    (tmp_path / "best_model").mkdir()
+    for name in ("epoch_1.5", "best_model"):
+        assert read_weights(str(tmp_path / name)).state["conv1.weight"].mean() == 2

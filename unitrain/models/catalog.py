@@ -6,7 +6,7 @@ from typing import NamedTuple, cast, get_args
 from unitrain.models.config import ModelName
 from unitrain.models.vision import mobilenet, resnet, vit
 from unitrain.models.vision.small_cnn import SmallCNN
-from unitrain.models.vision.yolov5 import ANCHORS_PER_CELL, YOLOv5
+from unitrain.models.vision.yolov5 import YOLOv5, class_count
 from unitrain.nn import Module
 from unitrain.ops.spec import Array, Shape
 from unitrain.ops.variables import Variable
@@ -50,10 +50,7 @@ def _yolov5(depth: float, width: float) -> Architecture:
     ) -> Module:
         return YOLOv5(classes, shape[0], depth, width)
 
-    def classes_in(shape: Shape) -> int:
-        return shape[0] // ANCHORS_PER_CELL - 5 if len(shape) == 4 else 0
-
-    return Architecture(build, "stem.conv", "head", "detection", "0.weight", classes_in)
+    return Architecture(build, "stem.conv", "head", "detection", "0.weight", class_count)
 
 
 MODELS: dict[str, Architecture] = {

@@ -16,7 +16,7 @@ _TEXT_HEAD_RATE = 1e-3
 
 
 def fine_tuning_optimizer(config: ModelConfig, model: Module, default: Optimizer) -> AdamW | None:
-    """Return None where the usual default is better: for the default model, and for a user's network."""
+    """Return None where the usual default is better: for small_cnn, and for a user's network."""
     if architecture := MODELS.get(config.name):
         # The default model keeps the default optimizer, with or without pretrained weights.
         layers = [] if config.name == ModelConfig.name else [architecture.head]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from unitrain.errors import CheckpointError
 from unitrain.models.catalog import MODELS
 from unitrain.models.config import IMPORTED, ModelConfig
+from unitrain.models.detector_head import carry_over
 from unitrain.models.formats.model_configs import class_count
 from unitrain.models.import_info import ImportInfo
 from unitrain.models.loading import load_strictly, other_model_remedy
@@ -47,7 +48,10 @@ def load_head(
     architecture = MODELS[config.name]
     head = {n: v for n, v in model.variables().items() if n.startswith(f"{architecture.head}.")}
     theirs, ours = architecture.class_count(weights.state), architecture.class_count(head)
-    if keeps_head(theirs, ours, weights, classes, may_reset):
+    is_other = theirs != ours or _first_other_name(weights.classes or (), classes or ())
+    if weights.library and may_reset and is_other:
+        carry_over(head, weights, ours, classes or ())
+    elif keeps_head(theirs, ours, weights, classes, may_reset):
         state = {name: array for name, array in weights.state.items() if name in head}
         load_strictly(head, state, config, weights)
 

@@ -16,7 +16,7 @@ from unitrain.errors import CheckpointError
 from unitrain.models.adapters import Adapters
 from unitrain.models.catalog import MODELS
 from unitrain.models.config import AUTO, IMPORTED
-from unitrain.models.formats import hub, imported_file, model_configs
+from unitrain.models.formats import hub, imported_file, model_configs, yolo_files
 from unitrain.models.formats.ckpt import read_ckpt
 from unitrain.models.formats.mindcv import from_mindcv
 from unitrain.models.formats.model_configs import Description
@@ -82,6 +82,8 @@ class Weights:
     """LoRA adapters, which `state` does not include."""
     task: Mapping[str, Any] = field(default_factory=dict, repr=False)
     """The description of the task, if they come from a run."""
+    library: str | None = None
+    """The detection library that saved them. Their head's boxes then serve any classes."""
 
     @property
     def config(self) -> dict[str, Any]:
@@ -135,6 +137,11 @@ def read_weights(source: str, model: str | None = "shipped", lazy: bool | None =
 
 def _require_suitable(config: Mapping[str, Any], model: str | None, source: str) -> None:
     library = model_configs.library_of(config)
+    if model is not None and "ForObjectDetection" in str(config.get("architectures")):
+        raise CheckpointError(
+            f"{source} is a detector of transformers, and those are not imported.",
+            yolo_files.SUPPORTED,
+        )
     if model is not None and is_text_model(config):
         _require_buildable_text_model(config, model, source)
     elif model in (AUTO, IMPORTED):
@@ -163,15 +170,25 @@ def _require_buildable_text_model(config: Mapping[str, Any], model: str, source:
 def locate(source: str, check_config: Callable[[Path], None]) -> tuple[Path, str]:
     """Return the file of weights or their index, and a name for it that holds from any folder."""
     path = Path(source).expanduser()
+    # Paddle's toolkits name weights without their suffix, and may keep a folder of that name too.
+    with_suffix = Path(f"{path}.pdparams")
+    if with_suffix.is_file() and not (path.is_file() or _has_weights(path)):
+        path = with_suffix
     if path.exists():
         return _file_in(path) if path.is_dir() else path, str(path.absolute())
     if model_id := hub.hub_id(source):
         path = hub.download(model_id, check_config)
         return path, hub.pinned_id(model_id, path)
+    if source.startswith(("http://", "https://")):
+        raise CheckpointError(f"{source} is an address.", "Download the file, and give its path.")
     raise CheckpointError(
         f"The pretrained weights {source} do not exist (looked for {path.absolute()}).",
         f"Give {_SOURCES}. To mark an id as one, write hf://OWNER/NAME.",
     )
+
+
+def _has_weights(folder: Path) -> bool:
+    return any(file.suffix in _PYTORCH_READERS for file in folder.glob("*"))
 
 
 def _file_in(folder: Path) -> Path:
@@ -198,9 +215,9 @@ def _read(
     if path.name.endswith(".pth.tar") or (suffix == ".ckpt" and zipfile.is_zipfile(path)):
         suffix = ".pth"
     elif path.suffix.lower() == ".ckpt":
-        return Weights(_widened(from_mindcv(read_ckpt(path))), None, None, source)
+        return _of_vendor(read_ckpt(path), yolo_files.from_mindyolo, from_mindcv, source)
     if path.suffix.lower() == ".pdparams":
-        return Weights(_widened(from_paddle(read_pdparams(path))), None, None, source)
+        return _of_vendor(read_pdparams(path), yolo_files.from_paddleyolo, from_paddle, source)
     if suffix not in _PYTORCH_READERS:
         raise CheckpointError(
             f"{source} is not a kind of weights that unitrain reads.", f"Give {_SOURCES}."
@@ -220,6 +237,18 @@ def _read(
         state = _widened(read_shards(path, read) if is_index else read(path))
     info = ImportInfo(description.config) if description.config else None
     return _of_pytorch(state, description, info, source)
+
+
+def _of_vendor(
+    state: State,
+    as_detector: Callable[[State, str], yolo_files.Detector | None],
+    as_classifier: Callable[[State], State],
+    source: str,
+) -> Weights:
+    if (detector := as_detector(state := _widened(state), source)) is None:
+        return Weights(as_classifier(state), None, None, source)
+    state, classes, anchors, library = detector
+    return Weights(state, yolo_files.PREPROCESSING, classes, source, anchors, library=library)
 
 
 def _of_pytorch(

@@ -13,6 +13,7 @@ import torch
 
 from unitrain.errors import CheckpointError
 from unitrain.models.formats.renaming import State
+from unitrain.models.formats.yolo_files import SUPPORTED
 
 # The keys under which training scripts keep a model's state.
 _WRAPPERS = "state_dict", "model_state_dict", "model", "net"
@@ -65,7 +66,8 @@ def _load(path: Path) -> Any:
         needed = re.search(r"GLOBAL ([\w.]+)", str(error))
         if isinstance(error, pickle.UnpicklingError) and needed:
             cause = f"Loading {path} would run code ({needed[1]}), so it is refused."
-            raise CheckpointError(cause, _REMEDY) from None
+            is_yolo = needed[1].startswith(("models.yolo.", "ultralytics."))
+            raise CheckpointError(cause, SUPPORTED if is_yolo else _REMEDY) from None
         raise CheckpointError(
             f"{path} is not a whole file of PyTorch's weights.", f"Copy it again. Or: {_REMEDY}"
         ) from error

@@ -12,11 +12,14 @@ from unitrain.ops.spec import Array
 logger = logging.getLogger(__name__)
 
 _NORM = r"(bn\d|down_sample\.1)"
-_FROM_MINDCV = (
+MINDSPORE_NORM = (
     (r"\.gamma$", ".weight"),
     (r"\.beta$", ".bias"),
     (r"\.moving_mean$", ".running_mean"),
     (r"\.moving_variance$", ".running_var"),
+)
+_FROM_MINDCV = (
+    *MINDSPORE_NORM,
     (r"\.down_sample\.", ".downsample."),
     (r"^classifier\.", "fc."),
 )

@@ -11,7 +11,7 @@ from unitrain.ops.spec import Array
 
 _NORM_EPS = 1e-5
 
-_FROM_PADDLE = ((r"\._mean$", ".running_mean"), (r"\._variance$", ".running_var"))
+PADDLE_NORM = ((r"\._mean$", ".running_mean"), (r"\._variance$", ".running_var"))
 _TO_PADDLE = ((r"\.running_mean$", "._mean"), (r"\.running_var$", "._variance"))
 # PaddleClas wraps each convolution together with its norm, and counts from 0.
 _OUR_LAYERS_AND_PADDLECLAS = (
@@ -24,7 +24,7 @@ _OUR_LAYERS_AND_PADDLECLAS = (
 
 def from_paddle(state: Mapping[str, Array]) -> State:
     """Tell the two libraries apart by their names."""
-    state = _transpose_head(rename(state, _FROM_PADDLE))
+    state = _transpose_head(rename(state, PADDLE_NORM))
     if "stem.0.conv.weight" not in state:
         return state
     rules = [(r"^stem\.0\.conv\.", "conv1."), (r"^stem\.0\.bn\.", "bn1.")]

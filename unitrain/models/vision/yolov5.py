@@ -109,6 +109,10 @@ class YOLOv5(nn.Module):
         return [head(x) for head, x in zip(self.head, maps, strict=True)]
 
 
+def class_count(head_weight: Shape) -> int:
+    return head_weight[0] // ANCHORS_PER_CELL - 5 if len(head_weight) == 4 else 0
+
+
 def _head(channels: int, classes: int) -> nn.Module:
     def priors(shape: Shape, rng: np.random.Generator) -> Array:
         """Almost every slot is background. Starting there spares the first steps a huge loss."""

@@ -15,12 +15,6 @@ from unitrain.tasks.detection.config import ANCHOR_COUNT
 
 log = logging.getLogger(__name__)
 
-# Clustered from COCO's boxes by Redmon and Farhadi (YOLOv3, 2018).
-COCO_ANCHORS: Anchors = (
-    *((10, 13), (16, 30), (33, 23)),
-    *((30, 61), (62, 45), (59, 119)),
-    *((116, 90), (156, 198), (373, 326)),
-)
 MAX_MISFIT = 4.0
 """A predicted side is at most this many times its anchor's."""
 

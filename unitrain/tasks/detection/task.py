@@ -19,11 +19,12 @@ from unitrain.data.images.box_dataset import BoxDataset
 from unitrain.data.images.preprocessing import Frame
 from unitrain.errors import ConfigError, DataError, require
 from unitrain.models import Weights
+from unitrain.models.vision.coco import COCO_ANCHORS
 from unitrain.models.vision.yolov5 import Anchors
 from unitrain.nn import Module
 from unitrain.ops.spec import Array
 from unitrain.ops.tensors import Operand, Tensor
-from unitrain.tasks.detection.anchors import COCO_ANCHORS, fit_anchors
+from unitrain.tasks.detection.anchors import fit_anchors
 from unitrain.tasks.detection.config import DetectionConfig
 from unitrain.tasks.detection.grid import Grid
 from unitrain.tasks.detection.loss import detection_loss
@@ -216,7 +217,9 @@ class Detection(ImageTask):
 
 def _anchors(weights: Weights | None, classes: tuple[str, ...], train: Dataset | None) -> Anchors:
     """A head predicts sizes as multiples of its anchors, so the two stay together."""
-    if weights is None or (train is not None and weights.classes != classes):
+    if weights is None or (
+        train is not None and weights.classes != classes and not weights.library
+    ):
         return fit_anchors(() if train is None else train)
     if weights.anchors is None:
         raise ConfigError(
