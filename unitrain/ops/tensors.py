@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn, TypeAlias
 
+import numpy as np
+
 from unitrain import ops
+from unitrain.errors import ModelError
 from unitrain.ops.interpreter import Handle, Interpreter, Origin, model_error, shape_error
 from unitrain.ops.pytorch.keywords import like_its_op
 from unitrain.ops.pytorch.methods import Count, PyTorchMethods, count_of, shape_of
@@ -13,12 +16,36 @@ from unitrain.ops.spec import Array, DType, Shape, Spec
 
 Axes: TypeAlias = int | Sequence[int] | None
 
+_REFLECTED = {
+    "add": "__radd__",
+    "subtract": "__rsub__",
+    "multiply": "__rmul__",
+    "divide": "__rtruediv__",
+    "floor_divide": "__rfloordiv__",
+    "remainder": "__rmod__",
+    "power": "__rpow__",
+    "bitwise_and": "__rand__",
+    "bitwise_or": "__ror__",
+    "bitwise_xor": "__rxor__",
+    "equal": "__eq__",
+    "not_equal": "__ne__",
+    "less": "__gt__",
+    "less_equal": "__ge__",
+    "greater": "__lt__",
+    "greater_equal": "__le__",
+}
+
+
+def _numpy_error(name: str) -> ModelError:
+    return model_error(
+        f"NumPy's {name} got a unitrain tensor.",
+        "Use unitrain.ops or the tensor's methods. Outside a graph, tensor.numpy() gives an array.",
+    )
+
 
 class Tensor(PyTorchMethods):
     """An immutable array on a device, or its placeholder while a function is traced."""
 
-    # Makes NumPy leave `array + tensor` to the tensor.
-    __array_ufunc__ = None
     HANDLES: tuple[str, ...] = ("raw_handle",)
     """The attributes that hold the value."""
 
@@ -26,6 +53,20 @@ class Tensor(PyTorchMethods):
         self.spec = spec
         self.raw_handle = handle
         self.origin = origin
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        """NumPy brings `array + tensor` here too, which is the tensor's own operator."""
+        reflected = _REFLECTED.get(ufunc.__name__)
+        if reflected and method == "__call__" and not options and inputs[1] is self:
+            return getattr(self, reflected)(inputs[0])
+        raise _numpy_error(ufunc.__name__)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        try:
+            return np.empty(0).__array_function__(function, (np.ndarray,), args, kwargs)
+        except TypeError as error:
+            # np.sum and the like call the tensor's method, with arguments that only NumPy has.
+            raise _numpy_error(function.__name__) from error
 
     @classmethod
     def __torch_function__(cls, function: Any, *details: Any, **named_details: Any) -> NoReturn:
