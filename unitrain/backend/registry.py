@@ -3,7 +3,6 @@
 import functools
 import gc
 import importlib.metadata
-import importlib.util
 import logging
 import sys
 
@@ -12,6 +11,7 @@ from unitrain.backend.diagnosis import Finding
 from unitrain.backend.interface import Backend, Provider
 from unitrain.backend.versions import check_version
 from unitrain.errors import BackendError
+from unitrain.utils.packages import is_installed
 
 log = logging.getLogger(__name__)
 
@@ -54,11 +54,11 @@ def required_backends(name: str | None, device: Device) -> list[str]:
 def installed_backends(name: str | None, device: Device) -> list[str]:
     """Return those of `fitting_backends` that are installed. A named one may lack its plug-in."""
 
-    def is_installed(provider: Provider) -> bool:
+    def is_complete(provider: Provider) -> bool:
         plugin = None if name else provider.plugins.get(device.kind)
-        return all(map(importlib.util.find_spec, filter(None, (provider.framework, plugin))))
+        return all(map(is_installed, filter(None, (provider.framework, plugin))))
 
-    return [other for other in fitting_backends(name, device) if is_installed(providers()[other])]
+    return [other for other in fitting_backends(name, device) if is_complete(providers()[other])]
 
 
 def choose_backend(name: str | None, device: Device) -> str:

@@ -25,7 +25,9 @@ def install(needs: Mapping[str, Any], cache: Path) -> Path | None:
 
     `needs` is what `unitrain.cloud.requirements.job_requirements` returns.
     """
-    frameworks = [each for each in needs["frameworks"] if importlib.util.find_spec(each["module"])]
+    specs = [(each, importlib.util.find_spec(each["module"])) for each in needs["frameworks"]]
+    # A mere folder of that name has no origin.
+    frameworks = [each for each, spec in specs if spec and spec.origin]
     if not frameworks and not needs["file"]:
         modules = " or ".join(each["module"] for each in needs["frameworks"])
         _fail(

@@ -1,7 +1,6 @@
 """Whether a backend's framework is installed, loads, and finds its cards."""
 
 import functools
-import importlib.util
 from collections.abc import Iterator
 
 import numpy as np
@@ -13,6 +12,7 @@ from unitrain.doctor.isolation import Fault, Isolated
 from unitrain.doctor.versions import check_wheel
 from unitrain.errors import BackendError
 from unitrain.graph.function import compile
+from unitrain.utils import packages
 
 # What a crash says, and what helps.
 _KNOWN_CRASHES = {
@@ -29,7 +29,7 @@ def diagnosis_of(backend: str) -> Diagnosis:
 
 
 def is_installed(backend: str) -> bool:
-    return importlib.util.find_spec(providers()[backend].framework) is not None
+    return packages.is_installed(providers()[backend].framework)
 
 
 def _is_usable(backend: str) -> bool:

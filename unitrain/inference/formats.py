@@ -1,11 +1,11 @@
 """The formats of exported models: the two that need no backend, and one for each backend."""
 
-import importlib.util
 from pathlib import Path
 from typing import NamedTuple
 
 from unitrain.backend import providers
 from unitrain.errors import ConfigError
+from unitrain.utils.packages import is_installed
 
 
 class Format(NamedTuple):
@@ -39,7 +39,7 @@ def suffixes_in_words() -> str:
 
 
 def require_packages(purpose: str, extra: str, *packages: str) -> None:
-    if missing := [name for name in packages if importlib.util.find_spec(name) is None]:
+    if missing := [name for name in packages if not is_installed(name)]:
         raise ConfigError(
             f"{purpose} needs {' and '.join(missing)}.",
             f'Run pip install "unitrain[{extra}]".',

@@ -14,6 +14,7 @@ from unitrain.backend.versions import check_version
 from unitrain.errors import BackendError
 from unitrain.models.formats.renaming import State
 from unitrain.ops.spec import Array, Shape
+from unitrain.utils.packages import is_installed
 
 LibraryName = Literal["transformers", "timm"]
 TextKind = Literal["classifier", "causal"]
@@ -98,7 +99,7 @@ class Hub(ABC):
 
 def missing_packages(*names: str) -> list[str]:
     """Return which of these packages, and of the framework that they build on, are absent."""
-    return [n for n in (_provider().framework, *names) if importlib.util.find_spec(n) is None]
+    return [n for n in (_provider().framework, *names) if not is_installed(n)]
 
 
 def read_pickle(path: Path) -> State:

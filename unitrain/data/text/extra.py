@@ -1,10 +1,9 @@
 """The packages of the extra `text`, which are imported on use."""
 
-import importlib.util
-
 from unitrain.errors import ConfigError
+from unitrain.utils.packages import is_installed
 
 
 def require_package(name: str) -> None:
-    if importlib.util.find_spec(name) is None:
+    if not is_installed(name):
         raise ConfigError(f"Text models need {name}.", 'Run: pip install "unitrain[text]"')

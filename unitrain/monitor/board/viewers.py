@@ -1,6 +1,5 @@
 """The command that starts each viewer, and the environment that MindInsight needs."""
 
-import importlib.util
 import logging
 import os
 import subprocess
@@ -13,6 +12,7 @@ import filelock
 from unitrain.errors import ConfigError
 from unitrain.monitor.config import BoardConfig
 from unitrain.utils.files import writing
+from unitrain.utils.packages import is_installed
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ def prefix_of(config: BoardConfig) -> str:
 def launch_of(config: BoardConfig, port: int, workspace: Path) -> Launch:
     folder, prefix = config.folder.resolve(), prefix_of(config)
     if config.viewer == "tensorboard":
-        if importlib.util.find_spec("tensorboard") is None:
+        if not is_installed("tensorboard"):
             raise missing("TensorBoard")
         flags = [f"--logdir={folder}", f"--host={HOST}", f"--reload_interval={config.reload}"]
         flags += [f"--port={port}", f"--path_prefix={prefix}"]
