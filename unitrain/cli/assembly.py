@@ -8,7 +8,13 @@ from typing import Any, NamedTuple
 
 from unitrain.cli import text_models
 from unitrain.cli.own_model import own_model
-from unitrain.cli.sources import data_for, data_of_model, pretrained_weights, with_model_of
+from unitrain.cli.sources import (
+    data_for,
+    data_of_model,
+    pretrained_weights,
+    settings_of,
+    with_model_of,
+)
 from unitrain.cli.tasks import new_task, trained_task
 from unitrain.config.loading import ResolvedConfig, with_lora_defaults
 from unitrain.config.schema import Config
@@ -154,12 +160,21 @@ def task_and_data(
 ) -> tuple[Task, Data]:
     """Return what scores a trained model, whose task described itself as `description`."""
     stored, task = stored_and_own_task(resolved, description)
-    if task is None and "loss" in description:
-        log.warning(
-            "Any loss here is cross entropy, but %s was trained on %s.", origin, description["loss"]
-        )
+    if task is None and (loss := _other_loss(resolved.config, description)):
+        log.warning("Any loss here is cross entropy, but %s was trained on %s.", origin, loss)
     data = _own_data(resolved) or _of_splits(data_of_model(resolved, stored, origin), {})
     return task or stored, data
+
+
+def _other_loss(config: Config, description: Mapping[str, Any]) -> str | None:
+    """A task stores only the name of its loss. The run's config may tell the arguments."""
+    name: str | None = description.get("loss")
+    if name != "cross_entropy":
+        return name
+    task = settings_of(config.run).get("task") if config.run else None
+    plain = {TARGET: "unitrain.ops.cross_entropy", "_partial_": True}
+    is_plain = isinstance(task, Mapping) and task.get("loss") == plain
+    return None if is_plain else "a function of that kind whose arguments may differ"
 
 
 def _own_task(resolved: ResolvedConfig, **offered: Any) -> Task | None:
