@@ -3,16 +3,17 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from unitrain import nn, ops, optim
-from unitrain.backend import Backend, Device, load_backend
-from unitrain.errors import UnitrainError
-from unitrain.graph.function import compile
-from unitrain.nn import Module, Parameter
-from unitrain.ops.spec import Array
-from unitrain.ops.tensors import Tensor
-
-# These packages load at their first use, so that a file that only defines a model starts quickly.
+# Packages load at their first use, so that a command, or a file with only a model, starts quickly.
 _LATE = {
+    "backend": ("backend", "Backend", "Device", "load_backend"),
+    "errors": ("errors", "UnitrainError"),
+    "graph": ("graph",),
+    "graph.function": ("compile",),
+    "nn": ("nn", "Module", "Parameter"),
+    "ops": ("ops",),
+    "ops.spec": ("Array",),
+    "ops.tensors": ("Tensor",),
+    "optim": ("optim",),
     "data": ("data", "Dataset"),
     "export": ("ExportConfig",),
     "inference": ("Predictor",),
@@ -32,10 +33,16 @@ _LATE = {
 }
 
 if TYPE_CHECKING:
-    from unitrain import data, interop, models
+    from unitrain import data, interop, models, nn, ops, optim
+    from unitrain.backend import Backend, Device, load_backend
     from unitrain.data import Dataset
+    from unitrain.errors import UnitrainError
     from unitrain.export import ExportConfig
+    from unitrain.graph.function import compile
     from unitrain.inference import Predictor
+    from unitrain.nn import Module, Parameter
+    from unitrain.ops.spec import Array
+    from unitrain.ops.tensors import Tensor
     from unitrain.parity import CompareConfig, compare
     from unitrain.tasks import (
         Classification,

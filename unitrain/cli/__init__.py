@@ -1,5 +1,16 @@
 """The command line: `unitrain [COMMAND] [key=value ...]`."""
 
-from unitrain.cli.app import main
+import signal
+from collections.abc import Sequence
 
 __all__ = ["main"]
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        # The imports take a second, and Ctrl-C may come during them too.
+        from unitrain.cli import app
+
+        return app.main(argv)
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT

@@ -11,7 +11,8 @@ from unitrain.cli.arguments import Arguments, parse_arguments
 from unitrain.cli.help import help_text
 from unitrain.engine.display import say
 from unitrain.errors import ConfigError, UnitrainError
-from unitrain.train import Interrupted
+from unitrain.utils.signals import Interrupted
+from unitrain.utils.terminal import show, silence
 
 
 class _AboveTheBar(logging.Handler):
@@ -42,18 +43,20 @@ def main(argv: Sequence[str] | None = None) -> int:
         remedy = "Lower data.batch_size, or set train.accumulate or train.recompute=true."
         say(f"error: There is not enough memory.\n{remedy}", sys.stderr)
         return ConfigError.exit_code
-    except KeyboardInterrupt:
-        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        # A reader such as `head` has had enough.
+        silence(sys.stdout)
+        return 128 + signal.SIGPIPE
     finally:
         log.removeHandler(_HANDLER)
 
 
 def _run(arguments: Arguments) -> int:
     if arguments.help:
-        print(help_text())
+        show(help_text())
         return 0
     if arguments.version:
-        print(f"unitrain {importlib.metadata.version('unitrain')}")
+        show(f"unitrain {importlib.metadata.version('unitrain')}")
         return 0
     # These import Hydra, which --help can do without.
     from unitrain.cli.dispatch import run_command

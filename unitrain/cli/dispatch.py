@@ -15,6 +15,7 @@ from unitrain.config.loading import ResolvedConfig, load_config, to_settings
 from unitrain.distributed.placement import Placement
 from unitrain.errors import ConfigError
 from unitrain.utils.address import Address
+from unitrain.utils.terminal import show
 from unitrain.utils.yaml_text import to_yaml
 
 log = logging.getLogger(__name__)
@@ -49,7 +50,7 @@ def run_command(arguments: Arguments) -> int:
     if not submits and (placed := _placed(arguments, resolved, placement)) != arguments:
         arguments, resolved = placed, _load(placed, inherited)
     if arguments.show_config:
-        print(to_yaml(to_settings(resolved.config)), end="")
+        show(to_yaml(to_settings(resolved.config)), end="")
         return 0
     module = importlib.import_module(f"{commands.__name__}.{command.module}")
     if submits:

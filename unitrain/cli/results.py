@@ -1,9 +1,6 @@
 """The results that `predict` and `generate` write line by line."""
 
 import contextlib
-import os
-import signal
-import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -24,11 +21,14 @@ def writing_lines(output: Path) -> Iterator[Callable[[str], None]]:
             print(line, file=file)
 
     try:
-        with file:
-            yield write
+        yield write
         with writing(output):
+            file.close()
             partial.replace(output)
     finally:
+        # After a failed write, closing tries the same write again.
+        with contextlib.suppress(OSError):
+            file.close()
         if partial.exists() and not partial.stat().st_size:
             partial.unlink()
 
@@ -36,10 +36,3 @@ def writing_lines(output: Path) -> Iterator[Callable[[str], None]]:
 def require_other_than_input(output: Path | None, source: Path) -> None:
     if output and output.resolve() == source.resolve():
         raise ConfigError(f"output={output} would overwrite the input.", "Name a new file.")
-
-
-def end_after_broken_pipe() -> int:
-    """A reader such as `head` has had enough. Return the exit code for that."""
-    # Python would complain of stdout as it exits.
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    return 128 + signal.SIGPIPE

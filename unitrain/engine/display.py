@@ -1,6 +1,5 @@
 """Showing a run: a progress bar on a terminal, and plain lines anywhere else."""
 
-import os
 import sys
 from collections.abc import Mapping
 from typing import Any, TextIO
@@ -9,6 +8,7 @@ from tqdm import tqdm
 
 from unitrain.engine.callbacks import Callback, RunState
 from unitrain.tasks import Task
+from unitrain.utils.terminal import printable, silence
 
 
 def format_metrics(metrics: Mapping[str, Any]) -> str:
@@ -23,10 +23,10 @@ def say(line: str, stream: TextIO | None = None) -> None:
     """Print a line above the bar, if there is one. A reader that has gone ends no run."""
     stream = stream or sys.stdout
     try:
-        tqdm.write(line, file=stream)
+        tqdm.write(printable(line), file=stream)
         stream.flush()
     except OSError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        silence(stream)
 
 
 class Display(Callback):

@@ -2,18 +2,19 @@
 
 from unitrain.config.loading import ResolvedConfig
 from unitrain.monitor.board import server
+from unitrain.utils.terminal import show
 
 
 def run(resolved: ResolvedConfig, action: str) -> int:
     config = resolved.config.board
     if action == "start":
         address = server.start(config)
-        print(f"{config.viewer} shows {config.folder} at {address}")
+        show(f"{config.viewer} shows {config.folder} at {address}")
         workspace = f", with board.workspace={config.workspace}" if config.workspace else ""
-        print(f"`unitrain board stop` ends it{workspace}.")
+        show(f"`unitrain board stop` ends it{workspace}.")
     elif addresses := server.stop(config):
-        print(f"Stopped {' and '.join(addresses)}")
+        show(f"Stopped {' and '.join(addresses)}")
     else:
         where = f" on port {config.port}" if config.port else ""
-        print(f"No viewer that was started from this workspace is running{where}.")
+        show(f"No viewer that was started from this workspace is running{where}.")
     return 0

@@ -9,6 +9,7 @@ from unitrain.data import check_data
 from unitrain.data.text import check_text_data
 from unitrain.errors import ConfigError
 from unitrain.utils.files import require_writable
+from unitrain.utils.terminal import show
 
 
 def run(resolved: ResolvedConfig) -> int:
@@ -30,7 +31,7 @@ def run(resolved: ResolvedConfig) -> int:
         preprocessing=weights.preprocessing if weights else None,
         num_classes=config.model.num_classes,
     )
-    print(report.render())
+    show(report.render())
     return ConfigError.exit_code if report.problems else 0
 
 
@@ -39,5 +40,5 @@ def _check_text(config: Config) -> int:
         raise ConfigError("output= names a picture of a batch, and text has none.", "Leave it out.")
     known = text_models.text_arguments(config, sources.pretrained_weights(config))
     report = check_text_data(config.data, seed=config.seed, **known)
-    print(report.render())
+    show(report.render())
     return ConfigError.exit_code if report.problems else 0

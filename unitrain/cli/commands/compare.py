@@ -20,6 +20,7 @@ from unitrain.parity.sides import Export, Recorded
 from unitrain.tasks.registry import SETTINGS
 from unitrain.train import TrainConfig
 from unitrain.utils.files import require_writable
+from unitrain.utils.terminal import show
 
 log = logging.getLogger(__name__)
 
@@ -46,14 +47,14 @@ def run(resolved: ResolvedConfig) -> int:
             seed=config.seed,
             config=settings,
         )
-        print(f"Wrote {settings.record}. On the other machine, run compare with a= that file.")
+        show(f"Wrote {settings.record}. On the other machine, run compare with a= that file.")
         return 0
     report = _report(resolved, a, config.b)
-    print(report)
+    show(report)
     for path in outputs:
         report.save(path)
     if outputs:
-        print(f"Wrote {' and '.join(map(str, outputs))}.")
+        show(f"Wrote {' and '.join(map(str, outputs))}.")
     return 0 if report.agree else 1
 
 

@@ -12,6 +12,7 @@ from unitrain.tasks.class_table import class_table
 from unitrain.tasks.predictions import plain
 from unitrain.tasks.registry import stored_task
 from unitrain.utils.files import require_writable, write_json
+from unitrain.utils.terminal import show
 
 
 def run(resolved: ResolvedConfig) -> int:
@@ -38,13 +39,13 @@ def run(resolved: ResolvedConfig) -> int:
     with Loader(samples, size, collate=task.collate, workers=workers) as loader:
         totals = Scorer(task).tally(model.task_outputs, loader.eval_batches())
     val = plain(totals.metrics(task))
-    print(f"{origin}: {format_metrics(val)}")
+    show(f"{origin}: {format_metrics(val)}")
     if table := class_table(val):
-        print(table.render())
+        show(table.render())
     if config.output:
         write_json(config.output, val)
     if config.coco_results and write_results:
-        print(write_results(totals.tallies, config.coco_results))
+        show(write_results(totals.tallies, config.coco_results))
     return 0
 
 

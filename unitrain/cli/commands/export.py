@@ -15,6 +15,7 @@ from unitrain.export.verified import export_model
 from unitrain.export.weights_file import asks_for_weights, export_weights
 from unitrain.models.writing import WEIGHT_SUFFIXES
 from unitrain.utils.address import portable
+from unitrain.utils.terminal import show
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +33,7 @@ def run(resolved: ResolvedConfig) -> int:
     whole = WholeState(trained.state, trained.model_metadata)
     if asks_for_weights(path, config.export):
         export_weights(whole.merged(), path, config.export)
-        print(f"Wrote the weights of {trained.origin} to {path}.")
+        show(f"Wrote the weights of {trained.origin} to {path}.")
         return 0
     report = export_model(
         trained.model,
@@ -44,7 +45,7 @@ def run(resolved: ResolvedConfig) -> int:
         settings=_settings(config) if sources.names_data(resolved) else {},
         whole=whole,
     )
-    print(f"Exported {trained.origin} to {path}.\n{report.render()}")
+    show(f"Exported {trained.origin} to {path}.\n{report.render()}")
     return 0
 
 

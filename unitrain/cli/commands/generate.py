@@ -12,13 +12,14 @@ from typing import Any
 
 from unitrain.backend import load_backend
 from unitrain.cli.language_model import language_model
-from unitrain.cli.results import end_after_broken_pipe, require_other_than_input, writing_lines
+from unitrain.cli.results import require_other_than_input, writing_lines
 from unitrain.config.loading import ResolvedConfig
 from unitrain.config.schema import Config
 from unitrain.data.text import Prompt, Tokenizer, read_prompts
 from unitrain.errors import ConfigError
 from unitrain.inference.generation import Completion, Generator
 from unitrain.utils.files import require_writable
+from unitrain.utils.terminal import show
 
 log = logging.getLogger(__name__)
 
@@ -36,16 +37,13 @@ def run(resolved: ResolvedConfig) -> int:
     streams = screen.show_token if screen and sys.stdout.isatty() else None
     completions = generator.generate(prompts, settings, seed=config.seed, on_token=streams)
     finishes, count, start = collections.Counter[str](), 0, time.perf_counter()
-    try:
-        with _recording(config.output, prints=screen is None) as record:
-            for prompt, completion in zip(prompts, completions, strict=True):
-                finishes[completion.finish] += 1
-                count += len(completion.ids)
-                record({"prompt": prompt, **vars(completion)})
-                if screen:
-                    screen.show_rest(completion)
-    except BrokenPipeError:
-        return end_after_broken_pipe()
+    with _recording(config.output, prints=screen is None) as record:
+        for prompt, completion in zip(prompts, completions, strict=True):
+            finishes[completion.finish] += 1
+            count += len(completion.ids)
+            record({"prompt": prompt, **vars(completion)})
+            if screen:
+                screen.show_rest(completion)
     log.info("%d token(s) in %.1f s, compiling included.", count, time.perf_counter() - start)
     limits = {
         "max_tokens": f"generate.max_tokens={settings.max_tokens}",
@@ -96,17 +94,17 @@ class _Screen:
         if token not in self._end_ids:
             text = self._decoder.step(token)
             self._shown += len(text)
-            print(text, end="", flush=True)
+            show(text, end="")
 
     def show_rest(self, completion: Completion) -> None:
-        print(completion.text[self._shown :], flush=True)
+        show(completion.text[self._shown :])
 
 
 @contextlib.contextmanager
 def _recording(output: Path | None, prints: bool) -> Iterator[Callable[[dict[str, Any]], None]]:
     """JSON Lines go to `output`, or else to stdout if `prints`."""
     if output is None:
-        yield lambda line: print(_as_json(line), flush=True) if prints else None
+        yield lambda line: show(_as_json(line)) if prints else None
         return
     with writing_lines(output) as write:
         yield lambda line: write(_as_json(line))

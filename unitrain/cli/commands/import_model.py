@@ -27,6 +27,7 @@ from unitrain.ops.tensors import Tensor
 from unitrain.tasks import Task
 from unitrain.tasks.registry import default_task
 from unitrain.utils.files import require_writable
+from unitrain.utils.terminal import show
 
 _IMPORTED = "Imported the model, checked it against PyTorch, and saved it"
 
@@ -65,7 +66,7 @@ def run(resolved: ResolvedConfig) -> int:
 
 
 def _report(done: str, path: Path) -> int:
-    print(f"{done} as {path}.\nWith or without PyTorch, train it with model.pretrained={path}.")
+    show(f"{done} as {path}.\nWith or without PyTorch, train it with model.pretrained={path}.")
     return 0
 
 

@@ -6,7 +6,6 @@ import json
 import logging
 import os
 import shlex
-import sys
 import tempfile
 from pathlib import Path
 
@@ -25,6 +24,7 @@ from unitrain.config.loading import load_config
 from unitrain.config.schema import Config
 from unitrain.errors import ConfigError
 from unitrain.utils.address import Address
+from unitrain.utils.terminal import show
 
 log = logging.getLogger(__name__)
 
@@ -45,9 +45,9 @@ def run(config: Config, arguments: Arguments) -> int:
     if arguments.action == "stop" and status.phase in ("Creating", "Pending", "Running"):
         jobs.stop(job)
         status = jobs.status(job)
-    print(f"{status.name} ({job}): {status.phase}, {tqdm.format_interval(status.seconds)}")
+    show(f"{status.name} ({job}): {status.phase}, {tqdm.format_interval(status.seconds)}")
     for message in status.messages:
-        print(message)
+        show(message)
     return 0
 
 
@@ -63,7 +63,7 @@ def _submit(config: Config, arguments: Arguments) -> int:
         endpoint = endpoint_of(config.job, config.storage.region)
         log.info("POST %s/v2/%s/training-jobs", endpoint, project_of(config.job) or "PROJECT_ID")
         log.info("In arguments.json: %s", shlex.join(package.words))
-        print(json.dumps(body, indent=2, ensure_ascii=False))
+        show(json.dumps(body, indent=2, ensure_ascii=False))
         return 0
     jobs, (store, out) = Jobs(config.job, config.storage.region), _out(config)
     _require_inputs(config)
@@ -76,7 +76,7 @@ def _submit(config: Config, arguments: Arguments) -> int:
         if config.job.environment:
             body["algorithm"]["environments"] = {n: os.environ[n] for n in config.job.environment}
         job = jobs.create(body)
-        print(f"Submitted {body['metadata']['name']}: job.id={job}", flush=True)
+        show(f"Submitted {body['metadata']['name']}: job.id={job}")
         (folder / "id").write_text(job)
         store.with_retries(lambda: store.send(folder / "id", out / _ID))
     return _show_log(jobs, job, config) if config.job.follow else 0
@@ -109,8 +109,7 @@ def _require_no_live_job(jobs: Jobs, store: Store, out: Address) -> None:
 
 def _show_log(jobs: Jobs, job: str, config: Config) -> int:
     for text in jobs.log(job, config.job.node, follow=config.job.follow):
-        sys.stdout.write(text)
-        sys.stdout.flush()
+        show(text, end="")
     return int(config.job.follow and jobs.status(job).phase != "Completed")
 
 
@@ -139,7 +138,7 @@ def _download(config: Config) -> int:
     mirror.pull(entries)
     for name in own - entries.keys():
         mirror.remove(name)
-    print(f"{out} is in {folder}.")
+    show(f"{out} is in {folder}.")
     return 0
 
 

@@ -13,7 +13,7 @@ from PIL import Image
 
 from unitrain.cli import sources
 from unitrain.cli.assembly import stored_and_own_task
-from unitrain.cli.results import end_after_broken_pipe, require_other_than_input, writing_lines
+from unitrain.cli.results import require_other_than_input, writing_lines
 from unitrain.cli.tasks import require_own_settings
 from unitrain.config.loading import ResolvedConfig
 from unitrain.config.schema import Config
@@ -22,6 +22,7 @@ from unitrain.inference import Prediction, Predictor
 from unitrain.tasks import PredictOptions
 from unitrain.tasks.registry import task_class
 from unitrain.utils.files import require_writable, write_atomically
+from unitrain.utils.terminal import show
 
 log = logging.getLogger(__name__)
 
@@ -61,18 +62,15 @@ def run(resolved: ResolvedConfig) -> int:
         batch_size=config.data.batch_size,
     )
     count, failures = 0, []
-    try:
-        with _recording(config.output) as record:
-            for prediction in predictions:
-                count += 1
-                failures += [prediction] if prediction.error else []
-                record(prediction)
-                if config.pictures and not prediction.error:
-                    _draw(prediction, predictor, config.input, config.pictures)
-            if not count:
-                raise DataError(f"{config.input} has no {task.inputs_noun}.", "Check input=.")
-    except BrokenPipeError:
-        return end_after_broken_pipe()
+    with _recording(config.output) as record:
+        for prediction in predictions:
+            count += 1
+            failures += [prediction] if prediction.error else []
+            record(prediction)
+            if config.pictures and not prediction.error:
+                _draw(prediction, predictor, config.input, config.pictures)
+        if not count:
+            raise DataError(f"{config.input} has no {task.inputs_noun}.", "Check input=.")
     if config.pictures:
         log.info("Drew %d picture(s) in %s.", count - len(failures), config.pictures)
     if failures:
@@ -102,13 +100,13 @@ def _draw(prediction: Prediction, predictor: Predictor, source: Path, folder: Pa
 def _recording(output: Path | None) -> Iterator[Callable[[Prediction], None]]:
     """JSON Lines go to stdout, or to `output`, which frees stdout for lines that people read."""
     if output is None:
-        yield lambda prediction: print(_as_json(prediction), flush=True)
+        yield lambda prediction: show(_as_json(prediction))
         return
     with writing_lines(output) as write:
 
         def record(prediction: Prediction) -> None:
             write(_as_json(prediction))
-            print(_in_words(prediction), flush=True)
+            show(_in_words(prediction))
 
         yield record
 
