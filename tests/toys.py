@@ -50,6 +50,17 @@ class AfterStep(Callback):
         self.action(run)
 
 
+def scripted(scores):
+    """Return a task whose validations have these accuracies, one after the other."""
+    remaining = iter(scores)
+
+    class Scripted(Classification):
+        def metrics(self, tallies):
+            return {"top1": next(remaining)}
+
+    return Scripted()
+
+
 def records(run, key):
     lines = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
     return [line for line in lines if key in line]

@@ -41,5 +41,10 @@ class PaddleBridge(Bridge):
     def is_pipeline(self, dataset: object) -> bool:
         return isinstance(dataset, paddle.io.IterableDataset)
 
+    def pipeline_length(self, pipeline: Any) -> int | None:
+        # The base class has a `__len__` that raises.
+        has_length = type(pipeline).__len__ is not paddle.io.IterableDataset.__len__
+        return len(pipeline) if has_length else None
+
 
 bridge = PaddleBridge()

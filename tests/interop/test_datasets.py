@@ -77,11 +77,19 @@ def test_a_run_on_random_transforms_resumes_exactly(pictures, tmp_path):
 
 
 @on_paddle
-def test_paddles_datasets_without_an_index_are_refused(pictures):
+def test_paddles_iterable_datasets_are_read_in_order_and_its_loader_is_refused(pictures):
     import paddle
 
-    with pytest.raises(DataError, match="neither a length nor an index"):
-        loader(paddle.io.IterableDataset(), 4)
+    class Five(paddle.io.IterableDataset):
+        def __iter__(self):
+            return ((paddle.zeros([1, 2, 2]), label) for label in range(5))
+
+    class SizedFive(Five):
+        def __len__(self):
+            return 5
+
+    for dataset, second in ((Five(), [4, 0, 1, 2]), (SizedFive(), [0, 1, 2, 3])):
+        assert next(loader(dataset, 4).train_batches(1, 2))["label"].tolist() == second
     with pytest.raises(DataError, match="Of a DataLoader, pass its dataset"):
         loader(paddle.io.DataLoader(pictures.Pictures()), 4)
 

@@ -13,9 +13,10 @@ from tests.toys import (
     linear_model,
     records,
     saved_steps,
+    scripted,
     trainer_for,
 )
-from unitrain import CheckpointConfig, Classification, TrainConfig, optim
+from unitrain import CheckpointConfig, TrainConfig, optim
 from unitrain.engine.checkpoint import Checkpoints
 from unitrain.errors import CheckpointError, DataError
 from unitrain.train import Interrupted
@@ -52,14 +53,9 @@ def test_a_stopped_run_ends_exactly_as_an_unbroken_one(backend, mode, tmp_path):
 
 @pytest.mark.only_on("paddle")
 def test_the_best_checkpoint_outlives_a_restart(backend, tmp_path):
-    scores = iter([0.9, 0.5, 0.6])
-
-    class Scripted(Classification):
-        def metrics(self, tallies):
-            return {"top1": next(scores)}
-
+    task = scripted([0.9, 0.5, 0.6])
     for stop in (10, None):
-        summary = train(backend, tmp_path, stop, task=Scripted())
+        summary = train(backend, tmp_path, stop, task=task)
     assert [line["val"]["top1"] for line in records(tmp_path, "val")] == [0.9, 0.5, 0.6]
     assert (summary["best_step"], summary["val"]["top1"]) == (5, 0.9)
     assert Checkpoints(tmp_path).load("best").progress.step == 5
@@ -72,7 +68,7 @@ def test_the_best_checkpoint_outlives_a_restart(backend, tmp_path):
         ({"schedule": optim.Constant()}, "schedule.name"),
         ({"seed": 1}, "seed: 0 there, 1 now"),
         ({"model": linear_model()}, "model.structure"),
-        ({"fit": {"epochs": 4}}, "train.epochs"),
+        ({"fit": {"epochs": 2}}, "train.epochs"),
         ({"fit": {"batch_size": 5}}, "data.batch_size"),
         ({"data": (blobs(20, seed=2), VAL)}, "data.first batch"),
     ],

@@ -36,11 +36,11 @@ def test_the_schedule_spans_the_steps_and_the_end_is_validated_and_saved(backend
     assert saved_steps(tmp_path)[-1] == 6
 
 
-def test_it_resumes_with_the_same_steps_only(backend, tmp_path):
+def test_it_resumes_and_is_not_cut_short(backend, tmp_path):
     fit(backend, tmp_path / "whole", steps=6)
     assert not fit(backend, tmp_path / "run", steps=6, stop_after=5)["finished"]
-    with pytest.raises(CheckpointError, match=r"train\.steps: 6 there, 7 now"):
-        fit(backend, tmp_path / "run", steps=7)
+    with pytest.raises(CheckpointError, match=r"train\.steps=6 there, train\.steps=5 now"):
+        fit(backend, tmp_path / "run", steps=5)
     fit(backend, tmp_path / "run", steps=6, epochs=9)
     assert_same_run(tmp_path / "whole", tmp_path / "run")
 

@@ -21,7 +21,7 @@ from unitrain.config.schema import Config
 from unitrain.config.targets import TARGET, Target
 from unitrain.data import Dataset, Preprocessing, Splits
 from unitrain.data.dataset import class_counts
-from unitrain.data.framework_datasets import indexable
+from unitrain.data.iterables import for_validation, indexable, is_dataset
 from unitrain.data.text import TextSplits
 from unitrain.errors import ConfigError
 from unitrain.interop import ImportedModule
@@ -196,10 +196,11 @@ def _own_data(resolved: ResolvedConfig) -> Data | None:
     if isinstance(made, Splits | TextSplits):
         return _of_splits(made, origin)
     train, val = made if isinstance(made, tuple) and len(made) == 2 else (made, None)
-    if isinstance(train, Mapping | str) or not hasattr(train, "__len__"):
+    if isinstance(train, Mapping | str) or not is_dataset(train):
         raise _wrong_kind("data", target, train, "a dataset, or a tuple (train, val) of them")
     classes = tuple(map(str, getattr(train, "classes", ())))
-    return Data(indexable(train), None if val is None else indexable(val), classes, None, origin)
+    val = None if val is None else for_validation(val)
+    return Data(indexable(train, resolved.config.seed), val, classes, None, origin)
 
 
 def _shipped_data(resolved: ResolvedConfig, weights: Weights | None) -> Data:

@@ -31,7 +31,7 @@ _Result = TypeVar("_Result")
 
 _SET_FOR_EACH_RUN = "sides", "seeds", "benchmark", "seed", "out", "backend", "device", "mode"
 # A single run may change these on the way, but they decide which validation is the last.
-_ENDING = "train.patience", "train.validate_every"
+_ENDING = "train.patience", "train.validate_every", "train.validate_every_steps"
 _LOADING = "data.workers", "data.cache", "data.on_error"
 _WITHOUT_EFFECT = "train.stop_after", "train.log_every"
 _DIGESTED_BATCHES = 8
@@ -169,7 +169,7 @@ def _data_digest(made: Assembly, batch_size: int) -> str:
     assert made.val is not None
     train, val = (Loader(x, batch_size, collate=made.task.collate) for x in (made.train, made.val))
     batches = itertools.chain(
-        train.train_batches(0, min(train.steps_per_epoch, _DIGESTED_BATCHES)),
+        train.train_batches(0, min(max(len(made.train) // batch_size, 1), _DIGESTED_BATCHES)),
         (batch for batch, _ in itertools.islice(val.eval_batches(), _DIGESTED_BATCHES)),
     )
     parts = len(made.train), len(made.val), *map(batch_digest, batches)

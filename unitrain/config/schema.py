@@ -34,6 +34,7 @@ VARIANTS: dict[str, dict[str, type[Any]]] = {
         "linear": optim.Linear,
         "step": optim.Step,
         "one_cycle": optim.OneCycle,
+        "plateau": optim.Plateau,
     },
 }
 

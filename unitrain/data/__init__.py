@@ -9,6 +9,7 @@ from unitrain.data.dataset import (
     Dataset,
     Mixable,
     Sample,
+    Samples,
     SkippableError,
 )
 from unitrain.data.images.check import check_data
@@ -34,6 +35,7 @@ __all__ = [
     "Preprocessing",
     "Report",
     "Sample",
+    "Samples",
     "SkippableError",
     "Splits",
     "check_data",

@@ -37,7 +37,8 @@ class Shard:
 @dataclass(frozen=True)
 class Request:
     indices: list[int]
-    """The samples of the whole batch."""
+    """The samples of the whole batch. In training, `index + k * len(dataset)` is a sample's
+    repeat k within the epoch, which gets an augmentation of its own."""
     epoch: int | None
     """None asks for an evaluation batch."""
 
@@ -121,9 +122,10 @@ class BatchMaker:
         return LoadedBatch(batch, len(self._rows), skipped)
 
     def _training_sample(self, index: int, epoch: int) -> Sample:
+        sample = index % len(self._dataset)
         if self._augmented:
-            return self._augmented(index, generator(self._seed, "augment", epoch, index))
-        return self._dataset[index]
+            return self._augmented(sample, generator(self._seed, "augment", epoch, index))
+        return self._dataset[sample]
 
     def _substitute(self, index: int, epoch: int) -> tuple[Sample, dict[str, str]]:
         """Draw another sample for a skipped one, because a training batch has to be full."""

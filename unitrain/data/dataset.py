@@ -1,6 +1,6 @@
 """What the loader asks of a dataset. Only `Dataset` is required; a plain list satisfies it."""
 
-from collections.abc import Callable, Sized
+from collections.abc import Callable, Iterable, Sized
 from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
@@ -21,6 +21,10 @@ class Dataset(Protocol):
     def __len__(self) -> int: ...
 
     def __getitem__(self, index: int, /) -> Sample: ...
+
+
+Samples: TypeAlias = Dataset | Iterable[Sample] | Callable[[], Iterable[Sample]]
+"""A dataset, an iterable of samples, or a generator function with no arguments."""
 
 
 @runtime_checkable

@@ -74,6 +74,8 @@ class RunState:
     """The length of the run, if it is given in steps. Its last epoch may then be cut short."""
     timed_tokens: int = 0
     """This process's tokens in the timed steps, if the task counts them."""
+    extended_from: int | None = None
+    """The steps that the run was to have, if this process makes it longer."""
 
     @property
     def total_steps(self) -> int:
@@ -98,6 +100,13 @@ class Callback:
                     f"{cls.__name__}.{name} would never be called.",
                     f"The hooks are {', '.join(hooks)}.",
                 )
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return what checkpoints keep of this callback: plain data and NumPy arrays."""
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Take that back when the run resumes, before `on_start`."""
 
     def on_start(self, run: RunState) -> None:
         """Called before the first step, once any checkpoint has been restored."""

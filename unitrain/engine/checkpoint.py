@@ -72,6 +72,11 @@ class Progress:
     host_masks: bool = False
     """A run that began in format 1 keeps its dropout masks, which all come from the host."""
     tokens_per_second: float | None = None
+    lr: float | None = None
+    plateau: dict[str, Any] = field(default_factory=dict)
+    """The `PlateauState` of such a schedule."""
+    batch_checksum: int | None = None
+    """That of this step's batch, if the data has no length. A resume must arrive at it again."""
 
 
 @dataclass(frozen=True)
@@ -92,6 +97,9 @@ class Checkpoint:
     """What tells an imported model's architecture, and its names in its library's files."""
     fingerprints: dict[str, str] = field(default_factory=dict)
     """Those of the pretrained tensors that a self-contained file holds, by `GROUP/NAME`."""
+    callbacks: dict[str, Any] = field(default_factory=dict)
+    """Their states, by name; see `callback_state`."""
+    callback_arrays: dict[str, Any] = field(default_factory=dict)
 
     def weights(self, ema: bool = True) -> dict[str, Array]:
         """Return the whole model. The weights of a large one, and any base, are `LazyTensor`s."""
@@ -132,6 +140,7 @@ class Checkpoint:
         """Raises `NaNError`. Infinities pass, because a buffer may be a mask that holds them."""
         graph, constants = self.graph.to_json() if self.graph else (None, {})
         tensors: dict[str, Any] = {f"constants/{name}": x for name, x in constants.items()}
+        tensors |= {f"callbacks/{name}": x for name, x in self.callback_arrays.items()}
         base, aliases, fingerprints = {}, {}, {}
         first_keys: dict[int, str] = {}
         for kind, named in self.state.items():
@@ -162,6 +171,7 @@ class Checkpoint:
                 "base": base,
                 "fingerprints": fingerprints,
                 "aliases": aliases,
+                "callbacks": self.callbacks,
             }
         )
         write_tensors(path, tensors, {"unitrain": manifest}, checksum_from=manifest)
@@ -182,8 +192,9 @@ class Checkpoint:
         progress = Progress(**{"host_masks": True, **manifest["progress"]})
         if manifest["format"] == 1:
             groups["optimizer"] = _with_adam_counters(groups["optimizer"])
-        keys = "changes", "current_recipe", "model_metadata", "fingerprints"
+        keys = "changes", "current_recipe", "model_metadata", "fingerprints", "callbacks"
         later = {key: manifest.get(key, {}) for key in keys}
+        later["callback_arrays"] = groups.pop("callbacks", {})
         return cls(progress, manifest["recipe"], task, groups, graph, **later)
 
 

@@ -62,14 +62,25 @@ class TrainConfig:
     class_weights: tuple[float, ...] | Literal["balanced"] | None = None
     """A factor for each class in the loss, validation's too. balanced gives each class of the
     training data the same total weight."""
+    validate_every_steps: int | None = None
+    """Steps between validations, in place of train.validate_every. The last step has one too."""
+    sampler: Literal["balanced", "weighted"] | None = None
+    """How an epoch is drawn. balanced gives each class the same share; weighted follows the
+    dataset's attribute sample_weights. Unset: each sample once."""
 
     def __post_init__(self) -> None:
         _at_least(1, "train", epochs=self.epochs, stop_after=self.stop_after, steps=self.steps)
         _at_least(1, "train", log_every=self.log_every, accumulate=self.accumulate)
         _at_least(1, "train", patience=self.patience, validate_every=self.validate_every)
+        _at_least(1, "train", validate_every_steps=self.validate_every_steps)
+        is_known = self.sampler in (None, "balanced", "weighted")
+        require(is_known, "train.sampler", self.sampler, "balanced or weighted")
         clip, ema = self.clip_norm, self.ema
         require(clip is None or clip > 0, "train.clip_norm", clip, "more than 0")
         require(ema is None or 0 < ema < 1, "train.ema", ema, "between 0 and 1, such as 0.999")
+
+    def is_out_of_patience(self, stale_validations: int) -> bool:
+        return self.patience is not None and stale_validations >= self.patience
 
 
 @dataclass(frozen=True)
@@ -89,6 +100,8 @@ class CheckpointConfig:
     their hash, and needs that source to open."""
     base: str | None = None
     """Where those weights are now, if they have moved: a path or a Hugging Face id."""
+    strict_callbacks: bool = True
+    """Refuse to resume if a callback's stored state finds no callback to take it."""
 
     def __post_init__(self) -> None:
         _at_least(1, "checkpoint", every=self.every, every_epochs=self.every_epochs, keep=self.keep)

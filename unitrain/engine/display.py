@@ -7,6 +7,7 @@ from typing import Any, TextIO
 from tqdm import tqdm
 
 from unitrain.engine.callbacks import Callback, RunState
+from unitrain.engine.learning_rate import learning_rate
 from unitrain.tasks import Task
 from unitrain.utils.terminal import printable, silence
 
@@ -34,12 +35,15 @@ class Display(Callback):
         step = run.progress.step
         length = f"{run.epochs} x {run.steps_per_epoch} steps"
         if run.steps:
-            length = f"{run.steps} steps, with {run.steps_per_epoch} to an epoch"
+            epoch = f", with {run.steps_per_epoch} to an epoch"
+            length = f"{run.steps} steps{epoch * (run.steps != run.steps_per_epoch)}"
         say(
             f"{f'Resuming after step {step}' if step else 'Training'} in {run.folder}: "
             f"{run.backend} on {run.device}{f' x {run.world}' if run.world > 1 else ''}, "
             f"{length}"
         )
+        if run.extended_from:
+            say(_extension(run, run.extended_from))
         self._loss: float | None = None
         self._bar = tqdm(
             total=run.total_steps,
@@ -64,7 +68,10 @@ class Display(Callback):
 
     def on_validation(self, run: RunState, record: Mapping[str, Any]) -> None:
         best = "  (best)" if run.progress.best_step == record["step"] else ""
-        say(f"epoch {record['epoch']}/{run.epochs}  val  {format_metrics(record['val'])}{best}")
+        where = f"epoch {record['epoch']}/{run.epochs}"
+        if run.trainer.config.validate_every_steps:
+            where += f"  step {record['step']}/{run.total_steps}"
+        say(f"{where}  val  {format_metrics(record['val'])}{best}")
 
     def on_end(self, run: RunState) -> None:
         self._bar.close()
@@ -80,6 +87,16 @@ class Display(Callback):
             rate, unit = (tokens, "tokens") if tokens else (speed, _samples_noun(run.trainer.task))
             parts += [f"{rate:.{0 if rate >= 100 else 1}f} {unit}/s", f"{left} left"]
         return "  ".join(parts)
+
+
+def _extension(run: RunState, earlier_steps: int) -> str:
+    step, total = run.progress.step, run.total_steps
+    before = run.progress.lr or learning_rate(run, step - 1, earlier_steps)
+    return (
+        f"Extending the run from {earlier_steps} to {total} steps, with its optimizer state. "
+        f"The schedule now spans the new length: the learning rate was {before:.3g} at step "
+        f"{step}, and is {learning_rate(run, step):.3g} at step {step + 1}."
+    )
 
 
 def _samples_noun(task: Task) -> str:

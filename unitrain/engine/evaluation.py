@@ -37,7 +37,6 @@ _Sums = tuple[float, float, Mapping[str, Any]]
 # Outputs with fewer elements are not worth a second program. On CPU there is no transfer to save,
 # only memory, and NumPy compares faster than the frameworks do.
 DEVICE_SCORING_SIZE, CPU_SCORING_SIZE = 2**16, 2**24
-_CHECKED_BATCHES = 8
 
 
 @dataclass
@@ -211,11 +210,6 @@ class Evaluator:
             if self._predict.draws is not None:
                 self._predict.draws = dataclasses.replace(self._predict.draws, step=0)
         return self._scorer.tally(stored or self._predict, batches)
-
-    def check(self, batches: Batches) -> None:
-        """Try the first few validation batches, if the task asks for that before training."""
-        first = itertools.islice(batches, _CHECKED_BATCHES)
-        self._task.check_tallies(lambda: self.tally(first).tallies)
 
     def validate(
         self, loader: Callable[..., Loader], workers: int, stored: Predict | None = None

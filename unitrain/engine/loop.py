@@ -12,11 +12,12 @@ from unitrain.distributed.group import Group
 from unitrain.engine.callbacks import Callback, RunState
 from unitrain.engine.checkpoint import Checkpoint
 from unitrain.engine.evaluation import Evaluator
+from unitrain.engine.learning_rate import follow_plateau, learning_rate
 from unitrain.engine.precision import LossScale
 from unitrain.engine.run_folder import RunFolder
 from unitrain.engine.step import Outcome
 from unitrain.engine.stopping import StopVote
-from unitrain.errors import DataError, require
+from unitrain.errors import DataError
 from unitrain.tasks.predictions import plain
 from unitrain.utils.files import write_json
 
@@ -78,21 +79,23 @@ class Loop:
         if progress.step >= last or self._must_end(vote=True):
             return
         first, started = progress.step + 1, time.perf_counter()
-        batches = train.train_batches(progress.step, last)
+        batches = train.train_batches(progress.step, last, progress.batch_checksum)
         # Micro-batches reach the card one by one, each when it is needed.
         if self._config.prefetch and trainer.mode == "graph" and self._config.accumulate == 1:
             batches = trainer.backend.graph.prefetch(batches)
         seen: set[tuple[object, ...]] = set()
         for batch in batches:
             self._run.batch, waited = batch, time.perf_counter() - started
-            lr = self._learning_rate()
+            lr = progress.lr = learning_rate(self._run, progress.step)
             outcome = self._step(batch, progress.step, lr)
             progress.step += 1
+            progress.batch_checksum = train.checksums.pop(progress.step, None)
             self._unread[progress.step] = outcome
             logged = progress.step % self._config.log_every == 0
             logged |= progress.step in (1, self._run.total_steps)
             at_epoch_end = progress.step % self._run.steps_per_epoch == 0
             pausing = progress.step in (first, last) or at_epoch_end or self._save_is_due()
+            pausing |= self._is_at_validation_interval()
             if logged or pausing:
                 self._read_outcomes()
             # The first step starts the workers, and each new shape is compiled. Neither is timed.
@@ -120,8 +123,7 @@ class Loop:
 
     @property
     def _out_of_patience(self) -> bool:
-        patience = self._config.patience
-        return patience is not None and self._run.progress.stale_validations >= patience
+        return self._config.is_out_of_patience(self._run.progress.stale_validations)
 
     def _must_end(self, vote: bool) -> bool:
         step = self._run.progress.step
@@ -133,17 +135,14 @@ class Loop:
         step, every = self._run.progress.step, self._checkpointing.every
         return step % epochs == 0 or (every is not None and step % every == 0)
 
+    def _is_at_validation_interval(self) -> bool:
+        epochs = self._config.validate_every * self._run.steps_per_epoch
+        return self._run.progress.step % (self._config.validate_every_steps or epochs) == 0
+
     def _validation_is_due(self) -> bool:
         progress = self._run.progress
-        steps = self._config.validate_every * self._run.steps_per_epoch
-        due = progress.step % steps == 0 or progress.step == self._run.total_steps
+        due = self._is_at_validation_interval() or progress.step == self._run.total_steps
         return due and progress.validated_step < progress.step
-
-    def _learning_rate(self) -> float:
-        run, step = self._run, self._run.progress.step
-        factor = run.trainer.schedule(step, run.steps_per_epoch, run.total_steps)
-        require(factor >= 0, f"The schedule's factor for step {step + 1}", factor, "0 or more")
-        return float(run.trainer.optimizer.lr * factor)
 
     def _time_step(self, seconds: float, waited: float) -> None:
         run = self._run
@@ -186,15 +185,24 @@ class Loop:
         signalled, _ = self._vote.hold(progress.step, False)
         if signalled:
             return
-        val = plain(totals.over_ranks(self._group).metrics(task))
+        totals = totals.over_ranks(self._group)
+        try:
+            score = task.score(val := plain(totals.metrics(task)))
+        except Exception:
+            # A fault in a user's metric should not cost the steps since the last save either.
+            self._save()
+            raise
         if not math.isfinite(val["loss"]):
             cause = f"The validation loss is {val['loss']} after step {progress.step}."
             raise self._folder.diverged(cause)
         progress.val, progress.validated_step = val, progress.step
         progress.stale_validations += 1
-        if progress.best_val is None or task.score(val) > task.score(progress.best_val):
+        if progress.best_val is None or score > task.score(progress.best_val):
             progress.best_val, progress.best_step = val, progress.step
             progress.stale_validations = 0
+        # A longer run would not have had the validation that only the end brings about.
+        if self._is_at_validation_interval():
+            follow_plateau(self._run, val)
         self._log({"val": val}, "on_validation")
 
     def _save(self) -> None:

@@ -14,11 +14,12 @@ from unitrain.optim import Schedule
 from unitrain.tasks import Task
 
 FIRST_BATCH = "first batch"
+STREAM_START = "start of the stream"
 STRUCTURE = "model.structure"
 _SHOWN = 6
 _LONGEST_TEXT = 200
 _FREE_TO_CHANGE = {
-    *("stop_after", "log_every", "validate_every", "patience"),
+    *("stop_after", "log_every", "validate_every", "validate_every_steps", "patience"),
     *("detect_anomaly", "profile", "sanity"),
     # These suit a run to its hardware, which may change.
     *("deterministic", "amp", "dtype", "jit_level", "prefetch", "sync_bn", "fused", "recompute"),
@@ -97,10 +98,12 @@ def is_same_recipe(old: Mapping[str, Any], new: Mapping[str, Any]) -> bool:
 
 def require_same_recipe(run: Path, old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
     if changes := recipe_changes(old, new, "now"):
+        remedy = "Restore them to resume it, or choose another out=."
+        if STREAM_START in changes:
+            remedy += " An iterable must give the same samples again, so a generator must be new."
         raise CheckpointError(
             f"{run} holds a run with other settings:\n{changes}",
-            "Restore them to resume it, or choose another out=. "
-            f"To start from its weights, add model.pretrained={run}.",
+            f"{remedy} To start from its weights, add model.pretrained={run}.",
         )
 
 
@@ -113,10 +116,10 @@ def require_same_on_all_ranks(
     shared.pop(f"data.{FIRST_BATCH}", None)
     shared.pop("checkpoint.base", None)
     if changes := recipe_changes(group.broadcast(shared), shared, f"on rank {group.rank}"):
-        raise ConfigError(
-            f"Rank 0 has other settings:\n{changes}",
-            "Give every host the same command and the same data.",
-        )
+        remedy = "Give every host the same command and the same data."
+        if STREAM_START in changes:
+            remedy += " Do not shard an iterable: each rank reads all of it, and keeps its rows."
+        raise ConfigError(f"Rank 0 has other settings:\n{changes}", remedy)
 
 
 def recipe_changes(old: Mapping[str, Any], new: Mapping[str, Any], where: str) -> str:

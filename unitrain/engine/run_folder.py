@@ -3,18 +3,29 @@
 import contextlib
 import itertools
 import json
+import logging
 import os
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from unitrain.engine.checkpoint import Checkpoint, Checkpoints, NaNError, Progress
 from unitrain.engine.config import CheckpointConfig
+from unitrain.engine.length import Length, has_valid_length
 from unitrain.engine.recipe import is_same_recipe, require_same_recipe
 from unitrain.errors import CheckpointError, DivergenceError
 from unitrain.utils.files import exclusive_lock, write_atomically, write_json, writing
 from unitrain.utils.yaml_text import to_yaml
+
+log = logging.getLogger(__name__)
+
+
+class ResumePoint(NamedTuple):
+    checkpoint: Checkpoint | None
+    recipe: dict[str, Any]
+    """The one that the run began with, at its present length."""
+    extended_from: int | None
 
 
 def fresh_folder() -> Path:
@@ -54,27 +65,49 @@ class RunFolder:
                     "Choose a new or an empty folder as out=.",
                 )
 
-    def resume_point(self, recipe: Mapping[str, Any]) -> Checkpoint | None:
-        """Return the checkpoint to go on from. Another recipe is refused before any change."""
+    def resume_point(self, recipe: Mapping[str, Any], length: Length) -> ResumePoint:
+        """Another recipe is refused before any change, unless only the length has grown."""
         checkpoint = self.checkpoints.newest()
-        if checkpoint is not None:
-            # A Trainer that has stopped and goes on still has what its callbacks changed.
-            if not is_same_recipe(checkpoint.recipe | checkpoint.current_recipe, recipe):
-                require_same_recipe(self.path, checkpoint.recipe, recipe)
-        elif self._logged_lines():
-            require_same_recipe(self.path, json.loads(self._recipe.read_bytes()), recipe)
-        return checkpoint
+        if checkpoint is None:
+            if self._logged_lines():
+                stored = self._stored_recipe()
+                require_same_recipe(self.path, stored, {**recipe, **length.as_in(stored).recipe()})
+            return ResumePoint(None, dict(recipe), None)
+        earlier = length.as_in(checkpoint.recipe)
+        at_that_length = {**recipe, **earlier.recipe()}
+        # A Trainer that has stopped and goes on still has what its callbacks changed.
+        if not is_same_recipe(checkpoint.recipe | checkpoint.current_recipe, at_that_length):
+            require_same_recipe(self.path, checkpoint.recipe, at_that_length)
+        is_extended = length.extends(earlier, checkpoint.progress, self.path)
+        extended_from = earlier.total_steps if is_extended else None
+        return ResumePoint(checkpoint, checkpoint.recipe | length.recipe(), extended_from)
 
-    def begin(
-        self, progress: Progress, recipe: Mapping[str, Any], config: Mapping[str, Any]
-    ) -> None:
+    def _stored_recipe(self) -> dict[str, Any]:
+        with contextlib.suppress(OSError, ValueError, RecursionError):
+            stored = json.loads(self._recipe.read_bytes())
+            if isinstance(stored, dict) and has_valid_length(stored):
+                return stored
+        raise CheckpointError(
+            f"{self._recipe} is damaged, so the settings of the run cannot be checked.",
+            f"The run has no checkpoint: remove {self.path}, or choose another out=.",
+        )
+
+    def begin(self, progress: Progress, start: ResumePoint, config: Mapping[str, Any]) -> None:
         """Put the folder back to how it stood at `progress`, so that no line is logged twice."""
-        write_json(self._recipe, recipe)
+        write_json(self._recipe, start.recipe)
         write_atomically(self._config, to_yaml(config).encode())
-        lines = self._logged_lines()[: progress.log_lines]
+        lines = [x for x in self._logged_lines()[: progress.log_lines] if _is_record(x, progress)]
+        if lost := progress.log_lines - len(lines):
+            log.warning(
+                "%s is damaged, and the run goes on without %d of its lines.", self._metrics, lost
+            )
         write_atomically(self._metrics, b"".join(lines))
         progress.log_lines = len(lines)
         self.checkpoints.tidy(progress.step)
+        if start.extended_from:
+            # It says that the run is finished.
+            with writing(self.summary):
+                self.summary.unlink(missing_ok=True)
 
     def log(self, record: Mapping[str, Any], progress: Progress) -> None:
         with writing(self._metrics), self._metrics.open("a") as file:
@@ -101,5 +134,17 @@ class RunFolder:
         )
 
     def _logged_lines(self) -> list[bytes]:
-        content = self._metrics.read_bytes() if self._metrics.exists() else b""
+        with writing(self._metrics):
+            content = self._metrics.read_bytes() if self._metrics.exists() else b""
         return [line for line in content.splitlines(keepends=True) if line.endswith(b"\n")]
+
+
+def _is_record(line: bytes, progress: Progress) -> bool:
+    """The step is checked too: once lines are lost, a checkpoint's count reaches later ones."""
+    with contextlib.suppress(ValueError, RecursionError):
+        match json.loads(line):
+            case {"step": int(step), "epoch": int(), "val": dict()}:
+                return step <= progress.validated_step
+            case {"step": int(step), "epoch": int(), "loss": int() | float()}:
+                return step <= progress.step
+    return False

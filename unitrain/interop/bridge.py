@@ -5,12 +5,12 @@ from __future__ import annotations
 import copy
 import importlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from pathlib import Path
 from typing import Any, ClassVar
 
 from unitrain.backend import Backend, EagerRuntime, Slot, providers
-from unitrain.errors import BackendError, DataError
+from unitrain.errors import BackendError
 from unitrain.ops.interpreter import Handle
 from unitrain.ops.ir import Graph
 from unitrain.ops.spec import Array
@@ -87,19 +87,13 @@ class Bridge(ABC):
         """Whether it is one of the framework's datasets that can only be read in order."""
         return False
 
-    def pipeline_length(self, pipeline: Any) -> int:
-        raise _no_index(pipeline)
+    def pipeline_length(self, pipeline: Any) -> int | None:
+        """Count its samples, if it says how many there are."""
+        return len(pipeline) if isinstance(pipeline, Sized) else None
 
-    def pipeline_samples(self, pipeline: Any, seed: int) -> Iterator[Any]:
-        """Yield single samples. The order and the random transforms follow from `seed`."""
-        raise _no_index(pipeline)
-
-
-def _no_index(dataset: object) -> DataError:
-    return DataError(
-        f"The dataset, a {type(dataset).__name__}, has neither a length nor an index.",
-        "Give it __len__ and __getitem__, or pass list(dataset) if it fits in memory.",
-    )
+    def pipeline_reader(self, pipeline: Any) -> Callable[[int], Iterator[Any]] | None:
+        """Return a function from a seed to single samples, unless iterating over it will do."""
+        return None
 
 
 def bridge_of(backend: str) -> Bridge:

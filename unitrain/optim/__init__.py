@@ -1,6 +1,7 @@
 """Optimizers and learning-rate schedules."""
 
 from unitrain.optim.optimizers import SGD, Adam, AdamW, Momentum, Nesterov, Optimizer
+from unitrain.optim.plateau import Plateau, PlateauState
 from unitrain.optim.schedules import Constant, Cosine, Linear, OneCycle, Schedule, Step
 
 __all__ = [
@@ -14,6 +15,8 @@ __all__ = [
     "Nesterov",
     "OneCycle",
     "Optimizer",
+    "Plateau",
+    "PlateauState",
     "Schedule",
     "Step",
 ]

@@ -25,10 +25,11 @@ class _WithWarmUp(ABC):
             expected = "unset, since schedule.warmup_epochs is set"
             require(not self.warmup_epochs, "schedule.warmup_ratio", ratio, expected)
 
+    def warmup_steps(self, steps_per_epoch: int, total_steps: int) -> int:
+        return round(self.warmup_epochs * steps_per_epoch + (self.warmup_ratio or 0) * total_steps)
+
     def __call__(self, step: int, steps_per_epoch: int, total_steps: int) -> float:
-        warmup = round(
-            self.warmup_epochs * steps_per_epoch + (self.warmup_ratio or 0) * total_steps
-        )
+        warmup = self.warmup_steps(steps_per_epoch, total_steps)
         if step < warmup:
             return (step + 1) / warmup
         progress = self._progress(step - warmup, steps_per_epoch, total_steps - warmup)

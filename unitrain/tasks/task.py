@@ -125,7 +125,7 @@ class Task(Tracked, ABC):
         return {}
 
     def check_tallies(self, first_tallies: Callable[[], Tallies]) -> None:
-        """Refuse before training what `metrics` would refuse after the first epoch."""
+        """Call `first_tallies` to have `metrics` tried before training, on a few batches."""
 
     def metrics(self, tallies: Tallies) -> dict[str, Any]:
         """Return what a validation reports besides `count` and `loss`."""

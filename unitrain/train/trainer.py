@@ -12,31 +12,33 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from unitrain.backend import Backend, Device, load_backend
-from unitrain.data import Batch, DataConfig, Dataset, Loader
+from unitrain.data import Batch, DataConfig, Dataset, Loader, Samples
 from unitrain.data.batching import Shard
-from unitrain.data.framework_datasets import indexable
+from unitrain.data.iterables import for_validation, indexable
+from unitrain.data.sampling import Weights
 from unitrain.distributed.group import Group
 from unitrain.engine.base_weights import sharing_frozen
+from unitrain.engine.callback_state import CallbackStates
 from unitrain.engine.callbacks import Callback, RunState
 from unitrain.engine.changes import Changes, OnRankZero, optimizer_settings
 from unitrain.engine.checkpoint import Checkpoint, Checkpoints, lazy_state, restore
 from unitrain.engine.config import CheckpointConfig, TrainConfig
 from unitrain.engine.display import Display
 from unitrain.engine.evaluation import Evaluator
+from unitrain.engine.learning_rate import require_validation
+from unitrain.engine.length import Length
 from unitrain.engine.loop import Loop, Step
 from unitrain.engine.precision import report_rounding
 from unitrain.engine.recipe import (
-    FIRST_BATCH,
-    batch_digest,
     flatten,
     recipe_of,
     require_same_on_all_ranks,
-    schedule_samples,
     settings_of,
 )
-from unitrain.engine.run_folder import RunFolder, fresh_folder
+from unitrain.engine.run_folder import ResumePoint, RunFolder, fresh_folder
 from unitrain.engine.step import TrainStep
 from unitrain.engine.stored_graph import StoredGraph
+from unitrain.engine.trial import try_validation
 from unitrain.errors import CheckpointError, require
 from unitrain.export import ExportConfig
 from unitrain.export.hf_folder import WholeState
@@ -65,6 +67,7 @@ from unitrain.train.arguments import (
     warn_of_long_warmup,
     with_length,
 )
+from unitrain.train.training_data import TrainingData
 from unitrain.utils.signals import Interrupted, deferred_signals
 
 log = logging.getLogger(__name__)
@@ -144,8 +147,8 @@ class Trainer:
 
     def fit(
         self,
-        train_set: Dataset,
-        val_set: Dataset | None = None,
+        train_set: Samples,
+        val_set: Samples | None = None,
         *,
         epochs: int | None = None,
         steps: int | None = None,
@@ -157,53 +160,43 @@ class Trainer:
         """Train, or go on training, and return the content of summary.json.
 
         Args:
-            epochs: Takes the place of the `TrainConfig`'s length.
+            epochs: Takes the place of the `TrainConfig`'s length. A larger one extends a run.
             steps: Does the same, in steps.
             origin: Says where model and data come from; a resume must match it. By default the
                 data is known by its sizes and its first batch.
             config: What config.yaml records, in place of this trainer's own settings.
         """
-        train = with_length(self.config, epochs, steps)
-        train_set, val_set = indexable(train_set), None if val_set is None else indexable(val_set)
-        group = self._group
-        probe = Loader(train_set, batch_size, collate=self.task.collate, seed=self.seed)
-        rows = self._shard(batch_size, train.accumulate).rows(batch_size)
-        first = next(probe.train_batches(0, 1))
-        require_batch(self.task, first)
-        example = {name: x[rows] for name, x in first.items()}
-        self._evaluator.prepare(example, validates=val_set is not None)
-        self._train_set, self._val_set = train_set, () if val_set is None else val_set
-        self._evaluator.check(self._loader(self._val_set, batch_size, 0).eval_batches())
-        inputs = {name: example[name] for name in self.task.inputs}
-        free_axes = self.task.free_input_axes
-        self._graph = StoredGraph(self._evaluator.outputs, self._evaluated, inputs, free_axes)
-        sizes = [len(split) for split in (train_set, val_set) if split is not None]
-        origin = {"data": {"sizes": sizes, FIRST_BATCH: batch_digest(first)}, **(origin or {})}
-        settings = self._settings(train)
-        recipe = flatten(origin) | self._recipe(train, batch_size)
-        per_epoch = probe.steps_per_epoch
-        total = train.steps or train.epochs * per_epoch
-        if not dataclasses.is_dataclass(self.schedule):
-            recipe["schedule.values"] = schedule_samples(self.schedule, per_epoch, total)
-        if train.steps and group.rank == 0:
-            warn_of_long_warmup(self.schedule, per_epoch, total)
+        train, group = with_length(self.config, epochs, steps), self._group
+        require_validation(self.schedule, val_set is not None)
+        states = CallbackStates(self.callbacks, group, self.checkpointing.strict_callbacks)
+        data = TrainingData(train_set, val_set, batch_size, train, self.task, self.seed)
+        data.require_no_epochs(self.schedule, self.checkpointing)
+        example = self._prepare(data, batch_size)
+        length, settings = Length(train, self.schedule, data.steps_per_epoch), self._settings(train)
+        recipe = flatten({"data": data.origin(), **(origin or {})})
+        recipe |= self._recipe(train, batch_size) | data.recipe() | length.recipe()
+        if group.rank == 0:
+            data.state_limits(workers, self.checkpointing)
+            if train.steps:
+                warn_of_long_warmup(self.schedule, length.steps_per_epoch, length.total_steps)
         require_same_on_all_ranks(recipe, settings, group)
         self.out = Path(group.broadcast(None if group.rank else str(self.out or fresh_folder())))
         folder = RunFolder(self.out, self.checkpointing.base)
         with contextlib.ExitStack() as stack:
-            checkpoint = None
+            start = ResumePoint(None, recipe, None)
             if group.rank == 0:
                 stack.enter_context(folder.hold())
-                checkpoint = folder.resume_point(recipe)
+                start = folder.resume_point(recipe, length)
+            checkpoint, recipe, extended_from = start
             changes = self._step.tracker.repeat(checkpoint, self.optimizer, group)
             runtime = self.backend.graph if self.mode == "graph" else self.backend.eager
             progress = restore(self._step.state(), checkpoint, group, runtime)
             self._step.host_masks = progress.host_masks
             self._graph.resume(checkpoint.graph if checkpoint else None)
-            recipe = checkpoint.recipe if checkpoint else recipe
+            states.restore(checkpoint)
             if group.rank == 0:
-                folder.begin(progress, recipe, config or settings)
-            del checkpoint
+                folder.begin(progress, start, config or settings)
+            del checkpoint, start
             self._is_fitting = True
             stack.callback(setattr, self, "_is_fitting", False)
             stack.callback(self._step.tracker.note_end_of_fit)
@@ -212,20 +205,21 @@ class Trainer:
                 self.backend.name,
                 str(self.backend.device),
                 batch_size,
-                per_epoch,
-                math.ceil(total / per_epoch),
+                length.steps_per_epoch,
+                math.ceil(length.total_steps / length.steps_per_epoch),
                 progress,
                 trainer=self,
                 settings=config or settings,
-                train_set=train_set,
-                val_set=val_set,
+                train_set=data.train,
+                val_set=data.val,
                 rank=group.rank,
                 world=group.world,
                 batch=example,
                 steps=train.steps,
+                extended_from=group.broadcast(extended_from),
             )
-            snapshot = functools.partial(self._checkpoint, run, train, recipe, changes)
-            summary = self._train(stack, run, snapshot, workers)
+            snapshot = functools.partial(self._checkpoint, run, train, recipe, changes, states)
+            summary = self._train(stack, run, snapshot, workers, data.weights, states)
         if self._evaluated is self.model and val_set is not None:
             pause_training(self.model)
         if run.signals:
@@ -236,7 +230,7 @@ class Trainer:
 
     def evaluate(
         self,
-        dataset: Dataset,
+        dataset: Samples,
         *,
         batch_size: int = DataConfig.batch_size,
         workers: int = DataConfig.workers,
@@ -248,6 +242,7 @@ class Trainer:
         `export` writes, which by default is the best.
         """
         require(weights in ("current", "export"), "weights", repr(weights), '"current" or "export"')
+        dataset = for_validation(dataset)
         if weights == "export":
             metrics = None
             if self._group.rank == 0:
@@ -280,8 +275,8 @@ class Trainer:
         path: str | os.PathLike[str],
         config: ExportConfig | None = None,
         *,
-        train_set: Dataset | None = None,
-        val_set: Dataset | None = None,
+        train_set: Samples | None = None,
+        val_set: Samples | None = None,
     ) -> Path:
         """Write the checkpoint that `checkpoint.load` names, and verify it on the data of `fit`."""
         if self._group.rank and self.out is not None:
@@ -289,8 +284,8 @@ class Trainer:
         checkpoint, model = self._exported()
         data = ExportData(
             self.task,
-            self._train_set if train_set is None else train_set,
-            self._val_set if val_set is None else val_set,
+            self._train_set if train_set is None else indexable(train_set),
+            self._val_set if val_set is None else for_validation(val_set),
         )
         whole = WholeState(checkpoint.weights(self.checkpointing.ema), checkpoint.model_metadata)
         if asks_for_weights(Path(path), config := config or ExportConfig()):
@@ -300,20 +295,36 @@ class Trainer:
             log.info(report.render())
         return Path(path)
 
+    def _prepare(self, data: TrainingData, batch_size: int) -> Batch:
+        """Meet the faults of model, task and data. Return this rank's rows of the first batch."""
+        rows = self._shard(batch_size, self.config.accumulate).rows(batch_size)
+        require_batch(self.task, data.first_batch)
+        example = {name: x[rows] for name, x in data.first_batch.items()}
+        self._evaluator.prepare(example, validates=data.val is not None)
+        self._train_set, self._val_set = data.train, () if data.val is None else data.val
+        batches = self._loader(self._val_set, batch_size, 0).eval_batches
+        try_validation(self._evaluator, self.task, self.schedule, batches)
+        inputs = {name: example[name] for name in self.task.inputs}
+        free_axes = self.task.free_input_axes
+        self._graph = StoredGraph(self._evaluator.outputs, self._evaluated, inputs, free_axes)
+        return example
+
     def _train(
         self,
         stack: contextlib.ExitStack,
         run: RunState,
         checkpoint: Callable[[], Checkpoint],
         workers: int,
+        weights: Weights | None,
+        states: CallbackStates,
     ) -> dict[str, Any]:
         size, count, val = run.batch_size, self.config.accumulate, None
-        train = stack.enter_context(self._loader(run.train_set, size, workers, count))
+        train = stack.enter_context(self._loader(run.train_set, size, workers, count, weights))
         if run.val_set is not None:
             val = stack.enter_context(self._loader(run.val_set, size, workers))
         signals = run.signals = stack.enter_context(deferred_signals())
         assert self._graph is not None
-        callbacks = [self._graph, *map(self._guarded, self.callbacks)]
+        callbacks = [self._graph, *map(self._guarded, self.callbacks), states]
         step: Step = self._step
         if self.config.detect_anomaly:
             eager_twin = functools.partial(self._make_step, mode="eager")
@@ -351,10 +362,23 @@ class Trainer:
         require(batch_size % shares == 0, "data.batch_size", batch_size, f"a multiple of {shares}")
         return Shard(self._group.rank, self._group.world, count)
 
-    def _loader(self, dataset: Dataset, batch_size: int, workers: int, count: int = 1) -> Loader:
+    def _loader(
+        self,
+        dataset: Dataset,
+        batch_size: int,
+        workers: int,
+        count: int = 1,
+        weights: Weights | None = None,
+    ) -> Loader:
         collate, shard = self.task.collate, self._shard(batch_size, count)
         return Loader(
-            dataset, batch_size, collate=collate, seed=self.seed, workers=workers, shard=shard
+            dataset,
+            batch_size,
+            collate=collate,
+            seed=self.seed,
+            workers=workers,
+            shard=shard,
+            weights=weights,
         )
 
     def _settings(self, train: TrainConfig) -> dict[str, Any]:
@@ -373,11 +397,16 @@ class Trainer:
         return recipe_of(self._settings(train), self.model, self.task, batch_size)
 
     def _checkpoint(
-        self, run: RunState, train: TrainConfig, recipe: dict[str, Any], changes: Changes
+        self,
+        run: RunState,
+        train: TrainConfig,
+        recipe: dict[str, Any],
+        changes: Changes,
+        states: CallbackStates,
     ) -> Checkpoint:
         now = self._recipe(train, run.batch_size)
         keys = [*now, *(key for key in recipe if key.startswith("optimizer."))]
         differing = {key: now.get(key) for key in keys if recipe.get(key) != now.get(key)}
         task, graph, state = self.task.describe(), self.graph(), lazy_state(self._step.state())
         later = changes.record(), differing, stored_metadata(self.model)
-        return Checkpoint(run.progress, recipe, task, state, graph, *later)
+        return Checkpoint(run.progress, recipe, task, state, graph, *later, {}, *states.snapshot())

@@ -10,6 +10,7 @@ from unitrain.config.loading import ResolvedConfig
 from unitrain.config.schema import Config
 from unitrain.data import Loader, Preprocessing
 from unitrain.data.images.input_defaults import with_overrides
+from unitrain.data.iterables import examples_of
 from unitrain.errors import ConfigError
 from unitrain.graph.tracer import Tracer
 from unitrain.interop import ImportedModule
@@ -102,7 +103,7 @@ def _output(config: Config) -> Path:
 def _of_data(resolved: ResolvedConfig, weights: Weights | None) -> _Problem:
     config = resolved.config
     data, task = data_and_task(resolved, weights)
-    batch = next(Loader(data.train, 2, collate=task.collate).eval_batches())[0]
+    batch = next(Loader(examples_of(data.train), 2, collate=task.collate).eval_batches())[0]
     inputs = {name: Spec.of(as_array(batch[name])) for name in task.inputs}
     count = config.model.num_classes or len(data.classes) or None
     shape = input_shape(config, weights, data, task)

@@ -21,7 +21,7 @@ from unitrain.tasks.class_table import BY_CLASS, by_class, macro_mean, precision
 from unitrain.tasks.class_weights import ClassWeights, checked_class_weights, resolve_class_weights
 from unitrain.tasks.functions import Loss, Metric, Metrics, name_of, sum_and_count
 from unitrain.tasks.predictions import PredictInput, Prediction, PredictOptions, Score
-from unitrain.tasks.task import Tally, Task, TaskSetup, overrides
+from unitrain.tasks.task import Tallies, Tally, Task, TaskSetup, overrides
 
 T = TypeVar("T", bound="Classifier")
 
@@ -107,6 +107,10 @@ class Classifier(Task):
         counts = on_host(lambda **tensors: self.tally_on_device(tensors, tensors))(**arrays)
         kept = self._metrics.tally(outputs, [batch["label"]])
         return {**{name: count.numpy() for name, count in counts.items()}, **kept}
+
+    def check_tallies(self, first_tallies: Callable[[], Tallies]) -> None:
+        if self._metrics.functions:
+            first_tallies()
 
     def device_targets(self) -> Sequence[str] | None:
         needs_values = self._metrics.functions or overrides(self, Classifier, "loss", "tally")
