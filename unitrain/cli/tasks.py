@@ -50,6 +50,7 @@ def new_task(
     task: type[Task] | None = None,
 ) -> Task:
     task = task or shipped_task(config)
+    task = next((x for x in SHIPPED if x.takes_over(task.registered_name, train, weights)), task)
     require_own_settings(config, task)
     settings = config.task_settings.get(task.registered_name)
     count, smoothing = config.model.num_classes, config.train.label_smoothing

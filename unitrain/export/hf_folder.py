@@ -87,6 +87,9 @@ def folder_for(whole: WholeState, task: Mapping[str, Any], input_shape: Shape) -
         # Loaded in bfloat16, merged weights would lose most of what the adapters have learnt.
         config = {key: x for key, x in config.items() if key != "torch_dtype"}
         return Folder(config | {"dtype": "float32"}, tensors, None, _tokenizer_files(task, config))
+    # With this key, transformers chooses between softmax and sigmoid.
+    config = {key: x for key, x in config.items() if key != "problem_type" or not classes}
+    config |= {key: x for key, x in task.items() if key == "problem_type"}
     if not task.get("preprocessing"):
         log.warning("The run does not record its preprocessing, so the folder will not either.")
         return Folder(config, tensors, None)

@@ -1,16 +1,19 @@
 """What the tasks on images share."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
-from unitrain.data import Preprocessing, decode_image
+from unitrain.data import Preprocessing, Sample, decode_image
+from unitrain.data.framework_datasets import to_array
 from unitrain.data.images.decode import UnreadableImageError
 from unitrain.data.images.drawing import draw_boxes, legible_name
 from unitrain.data.images.files import image_files
-from unitrain.errors import CheckpointError
+from unitrain.errors import CheckpointError, DataError
+from unitrain.ops.spec import Array
 from unitrain.tasks.predictions import PredictInput, Prediction
 from unitrain.tasks.task import Task
 
@@ -52,6 +55,18 @@ class ImageTask(Task):
             for box in prediction.boxes or ()
         ]
         return draw_boxes(decode_image(prediction.file), reversed(boxes))
+
+
+def images_and_labels(samples: Sequence[Sample], key: str) -> tuple[Array, Array]:
+    try:
+        pairs = [(s["image"], s[key]) if isinstance(s, Mapping) else s for s in samples]
+        images, labels = (np.stack([to_array(x) for x in xs]) for xs in zip(*pairs, strict=True))
+    except (KeyError, TypeError, ValueError) as error:
+        raise DataError(
+            f"The samples do not make a batch of images and labels ({error!r}).",
+            f"Each must be (image, {key}) or a dict with those keys, and all of one shape.",
+        ) from None
+    return images, labels
 
 
 def stored_preprocessing(fields: Any) -> Preprocessing | None:

@@ -53,6 +53,8 @@ class Prediction:
     """Any other task's result, as plain data."""
     line: int | None = None
     """Which sample it is, in a file of several."""
+    labels: tuple[Score, ...] | None = None
+    """The classes that pass a multi-label classifier's threshold, best first."""
 
     def to_json(self) -> dict[str, Any]:
         source = {"file": str(self.file), **({"line": self.line} if self.line else {})}
@@ -60,8 +62,12 @@ class Prediction:
             return {**source, "error": self.error}
         if self.values is not None:
             return {**source, **plain(self.values)}
-        name, entries = ("top", self.top) if self.boxes is None else ("boxes", self.boxes)
-        return {**source, name: [asdict(entry) for entry in entries]}
+        lists = (
+            {"labels": self.labels, "top": self.top}
+            if self.boxes is None
+            else {"boxes": self.boxes}
+        )
+        return source | {name: list(map(asdict, x)) for name, x in lists.items() if x is not None}
 
 
 class Predictions(NamedTuple):

@@ -152,6 +152,11 @@ class Task(Tracked, ABC):
         return cls()
 
     @classmethod
+    def takes_over(cls, usual: str, train: Dataset | None, weights: Weights | None) -> bool:
+        """Whether this data, or without any these weights, need it in place of the task `usual`."""
+        return False
+
+    @classmethod
     def from_setup(cls, setup: TaskSetup) -> Task:
         return cls()
 

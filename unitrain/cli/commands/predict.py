@@ -122,7 +122,8 @@ def _source(prediction: Prediction) -> str:
 def _in_words(prediction: Prediction) -> str:
     counts = Counter(box.label for box in prediction.boxes or ()).most_common()
     words = [f"{count} {label}" for label, count in counts]
-    words += [f"{entry.label} {entry.score:.1%}" for entry in prediction.top]
+    scores = prediction.top if prediction.labels is None else prediction.labels
+    words += [f"{entry.label} {entry.score:.1%}" for entry in scores]
     words += [f"{name} {value!s:.60}" for name, value in (prediction.values or {}).items()]
     words += [f"error: {prediction.error}"] if prediction.error else []
     return f"{_source(prediction)}: {', '.join(words) or 'nothing'}"

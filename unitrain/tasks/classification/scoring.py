@@ -13,13 +13,14 @@ import numpy as np
 from unitrain import ops
 from unitrain.data import Batch
 from unitrain.data.dataset import class_counts
-from unitrain.errors import DataError, ShapeError, require
+from unitrain.errors import DataError, require
 from unitrain.graph.executor import on_host
 from unitrain.ops.spec import Array
 from unitrain.ops.tensors import Operand, Tensor
 from unitrain.tasks.class_table import BY_CLASS, by_class, macro_mean, precision_recall_f1
 from unitrain.tasks.class_weights import ClassWeights, checked_class_weights, resolve_class_weights
 from unitrain.tasks.functions import Loss, Metric, Metrics, name_of, sum_and_count
+from unitrain.tasks.logits import classes_of
 from unitrain.tasks.predictions import PredictInput, Prediction, PredictOptions, Score
 from unitrain.tasks.task import Tallies, Tally, Task, TaskSetup, overrides
 
@@ -93,13 +94,7 @@ class Classifier(Task):
         return ops.cross_entropy(logits, batch["label"], self.label_smoothing, "sum"), len(logits)
 
     def prepare(self, outputs: Mapping[str, Array]) -> None:
-        shape = outputs["logits"].shape
-        if len(shape) != 2 or (self.classes and shape[1] != len(self.classes)):
-            raise ShapeError(
-                f"The model returns shape {shape}, not (batch, {len(self.classes) or 'classes'}).",
-                "End it with a Linear layer that has one output for each class.",
-            )
-        self.classes = self.classes or tuple(map(str, range(shape[1])))
+        self.classes = classes_of(outputs["logits"], self.classes)
         checked_class_weights(self.class_weights, self.classes)
 
     def tally(self, outputs: Mapping[str, Array], batch: Batch) -> dict[str, Tally]:

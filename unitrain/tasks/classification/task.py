@@ -5,18 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from unitrain.data import Batch, Preprocessing, Sample
-from unitrain.data.framework_datasets import to_array
-from unitrain.errors import DataError, ShapeError
+from unitrain.errors import DataError
 from unitrain.nn import Module
 from unitrain.ops.tensors import Tensor
 from unitrain.tasks.class_weights import ClassWeights
 from unitrain.tasks.classification.report import Mistake, image_figure, mistake_sections
 from unitrain.tasks.classification.scoring import Classifier
 from unitrain.tasks.functions import Loss, Metric
-from unitrain.tasks.images import ImageTask, stored_preprocessing
+from unitrain.tasks.images import ImageTask, images_and_labels, stored_preprocessing
+from unitrain.tasks.logits import logits_of
 from unitrain.tasks.predictions import Predictions
 from unitrain.tasks.task import TaskSetup
 from unitrain.utils.html import Html
@@ -43,6 +41,7 @@ class Classification(Classifier, ImageTask):
         "list",
         "idx",
         "numpy",
+        "table",
     )
     model_noun, model_role = "classifier", "classifies whole images"
 
@@ -60,27 +59,18 @@ class Classification(Classifier, ImageTask):
         self.preprocessing = preprocessing
 
     def collate(self, samples: Sequence[Sample]) -> Batch:
-        try:
-            pairs = [(s["image"], s["label"]) if isinstance(s, Mapping) else s for s in samples]
-            columns = zip(*pairs, strict=True)
-            images, labels = (np.stack([to_array(x) for x in column]) for column in columns)
-        except (KeyError, TypeError, ValueError) as error:
+        if isinstance(samples[0], Mapping) and samples[0].keys() & {"label", "labels"} == {
+            "labels"
+        }:
             raise DataError(
-                f"The samples do not make a batch of images and labels ({error!r}).",
-                "Each must be (image, label) or a dict with those keys, and all of one shape.",
-            ) from None
+                "The samples have several labels, and this model gives an image one class.",
+                "Use data with one label for each image, or train a model on this data.",
+            )
+        images, labels = images_and_labels(samples, "label")
         return {"image": images, "label": self._checked(labels)}
 
     def predict(self, model: Module, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        logits = model(inputs["image"])
-        # The models of `transformers` name their outputs.
-        logits = logits.get("logits", logits) if isinstance(logits, Mapping) else logits
-        if not isinstance(logits, Tensor):
-            raise ShapeError(
-                f"The model returns a {type(logits).__name__}, not a tensor of logits.",
-                "Return one tensor, or use the task Supervised for several outputs.",
-            )
-        return {"logits": logits}
+        return {"logits": logits_of(model(inputs["image"]))}
 
     @classmethod
     def from_description(cls, description: Mapping[str, Any]) -> Classification:
