@@ -18,6 +18,7 @@ DataName = Literal[
     "list",
     "idx",
     "numpy",
+    "table",
     "coco",
     "voc",
     "yolo",
@@ -36,7 +37,11 @@ _TEXT_KEYS = {
     "chat": ("max_length", "chat_template", "pack"),
     "corpus": ("max_length", "text_column"),
 }
-_FOR_TEXT = {key for keys in _TEXT_KEYS.values() for key in keys}
+_OWN_KEYS = {
+    **_TEXT_KEYS,
+    "table": ("image_column", "label_column", "label_separator", "multi_label", "image_folder"),
+}
+"""The keys that only some kinds of data have."""
 _FOR_IMAGES = {
     *("label_names", "cache", "size", "width", "channels", "mean", "std"),
     *("interpolation", "resize", "crop_fraction", "augment"),
@@ -46,7 +51,7 @@ _FOR_IMAGES = {
 # chat_template, train and val may be paths, and the data's fingerprint holds what they gave.
 _FREE_TO_CHANGE = (
     *("root", "label_names", "workers", "cache", "on_error", "max_unpacked_gb"),
-    *("chat_template", "train", "val"),
+    *("chat_template", "train", "val", "image_folder"),
 )
 
 
@@ -132,7 +137,7 @@ class DataConfig:
     fashion_mnist, cifar10 and cifar100 are downloaded."""
 
     label_names: Path | None = None
-    """A text file that names the classes of list, idx, numpy, voc or yolo data. Unset:
+    """A text file that names the classes of list, table, idx, numpy, voc or yolo data. Unset:
     label_list.txt, labels.txt or classes.txt in data.root, if there is one."""
 
     val_fraction: float = 0.2
@@ -202,8 +207,9 @@ class DataConfig:
     """The column that holds the text, or the two of a pair. In a table with no header, numbers
     from 1. Unset: found by its name, such as text, sentence or review."""
 
-    label_column: str | None = None
-    """The column that holds the label. Unset: found by its name, such as label or category."""
+    label_column: str | tuple[str, ...] | None = None
+    """The column that holds the label. data=table also takes several, each with 0 or 1 for a class.
+    Unset: found by its name, such as label or category."""
 
     chat_template: str | None = None
     """How a conversation becomes text: chatml, plain, or a Jinja file. Unset: the model's own."""
@@ -219,6 +225,19 @@ class DataConfig:
     val: tuple[Path, ...] | None = None
     """The same for validation. Unset: found by its name; else the test split; else held out."""
 
+    image_column: str | None = None
+    """The column of data=table that names the image. Unset: found by its name or its cells."""
+
+    image_folder: Path | None = None
+    """Where a table's images are, relative to data.root. Unset: anywhere in data.root."""
+
+    multi_label: bool | None = None
+    """Whether a table's images have any number of labels, or one each. Unset: as its rows show."""
+
+    label_separator: str | None = None
+    """What parts several labels in one cell, such as "|", or the word space. Unset: | or ; or a
+    comma; a space where that leaves no doubt."""
+
     def __post_init__(self) -> None:
         self._convert_paths()
         self._require_suited_to_kind()
@@ -229,6 +248,10 @@ class DataConfig:
             names
         ) <= most:
             raise _refusal("text_column", list(names), "one name, or two for a pair in data=text")
+        if self.name == "text" and not isinstance(self.label_column, str | None):
+            raise _refusal("label_column", self.label_column, "one name in data=text")
+        if self.label_separator == "" or (self.label_separator and self.multi_label is False):
+            raise _refusal("label_separator", repr(self.label_separator), "null for one label each")
         _check_range("max_length", self.max_length, 2, 2**24)
         _check_range("val_fraction", self.val_fraction, 0, 1)
         _check_range("val_every", self.val_every, 2)
@@ -246,7 +269,7 @@ class DataConfig:
             raise _refusal("mean", self.mean, "values from 0 to 1 (divide pixel values by 255)")
         if self.std is not None and not all(0 < value <= 1 for value in self.std):
             raise _refusal("std", self.std, "values above 0, up to 1 (divide pixel values by 255)")
-        if self.label_names and self.name not in ("list", "idx", "numpy", "voc", "yolo"):
+        if self.label_names and self.name not in ("list", "table", "idx", "numpy", "voc", "yolo"):
             raise ConfigError(
                 f"data.label_names is set, but data={self.name} has class names of its own.",
                 "Leave it out.",
@@ -268,7 +291,7 @@ class DataConfig:
 
     def _convert_paths(self) -> None:
         """A script may give strings, and one path for a list."""
-        for key in ("root", "label_names"):
+        for key in ("root", "label_names", "image_folder"):
             if (value := getattr(self, key)) is not None:
                 object.__setattr__(self, key, Path(value).expanduser())
         for key in ("train", "val"):
@@ -284,15 +307,15 @@ class DataConfig:
 
     def _foreign_keys(self) -> set[str]:
         """The keys of other kinds of data."""
-        if not self.is_text:
-            return _FOR_TEXT
-        return _FOR_IMAGES | _FOR_TEXT - set(_TEXT_KEYS[self.name])
+        of_some = {key for keys in _OWN_KEYS.values() for key in keys}
+        others = of_some - set(_OWN_KEYS.get(self.name, ()))
+        return others | _FOR_IMAGES if self.is_text else others
 
     def _require_suited_to_kind(self) -> None:
         for key in fields(self):
             default = AugmentConfig() if key.name == "augment" else key.default
             if key.name in self._foreign_keys() and getattr(self, key.name) != default:
-                kinds = [f"data={name}" for name, keys in _TEXT_KEYS.items() if key.name in keys]
+                kinds = [f"data={name}" for name, keys in _OWN_KEYS.items() if key.name in keys]
                 raise ConfigError(
                     f"data.{key.name} does not apply to data={self.name}. "
                     f"It is for {' and '.join(kinds) or 'images'}.",

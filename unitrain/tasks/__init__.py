@@ -6,6 +6,7 @@ from unitrain.tasks.detection.anchors import fit_anchors
 from unitrain.tasks.detection.config import DetectionConfig
 from unitrain.tasks.detection.task import Detection
 from unitrain.tasks.language_model.task import LanguageModel
+from unitrain.tasks.multi_label.task import MultiLabelClassification
 from unitrain.tasks.predictions import PredictInput, Prediction, Predictions, PredictOptions
 from unitrain.tasks.registry import register_task
 from unitrain.tasks.supervised.task import Supervised
@@ -17,6 +18,7 @@ __all__ = [
     "Detection",
     "DetectionConfig",
     "LanguageModel",
+    "MultiLabelClassification",
     "PredictInput",
     "PredictOptions",
     "Prediction",

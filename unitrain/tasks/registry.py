@@ -9,12 +9,19 @@ from unitrain.tasks.class_weights import ClassWeights
 from unitrain.tasks.classification.task import Classification
 from unitrain.tasks.detection.task import Detection
 from unitrain.tasks.language_model.task import LanguageModel
+from unitrain.tasks.multi_label.task import MultiLabelClassification
 from unitrain.tasks.task import Task
 from unitrain.tasks.text_classification.task import TextClassification
 
 T = TypeVar("T", bound=type[Task])
 
-SHIPPED: tuple[type[Task], ...] = (Classification, Detection, TextClassification, LanguageModel)
+SHIPPED: tuple[type[Task], ...] = (
+    Classification,
+    Detection,
+    TextClassification,
+    LanguageModel,
+    MultiLabelClassification,
+)
 """The first is the default."""
 SETTINGS = {task.registered_name: task.settings_schema for task in SHIPPED if task.settings_schema}
 """The sections that they add to the settings."""

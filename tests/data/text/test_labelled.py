@@ -109,7 +109,7 @@ def test_a_bad_file_stops_even_a_run_that_skips(name, content, message, tokenize
         ("text,class,label", {}, r"could be class or label.\s+Set data.label_column"),
         ("text,class,stars", {"label_column": "stars"}, ("text",)),
         ("text,class,label", {"label_column": "stars"}, "no column stars"),
-        ("e,f,1", {}, "With no header, give numbers"),
+        ("e,f,1", {}, "With no header, name all columns"),
         ("e,f,1", {"text_column": "2", "label_column": "3"}, ("2",)),
     ],
 )

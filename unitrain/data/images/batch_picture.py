@@ -41,7 +41,7 @@ def draw_training_batch(
             boxes = zip((sample["boxes"] * scale).tolist(), sample["labels"].tolist(), strict=True)
             tile = draw_boxes(tile, ((box, n, legible_name(n, classes)) for box, n in boxes))
         else:
-            caption = _caption(np.asarray(sample["label"]), classes)
+            caption = _caption(np.asarray(sample.get("label", sample.get("labels"))), classes)
             ImageDraw.Draw(sheet).text((left, top + height), caption, "black", spacing=2)
         sheet.paste(tile, (left, top))
     try:
@@ -63,4 +63,6 @@ def _caption(label: NDArray[Any], classes: Sequence[str]) -> str:
 
     if label.ndim == 0:
         return describe(int(label))
-    return "\n".join(f"{describe(i)} {label[i]:.0%}" for i in np.flatnonzero(label).tolist())
+    shares = [f"{describe(i)} {label[i]:.0%}".removesuffix(" 100%") for i in label.nonzero()[0]]
+    # There is room for two lines.
+    return "\n".join(shares if len(shares) <= 2 else [shares[0], f"and {len(shares) - 1} more"])

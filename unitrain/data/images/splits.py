@@ -21,6 +21,7 @@ from unitrain.data.images.formats import opened
 from unitrain.data.images.image_dataset import ImageDataset
 from unitrain.data.images.kind import ImageKind
 from unitrain.data.images.preprocessing import Preprocessing
+from unitrain.data.images.table.kind import TableKind
 from unitrain.data.inventory import Inventory
 from unitrain.data.listing import abridged
 from unitrain.data.root import DataRoot
@@ -29,6 +30,7 @@ from unitrain.errors import ConfigError, DataError
 
 KINDS: dict[str, type[ImageKind]] = {
     **dict.fromkeys(BOX_FORMATS, BoxKind),
+    "table": TableKind,
 }
 """By `data.name`. The other formats have one class for each image."""
 

@@ -1,0 +1,1 @@
+"""`data=table`: images that a table names, with one label or several."""
