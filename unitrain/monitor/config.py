@@ -3,17 +3,19 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
-from unitrain.errors import require
+from unitrain.errors import ConfigError, require
 
 Viewer = Literal["tensorboard", "mindinsight"]
+SinkName = Literal[Viewer, "mlflow", "wandb"]
 
 
 @dataclass(frozen=True)
 class MonitorConfig:
-    sinks: tuple[Viewer, ...] = ("tensorboard", "mindinsight")
-    """The viewers that get event files in the run folder. [] writes none."""
+    sinks: tuple[SinkName, ...] = ("tensorboard", "mindinsight")
+    """Where events go: files in the run folder for the two viewers, and the trackers mlflow and
+    wandb. [] writes none."""
     every: int = 32
     """Steps between events of step timing, histograms and images.
     Loss and learning rate follow train.log_every."""
@@ -28,10 +30,24 @@ class MonitorConfig:
     """The most validation samples that the report classifies, to show the mistakes; 0 for none."""
     measure: bool = False
     """Write measurements.json, with speed, peak memory and the machine, as benchmark's runs do."""
+    project: str | None = None
+    """MLflow's experiment, and W&B's project. Unset: that of their environment variable, else
+    unitrain."""
+    run_name: str | None = None
+    """The name of the tracked run. Unset: that of the run folder."""
+    mlflow_uri: str | None = None
+    """MLflow's tracking store, with no credentials. Unset: MLFLOW_TRACKING_URI, else MLflow's
+    default, mlflow.db in the working folder."""
 
     def __post_init__(self) -> None:
-        known = set(self.sinks) <= {"tensorboard", "mindinsight"}
-        require(known, "monitor.sinks", self.sinks, "a list of tensorboard and mindinsight")
+        names = get_args(SinkName)
+        known = set(self.sinks) <= set(names)
+        require(known, "monitor.sinks", self.sinks, f"a list of {', '.join(names)}")
+        if re.search(r"://[^/]*:.*@|^https?://[^/]*@|\?", self.mlflow_uri or ""):
+            raise ConfigError(
+                "monitor.mlflow_uri has a login or a query, and config.yaml would store it.",
+                "Put that address into the environment variable MLFLOW_TRACKING_URI instead.",
+            )
         require(self.every >= 1, "monitor.every", self.every, "1 or more")
         for key in ("histograms_every", "images_every", "report_samples"):
             value = getattr(self, key)

@@ -56,9 +56,13 @@ class TrainingData:
     def require_no_epochs(self, schedule: Schedule, checkpointing: CheckpointConfig) -> None:
         """Refuse settings in epochs for data that has none."""
         in_epochs = {
-            "schedule.warmup_epochs": (getattr(schedule, "warmup_epochs", 0), "warmup_ratio"),
+            "schedule.warmup_epochs": (
+                getattr(schedule, "warmup_epochs", 0),
+                "schedule.warmup_ratio",
+            ),
+            "schedule.decay_epochs": (getattr(schedule, "decay_epochs", 0), "train.steps"),
             "schedule.milestones": (isinstance(schedule, Step), "another schedule"),
-            "train.validate_every": (self._config.validate_every > 1, "validate_every_steps"),
+            "train.validate_every": (self._config.validate_every > 1, "train.validate_every_steps"),
             "checkpoint.every_epochs": (checkpointing.every_epochs > 1, "checkpoint.every"),
         }
         for key, (is_set, instead) in in_epochs.items():

@@ -9,16 +9,26 @@ from unitrain.data.images.thumbnails import holds_images, picture_of
 from unitrain.engine.callbacks import Callback, RunState
 from unitrain.engine.recipe import flatten
 from unitrain.engine.sampling import Sampler
+from unitrain.errors import ConfigError
 from unitrain.monitor.config import MonitorConfig
 from unitrain.monitor.events.histogram import Histogram, histogram_of_sample
 from unitrain.monitor.events.mindinsight import MindInsightSink
+from unitrain.monitor.events.mlflow import MlflowSink
 from unitrain.monitor.events.outline import outline
 from unitrain.monitor.events.sink import Measure, RunInfo, Sink
 from unitrain.monitor.events.tensorboard import TensorBoardSink
+from unitrain.monitor.events.tracker import Tracker
+from unitrain.monitor.events.wandb import WandbSink
 from unitrain.monitor.faults import warn_on_error
 from unitrain.ops.spec import Array
+from unitrain.utils.packages import is_installed
 
-SINKS: dict[str, type[Sink]] = {"tensorboard": TensorBoardSink, "mindinsight": MindInsightSink}
+SINKS: dict[str, type[Sink]] = {
+    "tensorboard": TensorBoardSink,
+    "mindinsight": MindInsightSink,
+    "mlflow": MlflowSink,
+    "wandb": WandbSink,
+}
 
 # Neither viewer keeps many more, and a run of days would otherwise write gigabytes.
 MOST_BULKY_EVENTS = 200
@@ -37,6 +47,12 @@ Probe = Callable[[RunState], Mapping[str, Measure]]
 class EventStream(Callback):
     def __init__(self, config: MonitorConfig) -> None:
         self._config = config
+        for name in config.sinks:
+            if issubclass(SINKS[name], Tracker) and not is_installed(name):
+                raise ConfigError(
+                    f"monitor.sinks has {name}, which is not installed.",
+                    f'Run: pip install "unitrain[{name}]"',
+                )
 
     def on_start(self, run: RunState) -> None:
         config = self._config
@@ -44,11 +60,14 @@ class EventStream(Callback):
         # Opened by the first event, so that a finished run's folder stays as it is.
         self._sinks: dict[str, Sink] | None = None
         self._timed = 0, 0.0, 0.0
+        self._summary: Mapping[str, Any] | None = None
         bulky = config.every * math.ceil(run.total_steps / config.every / MOST_BULKY_EVENTS)
         histograms, images = (
             bulky if every is None else every
             for every in (config.histograms_every, config.images_every)
         )
+        if not any(SINKS[name].takes_bulky_events for name in config.sinks):
+            histograms = images = 0
         sampler = Sampler(run.trainer.backend, run.trainer.mode)
         self._probes: dict[str, tuple[int, Probe]] = {
             "step timing": (config.every, self._timing),
@@ -73,15 +92,19 @@ class EventStream(Callback):
         self._write(run, numbers_of(record["val"], "val/"))
 
     def on_finish(self, run: RunState, summary: Mapping[str, Any]) -> None:
+        self._summary = summary
         if self._sinks and summary["val"]:
             self._tell(self._sinks, lambda sink: sink.conclude(numbers_of(summary["val"])))
+
+    def on_end(self, run: RunState) -> None:
+        self._tell(self._sinks or {}, lambda sink: sink.close(self._summary))
 
     def _write(self, run: RunState, measures: Mapping[str, Measure]) -> None:
         if self._sinks is None:
             self._sinks = {}
             for name in dict.fromkeys(self._config.sinks):
                 with warn_on_error(f"The run goes on without events for {name}"):
-                    self._sinks[name] = SINKS[name](_run_info(run, self._resumed_at))
+                    self._sinks[name] = SINKS[name](_run_info(run, self._resumed_at, self._config))
         if measures:
             self._tell(self._sinks, lambda sink: sink.write(run.progress.step, measures))
 
@@ -143,7 +166,7 @@ def _images(run: RunState) -> dict[str, Measure]:
     }
 
 
-def _run_info(run: RunState, resumed_at: int) -> RunInfo:
+def _run_info(run: RunState, resumed_at: int, config: MonitorConfig) -> RunInfo:
     trainer = run.trainer
     settings = {
         "model.name": type(trainer.model).__name__,
@@ -163,4 +186,4 @@ def _run_info(run: RunState, resumed_at: int) -> RunInfo:
         "devices": run.world,
     }
     graph = trainer.graph()
-    return RunInfo(run.folder, resumed_at, hyperparameters, outline(graph) if graph else [])
+    return RunInfo(run.folder, resumed_at, hyperparameters, outline(graph) if graph else [], config)
