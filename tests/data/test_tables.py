@@ -69,7 +69,7 @@ def test_several_labels_are_read_however_they_are_written(tmp_path, text):
         (rows("image,label", '"tench, Tinca"', "carp"), "tench, Tinca", "carp"),
         (rows("image,Multiple Diseases,Rust", "1,0", "0,1"), "Multiple Diseases", "Rust"),
         (rows("", "cat", "dog"), "cat", "dog"),
-        ("id,breed\n1,pug\n2,collie", "pug", "collie"),
+        ("id,breed\n1.0,pug\n2,collie", "pug", "collie"),
         (",picture,kind\n0,images\\1.JPG,5\n1,C:\\my\\2.jpg,3.0", "5", "3"),
         ("image,label\n/data/upload/7/1.jpg,a\n./images/2.jpg,b", "a", "b"),
     ],
@@ -93,6 +93,15 @@ def test_an_image_on_several_rows_has_several_labels_only_if_asked(tmp_path):
     with pytest.raises(DataError, match=r"line 5: .* another label in .* line 3"):
         table(tmp_path, files)
     assert read(table(tmp_path, files, multi_label=True)) == SEVERAL
+
+
+@pytest.mark.parametrize(
+    ("last", "doubt"), [("1|2", "Only 1 of 60 rows have several"), ("n/a", "but for 'n/a'")]
+)
+def test_one_odd_row_that_changes_the_problem_is_named(tmp_path, caplog, last, doubt):
+    text = rows("image,label", *["1", "2"] * 29, "1", last)
+    table(tmp_path, {"a.csv": text}, {f"{n}.jpg": n for n in range(1, 61)})
+    assert doubt in caplog.text
 
 
 KAGGLE = {"train/1.jpg": 1, "train/2.jpg": 2, "test/1.jpg": 3, "test/2.jpg": 4}
@@ -141,6 +150,8 @@ def test_test_images_never_join_training(tmp_path):
         ("image,label\nimages/1.jpg,a\ndogs/2.jpg,b", "line 3: there is no image 'dogs/2.jpg'"),
         ("image,label\n" + "x" * 5000 + ",a", "line 2: there is no image"),
         ("image,label\n", "has no rows"),
+        (rows("image,label", "", ""), "has no labels in label"),
+        (rows("image,label", "a", "#REF!", "b"), "line 3: there are 0 labels"),
     ],
 )
 def test_what_cannot_be_read_is_named(tmp_path, text, message):

@@ -9,12 +9,13 @@ from unitrain.data.tables.records import column_key
 from unitrain.errors import DataError
 
 # How pandas, Excel and databases write no value. "NA" and "none" are often real classes.
-_MISSING = ("", "nan", "inf", "-inf", "#n/a", "null", "\\n")
+_MISSING = ("", "nan", "inf", "-inf", "null", "\\n")
+_SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!")
 _WHOLE_NUMBER = re.compile(r"[+-]?(0|[1-9][0-9]{0,14})(\.0+|,00?)?|-?[0-9](\.[0-9]+)?[eE]\+0?[0-9]")
 
 
 def is_missing(label: str) -> bool:
-    return label.strip().lower() in _MISSING
+    return label.strip().lower() in (*_MISSING, *_SPREADSHEET_ERRORS)
 
 
 def class_name(label: str) -> str:

@@ -26,7 +26,8 @@ class ImageFinder:
         for folder in (*[record.path.parent] * self._beside_table, self.folder):
             if os.path.isfile(folder / name):  # noqa: PTH113 (pathlib raises for a long name)
                 return os.path.relpath(folder / name, self.folder)
-        found = self._matches(name) or self._matches(unquote(name))
+        # Label Studio writes addresses, and pandas may write the id 7 as 7.0.
+        found = self._matches(name) or self._matches(unquote(name).removesuffix(".0"))
         # Kaggle's train/ and test/ often have the same names in them.
         wanted = {"train", "trainval"} if split in (None, "train") else {split}
         found = [path for path in found if split_of_path(path) in wanted] or found

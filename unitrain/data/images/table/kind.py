@@ -24,6 +24,8 @@ from unitrain.data.root import DataRoot
 from unitrain.data.tables.labels import misspelt, sorted_classes, spelling_error, too_many_classes
 from unitrain.errors import DataError
 
+_RARE = 0.02
+
 
 class TableKind(ImageKind):
     def read(
@@ -39,7 +41,7 @@ class TableKind(ImageKind):
         table = _with_names(table, root, complain)
         is_multi = self.config.multi_label
         if is_multi is None:
-            is_multi = any(len(row.labels) > 1 for row in table.train + table.val)
+            is_multi = _shows_several(table.train + table.val, root)
         splits = _distinct(table, root, is_multi, complain)
         if classes is None and table.classes is None:
             splits = _with_one_spelling(splits, complain)
@@ -89,6 +91,16 @@ class TableKind(ImageKind):
 
 def _has_several(examples: Examples) -> bool:
     return isinstance(examples.images, MultiLabelImages)
+
+
+def _shows_several(rows: Sequence[Row], root: DataRoot) -> bool:
+    several = [row.place for row in rows if len(row.labels) > 1]
+    if 0 < len(several) <= _RARE * len(rows):
+        root.notes.append(
+            f"Only {len(several)} of {len(rows)} rows have several labels, such as {several[0]}. "
+            "If that is a slip, correct it: it makes this multi-label data."
+        )
+    return bool(several)
 
 
 def _all_labels(splits: Sequence[Sequence[Row]]) -> list[str]:
@@ -174,6 +186,9 @@ def _check_classes(
             f"{root.given} has too few classes: {abridged(names)}.",
             "Check the labels and data.label_column.",
         )
+    words = [name for name in names if not re.fullmatch("-?[0-9]+", name)]
+    if len(words) == 1 and len(names) > 2:
+        root.notes.append(f"All classes are numbers, but for {words[0]!r}. Is that a label?")
     if doubt := too_many_classes(len(names), rows):
         root.notes.append(f"{doubt.cause} {doubt.remedy}")
 

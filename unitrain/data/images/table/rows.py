@@ -44,6 +44,9 @@ def read_rows(root: DataRoot, known: Collection[str], complain: Complain) -> Row
     finder = ImageFinder(folder, beside_table=not config.image_folder)
     every = [record for _, records in tables for record in records]
     labelled = [x for x in every if any(cell_of(x, key) for key in columns.labels)]
+    if not labelled:
+        cause = f"{every[0].path} has no labels in {', '.join(columns.labels)}."
+        raise DataError(cause, "Fill them in, or set data.label_column.")
     reader = label_reader(labelled if columns.split else every, columns.labels, config, known)
     named = {records[0].path: _split_of_table(records[0].path, root) for _, records in tables}
     splits: dict[Split, list[Row]] = {"train": [], "val": [], "test": []}
