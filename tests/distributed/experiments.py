@@ -198,6 +198,32 @@ def resume_on_a_base(backend, rank):
     return {"sent": sent, "summary": summary}
 
 
+class Rates(Callback):
+    every_rank = True
+
+    def __init__(self):
+        self.rates = np.zeros(0)
+
+    def on_step(self, run):
+        self.rates = np.append(self.rates, run.progress.lr)
+
+    def state_dict(self):
+        return {"rates": self.rates}
+
+    def load_state_dict(self, state):
+        self.rates = state["rates"]
+
+
+def extend_on_a_generator(backend, out, lengths):
+    schedule = optim.Plateau(patience=0, threshold=0.99, factor=0.5)
+    for steps in lengths:
+        config, rates = TrainConfig(steps=steps, validate_every_steps=1, log_every=1), Rates()
+        settings = {"schedule": schedule, "train": config, "callbacks": [rates]}
+        trainer = trainer_for(backend, out, linear_model(), **settings)
+        trainer.fit(iter(blobs(48)), iter(SEVEN), batch_size=BATCH)
+    return rates.rates.tolist()
+
+
 def main(backend_name, seconds):
     time.sleep(2 * (Placement.from_environment().rank == 1))
     backend = unitrain.load_backend(backend_name)
@@ -215,6 +241,7 @@ def main(backend_name, seconds):
         "overflow": overflow_on_the_last_rank(backend, group),
         "stopped": stop_by_callback(backend, seconds),
         "based": resume_on_a_base(backend, rank),
+        "rates": extend_on_a_generator(backend, "extended", (3, 4)),
         "refusal": change_on_rank_0_alone(backend),
     }
     Path(f"rank-{rank}.json").write_text(json.dumps(results))

@@ -99,6 +99,13 @@ def test_ranks_resume_without_sending_the_base_and_add_up_their_tokens(backend, 
     assert first["summary"]["tokens_per_second"] == pytest.approx(4 * samples / launched.world)
 
 
+def test_plateau_callbacks_and_generators_go_on_alike_on_all_ranks(backend, launched, tmp_path):
+    alone = experiments.extend_on_a_generator(backend, tmp_path, [4])
+    assert alone == [0.01, 0.01, 0.005, 0.0025]
+    assert [report["rates"] for report in launched.reports] == [alone] * launched.world
+    np.testing.assert_allclose(losses(launched.folder / "extended"), losses(tmp_path), atol=1e-5)
+
+
 def test_all_ranks_end_with_the_same_bits(launched):
     first, *others = (report["digests"] for report in launched.reports)
     assert others == [first] * (launched.world - 1)

@@ -7,7 +7,8 @@ import pytest
 
 from tests.toys import blobs, linear_model, records, saved_steps, trainer_for
 from unitrain import Classification, Supervised, TrainConfig, ops
-from unitrain.errors import CheckpointError
+from unitrain.cli.sources import settings_of
+from unitrain.errors import CheckpointError, ConfigError
 from unitrain.monitor import MonitorConfig
 
 pytestmark = pytest.mark.only_on("paddle")
@@ -79,3 +80,9 @@ def test_a_damaged_recipe_is_named_if_no_checkpoint_has_it(backend, tmp_path):
         (tmp_path / "checkpoints/recipe.json").write_bytes(content)
         with pytest.raises(CheckpointError, match=r"recipe\.json is damaged"):
             fit(backend, tmp_path)
+
+
+def test_a_config_that_is_cut_short_is_named(tmp_path):
+    (tmp_path / "config.yaml").write_text("seed: 0\nmodel:")
+    with pytest.raises(ConfigError, match=r"config\.yaml is damaged"):
+        settings_of(tmp_path)

@@ -17,7 +17,7 @@ from unitrain.cloud.staging import staged_data
 from unitrain.config.checking import build_config
 from unitrain.config.files import read_yaml
 from unitrain.config.loading import ResolvedConfig
-from unitrain.config.schema import Config
+from unitrain.config.schema import GROUPS, Config
 from unitrain.data import Preprocessing, Splits, load_data
 from unitrain.data.images.input_defaults import with_overrides
 from unitrain.data.text import TextSplits
@@ -123,7 +123,12 @@ def require_run_folder(run: Path) -> None:
 def settings_of(run: Path) -> dict[str, Any]:
     """Return a run's config.yaml. Its checkpoints can be used without one."""
     file = run / "config.yaml"
-    return cast(dict[str, Any], OmegaConf.to_container(read_yaml(file))) if file.is_file() else {}
+    if not file.is_file():
+        return {}
+    settings = cast(dict[str, Any], OmegaConf.to_container(read_yaml(file)))
+    if not all(isinstance(settings.get(section, {}), dict) for section in GROUPS):
+        raise ConfigError(f"{file} is damaged.", "Restore it, or remove it and give data= too.")
+    return settings
 
 
 def from_run(resolved: ResolvedConfig) -> Trained:

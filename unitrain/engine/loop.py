@@ -200,10 +200,10 @@ class Loop:
         if progress.best_val is None or score > task.score(progress.best_val):
             progress.best_val, progress.best_step = val, progress.step
             progress.stale_validations = 0
+        self._log({"val": val}, "on_validation")
         # A longer run would not have had the validation that only the end brings about.
         if self._is_at_validation_interval():
             follow_plateau(self._run, val)
-        self._log({"val": val}, "on_validation")
 
     def _save(self) -> None:
         if self._run.rank:
