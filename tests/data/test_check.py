@@ -39,8 +39,8 @@ def test_clean_data_gets_its_counts_and_a_picture_in_true_colours(tmp_path):
     config = DataConfig(name="folder", root=write_images(tmp_path / "data", levels))
     picture = tmp_path / "new" / "batch.png"
     assert check_data(config, seed=0, picture=picture).render().splitlines() == [
-        f"train: {config.root}",
-        f"val: {config.root}",
+        f"train: {config.root}/train",
+        f"val: {config.root}/val",
         "",
         "label     train       val  class",
         "    0         1         1  cat",

@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from unitrain.data import decode_image
+from tests.data.helpers import contents, load
+from unitrain.data import Preprocessing, decode_image
+from unitrain.data.images.decode import opencv
 from unitrain.errors import DataError
 
 ORANGE = (255, 128, 0)
@@ -88,3 +90,34 @@ def test_a_broken_link_is_called_one(tmp_path):
     (tmp_path / "a.jpg").symlink_to("gone.jpg")
     with pytest.raises(DataError, match="broken link"):
         decode_image(tmp_path / "a.jpg")
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB", "CMYK"])
+def test_a_jpeg_that_lacks_only_its_end_marker_is_whole(tmp_path, mode):
+    noise = np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8)
+    Image.fromarray(noise).convert(mode).save(whole := tmp_path / "a.jpg")
+    (cut := tmp_path / "b.jpg").write_bytes(whole.read_bytes()[:-2])
+    np.testing.assert_array_equal(decode_image(cut), decode_image(whole))
+    cut.write_bytes(whole.read_bytes()[:-40])
+    with pytest.raises(DataError, match="truncated"):
+        decode_image(cut)
+
+
+@pytest.mark.parametrize(
+    ("values", "shape", "levels"),
+    [
+        ((40, 250), (8, 8), [40, 250]),
+        ((160, 4000), (8, 8, 3), [10, 250]),
+        ((30_000, 30_255), (8, 8), [0, 255]),
+        ((2560, 64_000), (8, 8), [10, 250]),
+    ],
+)
+def test_16_bit_images_keep_their_contrast_also_in_prediction(tmp_path, values, shape, levels):
+    for label, value in enumerate(values):
+        (tmp_path / str(label)).mkdir()
+        opencv().imwrite(str(tmp_path / f"{label}/a.png"), np.full(shape, value, np.uint16))
+    splits = load("folder", tmp_path, val_fraction=0)
+    assert [level for level, _ in contents(splits.val)] == levels
+    stored = Preprocessing.from_json(splits.preprocessing.to_json())
+    assert stored == splits.preprocessing
+    assert np.max(decode_image(tmp_path / "1/a.png", stored.value_range)) == levels[1]

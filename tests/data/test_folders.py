@@ -34,8 +34,7 @@ def test_litter_is_no_class_and_a_class_missing_from_val_renumbers_nothing(split
 def test_ignored_files_are_mentioned(split, caplog):
     (split / "train/cat/2.heic").touch()
     load("folder", split)
-    assert "Ignoring 1 file(s)" in caplog.text
-    assert "2.heic" in caplog.text
+    assert "Left out 1 other file (train/cat/2.heic)" in caplog.text
 
 
 def test_a_class_that_only_validation_has_is_refused(split):

@@ -79,29 +79,36 @@ def write_coco(root, split, made, document=None):
     write(file, json.dumps(document or coco_document(made)))
 
 
+def voc_text(picture):
+    objects = "".join(
+        f"<object><name>{CLASSES[label]}</name><difficult>0</difficult><bndbox><xmin>{x1}</xmin>"
+        f"<ymin>{y1}</ymin><xmax>{x2}</xmax><ymax>{y2}</ymax></bndbox></object>\n"
+        for x1, y1, x2, y2, label in picture.boxes
+    )
+    size = "<size><width>{}</width><height>{}</height></size>".format(*picture.size)
+    return f"<annotation><filename>stale.jpg</filename>{size}\n{objects}</annotation>\n"
+
+
+def yolo_text(picture):
+    width, height = picture.size
+    return "".join(
+        f"{label} {(x1 + x2) / 2 / width:.8f} {(y1 + y2) / 2 / height:.8f} "
+        f"{(x2 - x1) / width:.8f} {(y2 - y1) / height:.8f}\n"
+        for x1, y1, x2, y2, label in picture.boxes
+    )
+
+
 def write_voc(root, split, made):
     for picture in made:
         picture.save(root / "JPEGImages")
-        objects = "".join(
-            f"<object><name>{CLASSES[label]}</name><difficult>0</difficult><bndbox><xmin>{x1}</xmin>"
-            f"<ymin>{y1}</ymin><xmax>{x2}</xmax><ymax>{y2}</ymax></bndbox></object>\n"
-            for x1, y1, x2, y2, label in picture.boxes
-        )
-        size = "<size><width>{}</width><height>{}</height></size>".format(*picture.size)
-        text = f"<annotation><filename>stale.jpg</filename>{size}\n{objects}</annotation>\n"
-        write(root / "Annotations" / f"{Path(picture.name).stem}.xml", text)
+        write(root / "Annotations" / f"{Path(picture.name).stem}.xml", voc_text(picture))
     write(root / f"ImageSets/Main/{split}.txt", "".join(f"{Path(p.name).stem}\n" for p in made))
 
 
 def write_yolo(root, split, made):
-    for name, (width, height), boxes in made:
-        Picture(name, (width, height), boxes).save(root / "images" / split)
-        lines = [
-            f"{label} {(x1 + x2) / 2 / width:.8f} {(y1 + y2) / 2 / height:.8f} "
-            f"{(x2 - x1) / width:.8f} {(y2 - y1) / height:.8f}\n"
-            for x1, y1, x2, y2, label in boxes
-        ]
-        write(root / "labels" / split / f"{Path(name).stem}.txt", "".join(lines))
+    for picture in made:
+        picture.save(root / "images" / split)
+        write(root / "labels" / split / f"{Path(picture.name).stem}.txt", yolo_text(picture))
     write(root / "data.yaml", f"nc: 3\nnames: [{', '.join(CLASSES)}]\n")
 
 

@@ -231,4 +231,4 @@ def test_a_label_file_with_no_image_is_named(caplog):
     written("yolo")
     shutil.copy(ROOT / TXT, ROOT / "labels/train/lost.txt")
     assert_read_right("yolo")
-    assert re.search(r"1 label file.* no image.*lost.txt", caplog.text)
+    assert "1 label file (labels/train/lost.txt): they have no image" in caplog.text

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import logging
 from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from unitrain.cli import text_models
@@ -52,6 +53,7 @@ class Data(NamedTuple):
     preprocessing: Preprocessing | None
     origin: dict[str, Any]
     text: TextSetup | None = None
+    sources: Mapping[str, str] = MappingProxyType({})
 
 
 class Assembly(NamedTuple):
@@ -66,6 +68,9 @@ class Assembly(NamedTuple):
     """Where model and data come from, which a resume must match."""
     config: Config
     """With the architecture and the optimizer that follow from the weights."""
+    classes: Sequence[str] = ()
+    sources: Mapping[str, str] = MappingProxyType({})
+    """Where train and val come from, if the data says."""
 
 
 def assemble(resolved: ResolvedConfig) -> Assembly:
@@ -97,7 +102,18 @@ def assemble(resolved: ResolvedConfig) -> Assembly:
     if is_from_weights and not resolved.stated.get("optimizer"):
         config = _for_fine_tuning(config, model)
     optimizer = own_optimizer or config.optimizer
-    return Assembly(model, task, data.train, data.val, optimizer, schedule, origin, config)
+    return Assembly(
+        model,
+        task,
+        data.train,
+        data.val,
+        optimizer,
+        schedule,
+        origin,
+        config,
+        data.classes,
+        data.sources,
+    )
 
 
 def data_and_task(resolved: ResolvedConfig, weights: Weights | None) -> tuple[Data, Task]:
@@ -184,7 +200,14 @@ def _own_task(resolved: ResolvedConfig, **offered: Any) -> Task | None:
 
 def _of_splits(splits: Splits | TextSplits, origin: dict[str, Any]) -> Data:
     preprocessing = splits.preprocessing if isinstance(splits, Splits) else None
-    return Data(splits.train, splits.val, splits.classes, preprocessing, origin)
+    return Data(
+        splits.train,
+        splits.val,
+        splits.classes,
+        preprocessing,
+        origin,
+        sources=splits.inventory.sources,
+    )
 
 
 def _own_data(resolved: ResolvedConfig) -> Data | None:

@@ -15,10 +15,9 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import IO
 
 from unitrain.data.limits import check_unpacked_size
-from unitrain.data.listing import VAL_NAMES, visible_entries
+from unitrain.data.listing import decoded_names, visible_entries
 from unitrain.errors import DataError
 from unitrain.utils.cache import cached
-from unitrain.utils.text import guess_encoding
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +40,7 @@ def unpack(archive: Path, max_bytes: float) -> Path:
 
 
 def _is_split(name: str) -> bool:
-    return name.lower() in ("train", *VAL_NAMES)
+    return name.lower() in ("train", "val", "valid", "validation", "validation_preprocess", "test")
 
 
 class _Unpacker:
@@ -138,8 +137,5 @@ def _zip_names(members: list[zipfile.ZipInfo]) -> list[str]:
         # The two names differ where Python 3.12 found the true one in an extra field.
         if not member.flag_bits & _ZIP_UTF8_FLAG and member.filename == member.orig_filename
     }
-    encoding = guess_encoding(b"/".join(unmarked.values()), western="cp437")
-    return [
-        unmarked[member].decode(encoding) if member in unmarked else member.filename
-        for member in members
-    ]
+    names = dict(zip(unmarked, decoded_names(list(unmarked.values()), "cp437"), strict=True))
+    return [names.get(member, member.filename) for member in members]

@@ -22,12 +22,13 @@ DataName = Literal[
     "coco",
     "voc",
     "yolo",
+    "labelme",
     "text",
     "chat",
     "corpus",
 ]
 
-BOX_FORMATS = ("coco", "voc", "yolo")
+BOX_FORMATS = ("coco", "voc", "yolo", "labelme")
 WITH_FIXED_SPLITS = ("sample", "fashion_mnist", "cifar10", "cifar100", "idx", "numpy")
 _FOR_BOXES = ("mosaic", "scale", "rotate", "translate")
 _FOR_WHOLE_IMAGES = ("crop", "rand_augment", "erase", "mixup", "cutmix")
@@ -44,12 +45,14 @@ _OWN_KEYS = {
 """The keys that only some kinds of data have."""
 _FOR_IMAGES = {
     *("label_names", "cache", "size", "width", "channels", "mean", "std"),
-    *("interpolation", "resize", "crop_fraction", "augment"),
+    *("interpolation", "resize", "crop_fraction", "augment", "value_range"),
 }
 
 # on_error is among them so that a run which a bad file stopped can resume with "skip".
 # chat_template, train and val may be paths, and the data's fingerprint holds what they gave.
+# value_range is compared as a part of the preprocessing.
 _FREE_TO_CHANGE = (
+    "value_range",
     *("root", "label_names", "workers", "cache", "on_error", "max_unpacked_gb"),
     *("chat_template", "train", "val", "image_folder"),
 )
@@ -238,6 +241,10 @@ class DataConfig:
     """What parts several labels in one cell, such as "|", or the word space. Unset: | or ; or a
     comma; a space where that leaves no doubt."""
 
+    value_range: tuple[int, int] | None = None
+    """The values of 16-bit images that become black and white. Unset: those of the weights; else
+    measured on the images."""
+
     def __post_init__(self) -> None:
         self._convert_paths()
         self._require_suited_to_kind()
@@ -263,13 +270,23 @@ class DataConfig:
         _check_fraction("crop_fraction", self.crop_fraction)
         if not self.max_unpacked_gb > 0:
             raise _refusal("max_unpacked_gb", self.max_unpacked_gb, "more than 0")
+        if self.value_range and not 0 <= self.value_range[0] < self.value_range[1] <= 0xFFFF:
+            raise _refusal("value_range", self.value_range, "two rising values from 0 to 65535")
         if self.channels not in (None, 1, 3):
             raise _refusal("channels", self.channels, "1 or 3")
         if self.mean is not None and not all(0 <= value <= 1 for value in self.mean):
             raise _refusal("mean", self.mean, "values from 0 to 1 (divide pixel values by 255)")
         if self.std is not None and not all(0 < value <= 1 for value in self.std):
             raise _refusal("std", self.std, "values above 0, up to 1 (divide pixel values by 255)")
-        if self.label_names and self.name not in ("list", "table", "idx", "numpy", "voc", "yolo"):
+        if self.label_names and self.name not in (
+            "list",
+            "table",
+            "idx",
+            "numpy",
+            "voc",
+            "yolo",
+            "labelme",
+        ):
             raise ConfigError(
                 f"data.label_names is set, but data={self.name} has class names of its own.",
                 "Leave it out.",

@@ -41,6 +41,11 @@ class Ledger:
         for path in paths:
             self._reasons.setdefault(_key(path), (reason, expected))
 
+    def share_reason(self, path: Path, companion: Path) -> None:
+        """Leave out a folder of labels for the same reason as that of its images, if it has one."""
+        if reason := self._reasons.get(_key(path)):
+            self._reasons.setdefault(_key(companion), reason)
+
     def left_out(self) -> tuple[LeftOut, ...]:
         used = set(map(_key, itertools.chain(*self._used)))
         tested = self._stems_in_test_lists()
@@ -88,7 +93,11 @@ class Ledger:
         stems: set[str] = set()
         for path, (reason, _) in self._reasons.items():
             with suppress(OSError):
-                if reason == TEST_REASON and Path(path).stat().st_size < _MOST_LIST_BYTES:
+                if (
+                    reason == TEST_REASON
+                    and _kind(path) == "label file"
+                    and Path(path).stat().st_size < _MOST_LIST_BYTES
+                ):
                     text = Path(path).read_text("utf-8-sig", "replace")
                     stems.update(map(_stem, re.findall(r"""[^\s/\\,;"']+""", text)))
         return stems

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from unitrain.errors import DataError
-
-VAL_NAMES = ("val", "valid", "validation", "validation_preprocess", "test")
-"""What a validation split may be called, in order of preference."""
+from unitrain.utils.text import guess_encoding
 
 _SYSTEM_FILES = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}
+# A character or two of GBK may also be valid UTF-8, for letters that make no word.
+_GBK_AS_UTF8 = re.compile(r"[\d_ -]*[\x80-\u07ff]{1,2}[\d_ -]*(\.\w+)?")
 _DOCUMENTATION = re.compile(r"(readme|licen[cs]e|citation)([._-].*)?|.*\.(md|cache)", re.IGNORECASE)
 
 
@@ -42,3 +42,17 @@ def is_documentation(name: str) -> bool:
 def abridged(names: Sequence[str], most: int = 8) -> str:
     more = f" and {len(names) - most} more" if len(names) > most else ""
     return (", ".join(names[:most]) or "nothing") + more
+
+
+def decoded_names(names: Sequence[bytes], western: str = "windows-1252") -> list[str]:
+    """File names as text. unzip leaves those from Chinese Windows in GBK, beside UTF-8 ones."""
+    as_utf8 = [name.decode("utf-8", "replace") for name in names]
+    foreign = [name for name, text in zip(names, as_utf8, strict=True) if "\ufffd" in text]
+    encoding = guess_encoding(b"/".join(foreign), western)
+
+    def part_of(name: bytes) -> str:
+        text = name.decode("utf-8", "replace")
+        is_foreign = "\ufffd" in text or (encoding == "gb18030" and _GBK_AS_UTF8.fullmatch(text))
+        return name.decode(encoding, "backslashreplace") if is_foreign else text
+
+    return ["/".join(map(part_of, name.split(b"/"))) for name in names] if foreign else as_utf8

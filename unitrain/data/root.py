@@ -30,8 +30,8 @@ class DataRoot(Ledger):
     """A reader finds its files through this, and tells it what it used and what it doubts."""
 
     def __init__(self, config: DataConfig, path: Path, classes: Collection[str] = ()) -> None:
-        """`path` is `data.root`, or stands for it. A folder among `classes` is never a wrapper."""
-        self.config = config
+        """`path` is `data.root`, or stands for it. `classes` are a trained model's."""
+        self.config, self.classes = config, classes
         self.given = config.root or path
         if not path.exists():
             raise DataError(
@@ -82,7 +82,7 @@ class DataRoot(Ledger):
                 train or [path for path in stated.train if path not in val],
                 val or [path for path in stated.val if path not in train],
             )
-        names = {path: self._name_of(path) for path in candidates if path not in (*train, *val)}
+        names = {path: self.name_of(path) for path in candidates if path not in (*train, *val)}
         groups: dict[str | None, dict[Path, SplitName]] = {}
         for path, name in names.items():
             groups.setdefault(name and name.split, {})[path] = name or SplitName("train", 0, "", "")
@@ -92,7 +92,7 @@ class DataRoot(Ledger):
             train = self._one_version(found, "train")
         elif not train and (train := list(groups.get(None, ())))[1:]:
             raise self._ambiguous(train, "train")
-        holds_val = any((name := self._name_of(x)) and name.split == "trainval" for x in train)
+        holds_val = any((name := self.name_of(x)) and name.split == "trainval" for x in train)
         for split in ("test", "val") if holds_val else ("val", "test"):
             if not val and split in groups:
                 val = self._one_version(groups[split], "val")
@@ -100,6 +100,9 @@ class DataRoot(Ledger):
         self.chosen = Chosen(train, val)
         self._leave_out_others(groups)
         return self.chosen
+
+    def unlabelled(self, paths: Iterable[Path]) -> None:
+        self.leave_out(paths, "they have no labels", expected=True)
 
     def shown(self, paths: Iterable[Path]) -> str:
         """Paths as the user knows them, even those in an archive."""
@@ -120,7 +123,7 @@ class DataRoot(Ledger):
             paths.append(path)
         return list(dict.fromkeys(paths))
 
-    def _name_of(self, path: Path) -> SplitName | None:
+    def name_of(self, path: Path) -> SplitName | None:
         """The innermost name with a split in it decides, as in train/_annotations.json."""
         parts = Path(os.path.relpath(path if path.is_dir() else path.with_suffix(""), self.path))
         return next(filter(None, map(parse_split, reversed(parts.parts))), None)
@@ -144,7 +147,7 @@ class DataRoot(Ledger):
         return list(names)
 
     def _leave_out_others(self, groups: dict[str | None, dict[Path, SplitName]]) -> None:
-        train, val = map(self._relative, self.chosen)
+        train, val = map(self.relative, self.chosen)
         for split, paths in groups.items():
             others = [path for path in paths if path not in (*self.chosen.train, *self.chosen.val)]
             if split == "test":
@@ -159,12 +162,12 @@ class DataRoot(Ledger):
     def _ambiguous(self, paths: Sequence[Path], key: str) -> DataError:
         return DataError(
             f"{self.given} has several candidates for "
-            f"{'training' if key == 'train' else 'validation'}: {self._relative(paths)}.",
-            f"Name one, as in data.{key}={self._relative(paths[:1])}, or several in [ ]. "
+            f"{'training' if key == 'train' else 'validation'}: {self.relative(paths)}.",
+            f"Name one, as in data.{key}={self.relative(paths[:1])}, or several in [ ]. "
             f"data.{'val' if key == 'train' else 'train'}= names the other split.",
         )
 
-    def _relative(self, paths: Sequence[Path]) -> str:
+    def relative(self, paths: Sequence[Path]) -> str:
         return abridged([os.path.relpath(path, self.path) for path in paths], 4)
 
 

@@ -36,6 +36,10 @@ class SplitName(NamedTuple):
     """A year's or a shard's."""
 
 
+def words_for(*meanings: str) -> list[str]:
+    return [word for meaning in meanings for word in _WORDS[meaning]]
+
+
 def split_words(name: str) -> list[str]:
     """The meaning of each split's word in a name, in order. Here dev is told from val."""
     return [_MEANINGS[word] for word in _WORD.findall(_spaced(name))]

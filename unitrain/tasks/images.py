@@ -42,7 +42,7 @@ class ImageTask(Task):
         assert self.preprocessing is not None
         for file in image_files(path):
             try:
-                image = decode_image(file)
+                image = decode_image(file, self.preprocessing.value_range)
             except UnreadableImageError as error:
                 yield Prediction(file, error=error.reason)
             else:
@@ -54,7 +54,9 @@ class ImageTask(Task):
             (box.xyxy, box.index, f"{legible_name(box.index, self.classes)} {box.score:.2f}")
             for box in prediction.boxes or ()
         ]
-        return draw_boxes(decode_image(prediction.file), reversed(boxes))
+        assert self.preprocessing is not None
+        image = decode_image(prediction.file, self.preprocessing.value_range)
+        return draw_boxes(image, reversed(boxes))
 
 
 def images_and_labels(samples: Sequence[Sample], key: str) -> tuple[Array, Array]:

@@ -5,7 +5,9 @@ import dataclasses
 from unitrain.backend import Device
 from unitrain.backend.registry import choose_backend
 from unitrain.cli.assembly import assemble, callbacks_of
+from unitrain.cli.banner import banner
 from unitrain.config.loading import ResolvedConfig, to_settings
+from unitrain.distributed.placement import Placement
 from unitrain.engine.checkpoint import Checkpoints
 from unitrain.engine.display import format_metrics, say
 from unitrain.errors import ConfigError
@@ -18,6 +20,9 @@ def run(resolved: ResolvedConfig) -> int:
     choose_backend(config.backend, Device.parse(config.device))
     _refuse_half_of_a_scripts_run(resolved)
     made = assemble(resolved)
+    if Placement.from_environment().rank == 0:
+        for line in banner(made):
+            say(line)
     trainer = Trainer(
         made.model,
         made.optimizer,

@@ -19,6 +19,9 @@ from unitrain.errors import DataError
 PLAIN, CROWD, DIFFICULT = 0, 1, 2
 """The kinds of box. Only plain ones are trained on, or have to be found."""
 
+PLACEHOLDERS = ("__ignore__", "_background_", "__background__")
+"""What labelme lists among the classes, and no box has."""
+
 UNSTATED = (0, 0)
 # Fractions are allowed the error of one pixel in an image of this size.
 _NOMINAL_SIDE = 500
@@ -77,6 +80,18 @@ class Annotations:
         self.values.extend([*inside, self.names.setdefault(name, len(self.names)), kind])
         self.bounds[-1] += 1
 
+    def extend(self, other: "Annotations") -> None:
+        numbers = np.array([self.names.setdefault(name, len(self.names)) for name in other.names])
+        values = np.array(other.values).reshape(-1, 6)
+        values[:, 4] = numbers[values[:, 4].astype(np.int64)]
+        self.values.frombytes(values.tobytes())
+        self.bounds.extend([self.bounds[-1] + bound for bound in other.bounds[1:]])
+        self.sizes += other.sizes
+        self.image_ids += other.image_ids
+        self.flaws += other.flaws
+        if other.category_ids:
+            self.category_ids = {**(self.category_ids or {}), **other.category_ids}
+
     def _flaw(self, box: Sequence[float], name: str, where: str, fault: str, remedy: str) -> None:
         x1, y1, x2, y2 = box
         cause = f"{where}: the {name} from ({x1:g}, {y1:g}) to ({x2:g}, {y2:g}) {fault}."
@@ -98,6 +113,37 @@ class BoxCollection(NamedTuple):
     classes: tuple[str, ...]
     named: bool = True
     """False if the classes are bare numbers."""
+    numbered: bool = False
+    """Whether the labels are the data's own numbers, and `classes` only names them."""
+
+
+def joined_splits(parts: Sequence[Split]) -> Split | None:
+    """One split from the parts that it has, if any."""
+    if len(parts) < 2:
+        return parts[0] if parts else None
+    folder = common_folder(part.folder for part in parts)
+    files = [os.path.relpath(part.folder / name, folder) for part in parts for name in part.files]
+    for part in parts[1:]:
+        parts[0].annotations.extend(part.annotations)
+    return Split(folder, files, parts[0].annotations)
+
+
+def common_folder(folders: Iterable[Path]) -> Path:
+    distinct = set(folders)
+    if len(distinct) == 1:
+        return distinct.pop()
+    return Path(os.path.commonpath([folder.absolute() for folder in distinct]))
+
+
+def around_turned(corners: Sequence[float], degrees: float) -> list[float]:
+    """The upright box around one that is turned about its centre, as CVAT's may be."""
+    if not degrees:
+        return list(corners)
+    x1, y1, x2, y2 = corners
+    cos, sin = abs(math.cos(math.radians(degrees))), abs(math.sin(math.radians(degrees)))
+    across, down = (x2 - x1) * cos + (y2 - y1) * sin, (x2 - x1) * sin + (y2 - y1) * cos
+    sides = x1 + x2 - across, y1 + y2 - down, x1 + x2 + across, y1 + y2 + down
+    return [side / 2 for side in sides]
 
 
 class AnnotatedImages(FileImages):

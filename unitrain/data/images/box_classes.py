@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from unitrain.data.images.annotations import AnnotatedImages, BoxCollection, Split
+from unitrain.data.images.class_map import are_numbers
 from unitrain.data.images.examples import Collection, Examples
 from unitrain.errors import DataError
 
@@ -13,6 +14,8 @@ def settle_box_classes(
     """Return the class names, and the collection with every box's label an index into them."""
     classes = tuple(model_classes or _counted(found.classes, num_classes))
     keys = classes if found.named else map(str, range(len(classes)))
+    if found.numbered and are_numbers(classes) and not set(found.classes) & set(classes):
+        keys = found.classes[: len(classes)]  # The model learnt bare numbers.
     label_of = {name: label for label, name in enumerate(keys)}
 
     def examples(split: Split) -> Examples:

@@ -31,7 +31,11 @@ def settle_classes(
         )
     if model_classes is not None:
         classes = tuple(model_classes)
-        if names is not None and names != classes:
+        # A model that learnt bare numbers has no names to follow.
+        is_numbered = (
+            collection.numbered and are_numbers(classes) and not set(names or ()) & set(classes)
+        )
+        if names is not None and names != classes and not is_numbered:
             collection = _renumbered(collection, names, classes)
         limit = f"the model has {len(classes)} classes"
         remedy = "Use data that is labelled with the model's classes."
@@ -50,6 +54,10 @@ def settle_classes(
         return collection, tuple(map(str, range(num_classes or _count_classes(collection))))
     count = num_classes or len(names)
     return collection, names[:count] + tuple(f"unused {i}" for i in range(len(names), count))
+
+
+def are_numbers(classes: Sequence[str]) -> bool:
+    return all(name == str(label) for label, name in enumerate(classes))
 
 
 def _count_classes(collection: Collection) -> int:

@@ -2,6 +2,8 @@
 
 import functools
 import importlib
+import io
+import logging
 import os
 import warnings
 from contextlib import suppress
@@ -15,8 +17,13 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from unitrain.errors import DataError
 
+logger = logging.getLogger(__name__)
+
 Pixels: TypeAlias = NDArray[np.uint8]
 """Shaped (height, width), or (height, width, 3)."""
+
+ValueRange: TypeAlias = tuple[int, int] | None
+"""The values of a 16-bit image that become black and white. None is 0 to 65535."""
 
 IMAGE_SUFFIXES = (
     ".jpg",
@@ -35,7 +42,9 @@ MAX_PIXELS = 150_000_000
 
 # Pillow knows more, but some of those, such as EPS, are opened by running another program.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
+_DEEP_FORMATS = ("PNG", "TIFF", "PPM")
 _PLAIN_JPEG_BYTES = 1 << 20
+_END_OF_JPEG = b"\xff\xd9"
 _APP1, _START_OF_SCAN = 0xE1, 0xDA
 
 
@@ -56,22 +65,40 @@ class Photo(NamedTuple):
     """The file's own width and height, upright. The pixels may be fewer."""
 
 
-def decode_image(path: Path) -> Image.Image:
+def decode_image(path: Path, value_range: ValueRange = None) -> Image.Image:
     """Return the picture as a viewer shows it: upright, opaque, in 8-bit grey or RGB.
 
     The file's content decides its format, not its name.
     """
-    decoded, _ = _decode(path, None)
+    decoded, _ = _decode(path, None, value_range)
     return decoded if isinstance(decoded, Image.Image) else Image.fromarray(decoded)
 
 
-def decode_photo(path: Path, least_side: int | None = None) -> Photo:
+def decode_photo(
+    path: Path, least_side: int | None = None, value_range: ValueRange = None
+) -> Photo:
     """The same as an array, which spares a usual JPEG two copies.
 
     A JPEG is decoded at a half, a quarter or an eighth of its size if `least_side` allows.
     """
-    decoded, size = _decode(path, least_side)
+    decoded, size = _decode(path, least_side, value_range)
     return Photo(np.asarray(decoded), size)
+
+
+def deep_values(path: Path) -> NDArray[Any] | None:
+    """The upright values of a 16-bit image, in grey or RGB. Any other file gives None."""
+    with suppress(Exception), Image.open(path, formats=_DEEP_FORMATS) as image:
+        if image.width * image.height > MAX_PIXELS:
+            return None
+        if image.mode.startswith("I"):
+            values = np.asarray(ImageOps.exif_transpose(image))
+            return values if values.min() >= 0 and values.max() <= 0xFFFF else None
+        if ";16" in str(image.tile[0][3]):
+            # Pillow keeps only the upper byte of each colour.
+            cv2 = opencv()
+            flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR
+            return np.asarray(cv2.imdecode(np.fromfile(path, np.uint8), flags)[..., ::-1])
+    return None
 
 
 @functools.cache
@@ -83,14 +110,23 @@ def opencv() -> Any:
     return cv2
 
 
-def _decode(path: Path, least_side: int | None) -> tuple[Image.Image | Pixels, tuple[int, int]]:
+def _decode(
+    path: Path, least_side: int | None, value_range: ValueRange
+) -> tuple[Image.Image | Pixels, tuple[int, int]]:
     try:
         with path.open("rb") as file:
             is_small = os.fstat(file.fileno()).st_size < _PLAIN_JPEG_BYTES
             pixels = _plain_jpeg(file.read(_PLAIN_JPEG_BYTES), least_side) if is_small else None
-            if pixels is None:
+            if value_range and pixels is None and (values := deep_values(path)) is not None:
+                pixels = _stretched(values, value_range)
+            if pixels is not None:
+                return pixels, (pixels.shape[1], pixels.shape[0])
+            try:
                 return _any_image(file, least_side)
-            return pixels, (pixels.shape[1], pixels.shape[0])
+            except OSError:
+                if (whole := _with_end_marker(path)) is None:
+                    raise
+                return _any_image(whole, least_side)
     except Exception as error:  # Damaged files raise almost any type from inside Pillow.
         raise UnreadableImageError(str(path), _reason(path, error)) from error
 
@@ -105,6 +141,37 @@ def _plain_jpeg(content: bytes, least_side: int | None) -> Pixels | None:
         if colours == "YCbCr" and height * width <= MAX_PIXELS and not shrinks:
             return np.asarray(simplejpeg.decode_jpeg(content, strict=True))
     return None
+
+
+def _with_end_marker(path: Path) -> IO[bytes] | None:
+    """Some cameras leave out a JPEG's last two bytes. A strict decoder tells if that is all."""
+    content = path.read_bytes() + _END_OF_JPEG
+    try:
+        height, width, colours, _ = simplejpeg.decode_jpeg_header(content)
+        if height * width > MAX_PIXELS:
+            return None
+        simplejpeg.decode_jpeg(content, "CMYK" if "K" in colours else "RGB", strict=True)
+    except ValueError:
+        return None
+    return io.BytesIO(content)
+
+
+def _stretched(values: NDArray[Any], value_range: tuple[int, int]) -> Pixels:
+    low, high = value_range
+    if values.min() < low or values.max() > high:
+        _warn_of_clipping(low, high)
+    return ((values.clip(low, high).astype(np.int32) - low) * 256 // (high - low + 1)).astype(
+        np.uint8
+    )
+
+
+@functools.cache
+def _warn_of_clipping(low: int, high: int) -> None:
+    logger.warning(
+        "Some 16-bit images have values outside %d to %d, which become black or white. "
+        "To train on a wider range, set data.value_range.",
+        *(low, high),
+    )
 
 
 def _may_be_turned(content: bytes) -> bool:

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
-from unitrain.data.images.decode import Photo, decode_image, decode_photo
+from unitrain.data.images.decode import Photo, ValueRange, decode_image, decode_photo
 from unitrain.data.images.photo_cache import cached_photo
 from unitrain.errors import DataError
 
@@ -70,6 +70,8 @@ class Collection:
     val: Examples | None
     classes: tuple[str, ...] | None = None
     """None if the labels are bare numbers."""
+    numbered: bool = False
+    """Whether the labels are the data's own numbers, and `classes` only names them."""
 
     def map(self, change: Callable[[Examples], Examples]) -> "Collection":
         """Apply a change to each split that is there."""
@@ -109,6 +111,7 @@ class ArrayImages:
 class FileImages:
     """Image files, named relative to one folder."""
 
+    value_range: ValueRange = None
     _PROBED_FILES = 1024
     _PROBED_BYTES = 4096
 
@@ -128,10 +131,12 @@ class FileImages:
         return self.folder / os.fsdecode(self.relative_name(row))
 
     def read(self, row: int) -> Image.Image:
-        return decode_image(self.path(row))
+        return decode_image(self.path(row), self.value_range)
 
     def read_photo(self, row: int, least_side: int | None, cached: bool) -> Photo:
-        return (cached_photo if cached else decode_photo)(self.path(row), least_side)
+        return (cached_photo if cached else decode_photo)(
+            self.path(row), least_side, self.value_range
+        )
 
     def name(self, row: int) -> str:
         return str(self.path(row))
@@ -157,12 +162,12 @@ class JoinedImages:
     """The images of several sources, one after another."""
 
     def __init__(self, parts: Sequence[Examples]) -> None:
-        self._parts = parts
+        self.parts = parts
         self._starts = np.cumsum([0, *map(len, parts)])
 
     def locate(self, row: int) -> tuple[Images, int]:
         number = int(np.searchsorted(self._starts, row, "right")) - 1
-        part = self._parts[number]
+        part = self.parts[number]
         return part.images, int(part.rows[row - self._starts[number]])
 
     def read(self, row: int) -> Image.Image:
@@ -183,7 +188,7 @@ class JoinedImages:
 
     def content(self, rows: Integers) -> Iterable[bytes]:
         yield rows.tobytes()
-        for part in self._parts:
+        for part in self.parts:
             yield from part.images.content(part.rows)
 
 
@@ -197,6 +202,13 @@ def joined(parts: Sequence[Examples]) -> Examples | None:
 def files_of(examples: Examples) -> Iterator[Path]:
     """The file of each image. Images in arrays have none."""
     return (images.path(row) for images, row in _in_files(examples))
+
+
+def set_value_range(examples: Examples, value_range: ValueRange) -> None:
+    if isinstance(images := examples.images, FileImages):
+        images.value_range = value_range
+    for part in images.parts if isinstance(images, JoinedImages) else ():
+        set_value_range(part, value_range)
 
 
 def without(examples: Examples, others: Examples) -> Examples:

@@ -39,6 +39,7 @@ def with_overrides(base: Preprocessing, config: DataConfig) -> Preprocessing:
         crop_fraction=config.crop_fraction or base.crop_fraction,
         resize=config.resize or base.resize,
         floors_crop=base.floors_crop,
+        value_range=config.value_range or base.value_range,
     )
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from unitrain.data.images.decode import Photo, decode_photo
+from unitrain.data.images.decode import Photo, ValueRange, decode_photo
 from unitrain.errors import DataError
 from unitrain.utils.cache import cache_folder
 
@@ -17,13 +17,14 @@ from unitrain.utils.cache import cache_folder
 _HEADER = struct.Struct("<5I")
 
 
-def cached_photo(path: Path, least_side: int | None) -> Photo:
+def cached_photo(path: Path, least_side: int | None, value_range: ValueRange = None) -> Photo:
     """The same as `decode_photo`. A photo that is changed gets a new entry."""
     try:
         status = path.stat()
     except OSError:
-        return decode_photo(path, least_side)
+        return decode_photo(path, least_side, value_range)
     identity = ascii((str(path.absolute()), status.st_size, status.st_mtime_ns, least_side))
+    identity += ascii(value_range) if value_range else ""
     name = hashlib.sha256(identity.encode()).hexdigest()[:32]
     entry = cache_folder().joinpath("photos", name[:2], name)
     # An entry that a crash has cut short is written again.
@@ -34,7 +35,7 @@ def cached_photo(path: Path, least_side: int | None) -> Photo:
         return Photo(
             np.frombuffer(content, np.uint8, -1, _HEADER.size).reshape(shape), (width, height)
         )
-    photo = decode_photo(path, least_side)
+    photo = decode_photo(path, least_side, value_range)
     _store(photo, entry)
     return photo
 

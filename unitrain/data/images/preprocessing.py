@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from unitrain.data.images.decode import Pixels, opencv
+from unitrain.data.images.decode import Pixels, ValueRange, opencv
 from unitrain.errors import ConfigError
 
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos"]
@@ -64,6 +64,8 @@ class Preprocessing:
     them and the whole image, and pads it."""
     floors_crop: bool = False
     """Whether to crop as transformers does, with the offset rounded down and not to the nearest."""
+    value_range: ValueRange = None
+    """What `decode_image` needs for 16-bit images that use a part of their range."""
 
     def __post_init__(self) -> None:
         if not len(self.mean) == len(self.std) == self.channels:
@@ -164,11 +166,14 @@ class Preprocessing:
             "resize": self.resize,
             # Only where it is set, so that runs which began without the key still resume.
             **({"floors_crop": True} if self.floors_crop else {}),
+            **({"value_range": list(self.value_range)} if self.value_range else {}),
         }
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "Preprocessing":
         tuples = {key: tuple(fields[key]) for key in ("size", "mean", "std")}
+        if fields.get("value_range"):
+            tuples["value_range"] = tuple(fields["value_range"])
         return cls(**{**fields, **tuples})
 
     def _resized(self, width: int, height: int) -> tuple[int, int]:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NoReturn
 
 import numpy as np
@@ -15,13 +15,16 @@ from unitrain.data.images.examples import (
     Examples,
     Integers,
     files_of,
+    set_value_range,
     without,
 )
+from unitrain.data.images.folder_splits import divided_by_folders
 from unitrain.data.images.formats import opened
 from unitrain.data.images.image_dataset import ImageDataset
 from unitrain.data.images.kind import ImageKind
 from unitrain.data.images.preprocessing import Preprocessing
 from unitrain.data.images.table.kind import TableKind
+from unitrain.data.images.value_range import choose_value_range
 from unitrain.data.inventory import Inventory
 from unitrain.data.listing import abridged
 from unitrain.data.root import DataRoot
@@ -85,7 +88,11 @@ def load_data(
     kind, is_check = kind_of(config), complain is not _stop
     with opened(config, classes or ()) as root:
         collection, names = kind.read(root, classes, num_classes, complain)
+    collection = divided_by_folders(collection, root)
     train, val, sources = _split(collection, kind, root, seed)
+    value_range = choose_value_range(root, preprocessing, train or val)
+    for split in (train, val):
+        set_value_range(split, value_range)
     if train and classes is None:
         _note_empty_classes(kind.counts(train, len(names)), names, kind.unit, root)
     if is_check:
@@ -103,7 +110,9 @@ def load_data(
         train, val = (
             each.select(balanced_subset(each.labels, config.limit)) for each in (train, val)
         )
-    preprocessing = kind.preprocessing(preprocessing, train or val)
+    preprocessing = replace(
+        kind.preprocessing(preprocessing, train or val), value_range=value_range
+    )
     return Splits(
         train=kind.training_set(train, preprocessing, names),
         val=kind.evaluation_set(val, preprocessing, names),
@@ -172,6 +181,15 @@ def _inventory(
     if not is_check and sum(map(len, splits)) > _MOST_IMAGES_TO_TAKE_STOCK:
         reason = "In data this large, only `unitrain check-data` counts what is left out."
         return Inventory(sources, (), (*root.notes, reason))
+    if (
+        len(splits) == 2
+        and not root.train_holds_val
+        and (shared := sorted(set(files_of(splits[1])).intersection(files_of(splits[0]))))
+    ):
+        root.notes.append(
+            f"{len(shared)} image file(s) are in both splits, such as {shared[0]}. "
+            "Validation on training images flatters a model."
+        )
     return Inventory(sources, root.left_out(), tuple(root.notes))
 
 

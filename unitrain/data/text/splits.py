@@ -4,9 +4,10 @@ import collections
 import hashlib
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from unitrain.data.config import DataConfig
+from unitrain.data.inventory import Inventory
 from unitrain.data.text.chats import load_chats
 from unitrain.data.text.corpus import load_corpus
 from unitrain.data.text.datasets import PackedDataset, TokenDataset
@@ -35,6 +36,7 @@ class TextSplits:
     is_pair: bool
     columns: tuple[str, ...]
     """The one or two columns that hold labelled texts, for `read_predict_texts`."""
+    inventory: Inventory = field(default_factory=Inventory)
 
 
 def load_text_data(
@@ -71,11 +73,10 @@ def load_text_data(
     for remedy, count in counts.items():
         more = f" There are {count} in all, which `unitrain check-data` lists."
         logger.warning("%s%s", remedy, more if count > _MOST_LOGGED else "")
-    for (name, source), dataset in zip(
-        reading.sources.items(), (splits.train, splits.val), strict=True
-    ):
-        if dataset:
-            logger.info("%s: %s, from %s.", name, _size(dataset, reading), source)
+    for name, dataset in (("train", splits.train), ("val", splits.val)):
+        is_cut = (dataset.full_lengths > reading.max_length).any()
+        if dataset and (is_cut or config.pack or config.name == "corpus"):
+            logger.info("%s: %s.", name, _size(dataset, reading))
     if not reading.train_files:
         logger.info("No file is named for training. To divide a file, set data.root to that file.")
     return splits
@@ -110,6 +111,7 @@ def read_splits(
         max_length=reading.max_length,
         is_pair=len(columns) == 2,
         columns=columns,
+        inventory=Inventory(reading.sources),
     )
 
 

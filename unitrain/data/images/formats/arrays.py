@@ -12,7 +12,9 @@ from numpy.typing import NDArray
 
 from unitrain.data.images.examples import ArrayImages, Collection, Examples, Integers
 from unitrain.data.limits import check_unpacked_size
-from unitrain.data.listing import VAL_NAMES, visible_entries
+from unitrain.data.listing import abridged, visible_entries
+from unitrain.data.root import DataRoot
+from unitrain.data.split_names import words_for
 from unitrain.errors import DataError
 
 logger = logging.getLogger(__name__)
@@ -20,23 +22,29 @@ logger = logging.getLogger(__name__)
 _Arrays = Mapping[str, NDArray[Any]]
 
 
-def read_arrays(root: Path, max_bytes: float) -> Collection:
-    files = [Path(entry) for entry in visible_entries(root)] if root.is_dir() else [root]
+def read_arrays(root: DataRoot, max_bytes: float) -> Collection:
+    files = [root.file] if root.file else [Path(entry) for entry in visible_entries(root.path)]
+    root.use(file for file in files if file.suffix.lower() in (".npy", ".npz"))
     arrays: dict[str, NDArray[Any]] = {}
     for file in files:
         for name, array in _load(file, max_bytes).items():
             if arrays.setdefault(name.lower(), array) is not array:
                 raise DataError(
-                    f"{root} has several arrays named {name}.",
+                    f"{root.given} has several arrays named {name}.",
                     "Name them by split, like x_train and x_val, or point data.root at one file.",
                 )
-    train = _find_split(arrays, "train") or _find_split(arrays, "")
-    val = next(filter(None, (_find_split(arrays, split) for split in VAL_NAMES)), None)
+    train, val = (
+        next(filter(None, (_find_split(arrays, word) for word in words)), None)
+        for words in ((*words_for("train"), ""), words_for("val", "dev", "test"))
+    )
     if train is None and val is None:
         raise DataError(
-            f"{root} has no arrays of images and labels. It has: {', '.join(arrays) or 'none'}.",
+            f"{root.given} has no arrays of images and labels. It has: {abridged([*arrays])}.",
             "Name them x_train, y_train, x_val and y_val, or just x and y.",
         )
+    if unused := [name for name in arrays if name not in (*(train or ()), *(val or ()))]:
+        shapes = abridged([f"{name} {arrays[name].shape}" for name in unused])
+        root.notes.append(f"Left out {len(unused)} array(s), in neither split: {shapes}.")
     return Collection(
         train=_examples(arrays, *train) if train else None,
         val=_examples(arrays, *val) if val else None,

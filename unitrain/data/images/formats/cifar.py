@@ -12,6 +12,7 @@ from unitrain.data.images.formats.folders import read_folders
 from unitrain.data.images.formats.label_names import read_label_names
 from unitrain.data.listing import subfolders
 from unitrain.data.pickles import read_pickled_dict
+from unitrain.data.root import DataRoot
 from unitrain.errors import DataError
 from unitrain.utils.cache import download
 
@@ -65,13 +66,14 @@ def download_cifar(cifar: Cifar) -> Path:
     return download(f"{URL}/{cifar.archive}", cifar.archive, cifar.sha256)
 
 
-def read_cifar(cifar: Cifar, root: Path, complain: Complain) -> Collection:
-    if (root / "train").is_dir():  # Many copies have been converted to image files.
+def read_cifar(cifar: Cifar, root: DataRoot, complain: Complain) -> Collection:
+    if (root.path / "train").is_dir():  # Many copies have been converted to image files.
         return read_folders(root, complain)
-    for folder in (root, *subfolders(root)):
+    for folder in (root.path, *subfolders(root.path)):
         for suffix in (".bin", ""):
             train = [folder / f"{name}{suffix}" for name in cifar.train_files]
             if train[0].is_file():
+                root.use([folder])
                 return Collection(
                     train=_read_split(cifar, train),
                     val=_read_split(cifar, [folder / f"{cifar.test_file}{suffix}"]),
@@ -79,7 +81,7 @@ def read_cifar(cifar: Cifar, root: Path, complain: Complain) -> Collection:
                 )
     first = cifar.train_files[0]
     raise DataError(
-        f"{root} has neither {first}.bin nor {first}.",
+        f"{root.path} has neither {first}.bin nor {first}.",
         f"Point data.root at {cifar.archive}, the Python version's archive, or either's folder.",
     )
 

@@ -2,67 +2,106 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from unitrain.data.images.annotations import (
     CROWD,
+    PLACEHOLDERS,
     PLAIN,
     Annotations,
     BoxCollection,
     Split,
+    around_turned,
     class_name,
+    joined_splits,
 )
 from unitrain.data.images.examples import Complain
-from unitrain.data.images.formats.layout import entries_of, missing, named_for, size_of
-from unitrain.data.listing import VAL_NAMES
+from unitrain.data.images.formats.layout import (
+    entries_of,
+    folders_named,
+    folders_of_split,
+    mentions,
+    missing,
+    size_of,
+)
+from unitrain.data.images.formats.locating import relocated
+from unitrain.data.listing import subfolders
+from unitrain.data.root import DataRoot
+from unitrain.data.split_names import split_folders, split_of
 from unitrain.errors import DataError
 from unitrain.utils.text import read_text
 
 _LISTS = ("images", "annotations", "categories")
 _FAULTS = (AttributeError, KeyError, OverflowError, TypeError, ValueError)
 _LAYOUT = (
-    "Point data.root at the folder that holds annotations/instances_train2017.json and "
-    "train2017/, and the same for val2017. The year may be left out."
+    "Point data.root at the folder that holds the JSON files and the images, or name the files "
+    "with data.train= and data.val=."
 )
+# A folder with more JSON files than this has one for each image.
+_MOST_FILES = 100
 
 
-def read_coco(root: Path, needs_train: bool, complain: Complain) -> BoxCollection:
-    train_file, val_file = _file_of(root, ("train",)), _file_of(root, VAL_NAMES)
-    val_folder = _folder_of(root, [name for name in VAL_NAMES if name != "test"])
-    if train_file is None and (needs_train or val_file is None):
-        name = getattr(_folder_of(root, ("train",)), "name", "train2017")
-        raise missing("training annotations", root / f"annotations/instances_{name}.json", _LAYOUT)
-    if val_file is None and val_folder is not None:
-        tried = root / f"annotations/instances_{val_folder.name}.json"
-        raise missing(f"annotations of {val_folder.name}", tried, _LAYOUT)
-    if val_file and not needs_train and not _folder_of(root, ("train",)):
+def read_coco(root: DataRoot, needs_train: bool, complain: Complain) -> BoxCollection:
+    train_files, val_files = chosen = root.choose([] if root.file else _candidates(root))
+    folders = split_folders(filter(Path.is_dir, entries_of(root.path, root.path / "images")))
+    folder_of = {split_of(folder.name): folder for folder in folders}
+    if not train_files and (needs_train or not val_files):
+        name = getattr(folder_of.get("train"), "name", "train2017")
+        tried = root.path / f"annotations/instances_{name}.json"
+        raise missing("training annotations", tried, _LAYOUT)
+    is_named = any(map(root.name_of, train_files)) and not any(root.named())
+    if not val_files and is_named and (folder := folder_of.get("val")):
+        tried = root.path / f"annotations/instances_{folder.name}.json"
+        raise missing(f"annotations of {folder.name}", tried, _LAYOUT)
+    if val_files and not needs_train and "val" in folder_of and "train" not in folder_of:
         # COCO's annotations come in one archive, and many people fetch only the val images.
-        train_file = train_file if (root / "images").is_dir() else None
-    train, val = (_read(root, file, complain) if file else None for file in (train_file, val_file))
-    names = (
-        name for split in (train, val) if split for name in split.annotations.category_ids or ()
-    )
-    return BoxCollection(train, val, tuple(dict.fromkeys(names)))
+        root.leave_out(train_files, "their images are not there", expected=True)
+        chosen.train.clear()
+    root.use([*train_files, *val_files])
+    parents: set[str] = set(PLACEHOLDERS)
+    splits = [joined_splits([_read(root, x, parents, complain) for x in each]) for each in chosen]
+    every = [split.annotations for split in splits if split]
+    parents -= {name for each in every for name in each.names}
+    names = (name for each in every for name in each.category_ids or () if name not in parents)
+    return BoxCollection(splits[0], splits[1], tuple(dict.fromkeys(names)))
 
 
-def _file_of(root: Path, split: Sequence[str]) -> Path | None:
-    file = named_for(split, entries_of(root / "annotations", root), r"(instances?_)?{}\.json")
-    if file is None and (folder := _folder_of(root, split)):
-        file = folder / "_annotations.coco.json"  # As Roboflow exports it.
-    return file if file and file.exists() else None
+def _candidates(root: DataRoot) -> list[Path]:
+    """The JSON files with boxes. One that is plainly a split's counts, so that its fault shows."""
+    first = subfolders(root.path)
+    second = [inner for folder in first for inner in folders_named("annotations?|labels", folder)]
+    found = []
+    for folder in (root.path, *first, *second):
+        files = [path for path in entries_of(folder) if path.suffix.lower() == ".json"]
+        for file in files if len(files) <= _MOST_FILES else ():
+            name = root.name_of(file)
+            is_plain = split_of(file.stem) or file.name == "_annotations.coco.json"
+            has_boxes = any(mentions(file, f'"{key}"', '"bbox"') for key in _LISTS)
+            if has_boxes or (
+                name and is_plain and name.split != "test" and not mentions(file, '"shapes"')
+            ):
+                found.append(file)
+            else:
+                root.leave_out([file], "they hold no COCO boxes", expected=True)
+    instances = [file for file in found if file.name.startswith("instances_")]
+    others = [x for x in found if instances and x.name.startswith(("person_keypoints_", "stuff_"))]
+    root.leave_out(others, "only the instances' boxes are read", expected=True)
+    return [file for file in found if file not in others]
 
 
-def _folder_of(root: Path, split: Sequence[str]) -> Path | None:
-    return named_for(split, filter(Path.is_dir, entries_of(root, root / "images")))
-
-
-def _read(root: Path, file: Path, complain: Complain) -> Split:
+def _read(root: DataRoot, file: Path, parents: set[str], complain: Complain) -> Split:
+    """`parents` gains the categories that group others, as Roboflow's first one does."""
     document = _parsed(file)
     try:
         categories = sorted(document["categories"], key=lambda each: int(each["id"]))
         names = {int(each["id"]): class_name(each["name"]) for each in categories}
+        above = (
+            each.get("supercategory")
+            for each in categories
+            if each.get("supercategory") != each["name"]
+        )
+        parents.update({class_name(name) for name in above if name} & {names.get(0)})
         images = {_key(each["id"]): each for each in document["images"]}
         files = [each["file_name"].replace("\\", "/") for each in images.values()]
         boxes = defaultdict(list)
@@ -75,7 +114,9 @@ def _read(root: Path, file: Path, complain: Complain) -> Split:
         raise DataError(f"{file} {fault}.", "List each image once, with an id of its own.")
     for key in sorted(boxes.keys() - images.keys()):
         complain(DataError(f"{file}: no image has the id {key}.", "List it, or remove its boxes."))
-    folder = _image_folder(root, file, files)
+    folder, files = _image_folder(root, file, files)
+    if posed := sum(bool(each.get("keypoints")) for each in document["annotations"]):
+        root.notes.append(f"{file} has keypoints for {posed} object(s). Only their boxes are read.")
     annotations = Annotations(file, {name: number for number, name in names.items()})
     for (key, image), name in zip(images.items(), files, strict=True):
         try:
@@ -90,7 +131,8 @@ def _read(root: Path, file: Path, complain: Complain) -> Split:
                 if (category := int(box["category_id"])) not in names:
                     raise ValueError(f"no category has the id {category}")
                 kind = CROWD if int(box.get("iscrowd") or 0) else PLAIN
-                annotations.add_box((x, y, x + width, y + height), names[category], kind, where)
+                corners = around_turned((x, y, x + width, y + height), _rotation(box))
+                annotations.add_box(corners, names[category], kind, where)
             except _FAULTS as error:
                 complain(_malformed(where, error))
     return Split(folder, files, annotations)
@@ -118,15 +160,24 @@ def _key(image_id: object) -> str:
     return str(image_id).removesuffix(".0")
 
 
-def _image_folder(root: Path, file: Path, names: Sequence[str]) -> Path:
-    split = file.stem.rpartition("_")[2]
-    folders = [root / split, root / "images" / split, root / "images", file.parent, root]
-    if own := _folder_of(root, [split.rstrip("0123456789")] if split.isalnum() else []):
-        folders.insert(2, own)
-    for folder in folders:
+def _rotation(box: dict[str, Any]) -> float:
+    attributes = box.get("attributes")
+    return float(attributes.get("rotation") or 0) if isinstance(attributes, dict) else 0.0
+
+
+def _image_folder(root: DataRoot, file: Path, names: list[str]) -> tuple[Path, list[str]]:
+    """Return the folder, and the names under it."""
+    top, split = root.path, file.stem.rpartition("_")[2]
+    beside = [file.parent] if file.parent != top and root.name_of(file.parent) else []
+    own = [*beside, top / split, top / "images" / split, *folders_of_split(root, file)]
+    inner = [folder / "images" for folder in own]
+    for folder in (*own, *inner, top / "images", file.parent, top):
         if any((folder / name).exists() for name in names[:: len(names) // 100 + 1]):
-            return folder
-    raise missing(f"images of {file.name}", folders[0] / names[0], _LAYOUT)
+            return folder, names
+    if moved := relocated(names, root, file):
+        return top, moved
+    remedy = "Put the images under data.root. If this is an export, make it again with its images."
+    raise missing(f"images of {file.name}", own[0] / names[0], remedy)
 
 
 def _malformed(where: str, error: Exception) -> DataError:

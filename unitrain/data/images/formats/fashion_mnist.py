@@ -5,6 +5,7 @@ from pathlib import Path
 
 from unitrain.data.images.examples import Collection
 from unitrain.data.images.formats.idx import read_idx
+from unitrain.data.root import DataRoot
 from unitrain.utils.cache import download
 
 SAMPLE = Path(__file__).parents[1] / "sample"
@@ -46,5 +47,5 @@ def find_fashion_mnist() -> Path:
     return files[0].parent
 
 
-def read_fashion_mnist(root: Path, max_bytes: float) -> Collection:
+def read_fashion_mnist(root: DataRoot, max_bytes: float) -> Collection:
     return replace(read_idx(root, max_bytes), classes=CLASSES)

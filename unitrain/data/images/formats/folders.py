@@ -1,87 +1,86 @@
-"""A folder of images for each class, with or without `train/` and `val/` above them."""
+"""A folder of images for each class, with or without folders of splits above them."""
 
-import logging
 import os
+import re
 import unicodedata
+from collections.abc import Collection as Names
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
+
 from unitrain.data.images.decode import IMAGE_SUFFIXES
-from unitrain.data.images.examples import Collection, Complain, Examples, FileImages
-from unitrain.data.listing import VAL_NAMES, subfolders, visible_entries
+from unitrain.data.images.examples import Collection, Complain, Examples, FileImages, joined
+from unitrain.data.images.formats.class_folders import choose_folders
+from unitrain.data.images.formats.rows import read_rows
+from unitrain.data.listing import decoded_names, visible_entries
+from unitrain.data.root import DataRoot
 from unitrain.errors import DataError
-from unitrain.utils.text import guess_encoding
 
-logger = logging.getLogger(__name__)
+# Where CVAT and Roboflow put the images that nobody has labelled.
+_NO_CLASS = ("no_label", "Unlabeled")
+_LISTED = re.compile(rf"(.+?)(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})(?!\w)", re.IGNORECASE)
+
+_Files = dict[str, list[str]]
 
 
-def read_folders(root: Path, complain: Complain) -> Collection:
-    train_folder, val_folder = _split_folders(root)
-    train_files = _files_by_class(train_folder) if train_folder else {}
-    val_files = _files_by_class(val_folder) if val_folder else {}
-    classes = tuple(sorted(train_files or val_files))
-    for name in sorted(val_files.keys() - classes):
-        complain(
-            DataError(
-                f"{val_folder} has the class {name!r}, which has no images in {train_folder}.",
-                "Give the class the same folder name in both, or remove it.",
+def read_folders(root: DataRoot, complain: Complain) -> Collection:
+    sources, splits = choose_folders(root)
+    files = {
+        folder: _files_by_class(root, folder, splits)
+        for folder in dict.fromkeys(source.folder for each in sources for source in each)
+    }
+    train, val = ({name for x in each for name in files[x.folder]} for each in sources)
+    classes = tuple(sorted(train or val))
+    for source in sources[1]:
+        for name in sorted(files[source.folder].keys() - classes):
+            complain(
+                DataError(
+                    f"{source.folder} has the class {name!r}, "
+                    f"which has no images in {sources[0][0].folder}.",
+                    "Give the class the same folder name in both, or remove it.",
+                )
             )
-        )
-    return Collection(
-        train=_examples(train_folder, train_files, classes) if train_folder else None,
-        val=_examples(val_folder, val_files, classes) if val_folder else None,
-        classes=classes,
-    )
+
+    def examples(folder: Path, listing: Path | None) -> Examples:
+        groups = [files[folder].get(name, []) for name in classes]
+        names = [name for group in groups for name in group]
+        labels = [label for label, group in enumerate(groups) for _ in group]
+        found = Examples.of(FileImages(folder, map(os.fsencode, names)), labels)
+        return found.select(_listed(names, listing, complain)) if listing else found
+
+    root.use(source.listing for each in sources for source in each if source.listing)
+    parts = [joined([examples(*source) for source in each]) for each in sources]
+    return Collection(parts[0], parts[1], classes)
 
 
-def _split_folders(root: Path) -> tuple[Path | None, Path | None]:
-    folders = {folder.name.lower(): folder for folder in subfolders(root)}
-    train = folders.get("train")
-    val = next((folders[name] for name in VAL_NAMES if name in folders), None)
-    others = [folder.name for name, folder in folders.items() if name not in ("train", *VAL_NAMES)]
-    splits = [split for split in (train, val) if split]
-    # Beside "bus" and "car", a lone "train" that has no folders in it is a class.
-    if not splits or (others and len(splits) == 1 and not subfolders(splits[0])):
-        return root, None
-    if others:
-        logger.warning("%s is split already. Ignoring its %s.", root, ", ".join(others))
-    if train and val and val.name.lower() == "test" and not subfolders(val):
-        logger.warning("%s has no class folders, so it is not used for validation.", val)
-        return train, None
-    return train, val
-
-
-def _files_by_class(folder: Path) -> dict[str, list[str]]:
-    classes: dict[str, list[str]] = {}
-    ignored: list[str] = []
-    entries = visible_entries(folder)
-    # unzip leaves names that were packed on Chinese Windows in GBK.
-    encoding = guess_encoding(b"/".join(os.fsencode(e.name) for e in entries if e.is_dir()))
-    for entry in entries:
-        if entry.is_dir():
-            images: list[str] = []
-            for name in _walk(Path(entry), entry.name, ancestors=(folder.resolve(),)):
-                (images if _is_image(name) else ignored).append(name)
+def _files_by_class(root: DataRoot, folder: Path, splits: Names[Path]) -> _Files:
+    classes: _Files = {}
+    entries = [entry for entry in visible_entries(folder) if Path(entry) not in splits]
+    names = decoded_names([os.fsencode(entry.name) for entry in entries])
+    for entry, name in zip(entries, names, strict=True):
+        path = Path(entry)
+        if name in _NO_CLASS and name not in root.classes:
+            root.unlabelled([path])
+        elif entry.is_dir():
+            images = list(filter(_is_image, _walk(path, entry.name, (folder.resolve(),))))
             if images:
-                classes.setdefault(_class_name(entry.name, encoding), []).extend(images)
+                # macOS stores an accent as a character of its own.
+                classes.setdefault(unicodedata.normalize("NFC", name), []).extend(images)
             else:
-                logger.warning("%s has no images, so it is not a class.", entry.path)
-        elif _is_image(entry.name):
-            ignored.append(entry.name)
-        elif entry.is_symlink() and not Path(entry).exists():
+                root.leave_out([path], "a folder with no images is not a class")
+        elif _is_image(name):
+            root.leave_out([path], "they are in no class folder")
+        elif entry.is_symlink() and not path.exists():
             # It may stand for a class, and dropping that would renumber the others.
-            raise DataError(f"{entry.path} is a broken link.", "Repair or remove it.")
+            raise DataError(f"{path} is a broken link.", "Repair or remove it.")
     if not classes:
         raise DataError(
             f"{folder} has no class folders with images in them.",
             "Put the images of each class in a folder of its own, such as roses/001.jpg. "
-            "For labels in a text file, use data=list.",
-        )
-    if ignored:
-        logger.warning(
-            "Ignoring %d file(s) that are not images in a class folder, such as %s.",
-            len(ignored),
-            folder / ignored[0],
+            "For labels in a text file, use data=list or data=table. "
+            "If this folder is itself a class, set data.train=. for the root.",
         )
     return classes
 
@@ -102,12 +101,24 @@ def _is_image(name: str) -> bool:
     return name.lower().endswith(IMAGE_SUFFIXES)
 
 
-def _class_name(folder_name: str, encoding: str) -> str:
-    name = os.fsencode(folder_name).decode(encoding, "backslashreplace")
-    return unicodedata.normalize("NFC", name)  # macOS stores an accent as a character of its own.
-
-
-def _examples(folder: Path, files: dict[str, list[str]], classes: tuple[str, ...]) -> Examples:
-    groups = [files.get(name, []) for name in classes]
-    images = FileImages(folder, (os.fsencode(name) for group in groups for name in group))
-    return Examples.of(images, [label for label, group in enumerate(groups) for _ in group])
+def _listed(names: list[str], listing: Path, complain: Complain) -> NDArray[np.bool_]:
+    """Mark the images that a list names, by their class folder and name, or by the name alone."""
+    rows: dict[str, list[int]] = {}
+    for row, name in enumerate(names):
+        stem = name.rpartition(".")[0]
+        for key in {stem, stem.rpartition("/")[2]}:
+            rows.setdefault(key, []).append(row)
+    marks = np.zeros(len(names), bool)
+    for line, text in read_rows(listing):
+        parts = re.split(r"[/\\]", match[1] if (match := _LISTED.match(text)) else text)
+        endings = ("/".join(parts[start:]) for start in range(len(parts)))
+        if len(found := next(filter(None, map(rows.get, endings)), [])) == 1:
+            marks[found] = True
+        else:
+            complain(
+                DataError(
+                    f"{listing}, line {line}: {text[:200]!r} names {len(found) or 'no'} images.",
+                    "Write paths like roses/001.jpg, or set data.train=. to pass over the lists.",
+                )
+            )
+    return marks

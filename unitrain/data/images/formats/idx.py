@@ -11,20 +11,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unitrain.data.images.examples import ArrayImages, Collection, Examples
+from unitrain.data.images.formats.layout import entries_of
+from unitrain.data.ledger import TEST_REASON
 from unitrain.data.limits import check_unpacked_size
 from unitrain.data.listing import visible_entries
+from unitrain.data.root import DataRoot
 from unitrain.errors import DataError
 
 _UNSIGNED_BYTES = b"\0\0\x08"
 _GZIP_MAGIC = b"\x1f\x8b"
 
 
-def read_idx(root: Path, max_bytes: float) -> Collection:
+def read_idx(root: DataRoot, max_bytes: float) -> Collection:
     train = _read_split(root, "train", max_bytes)
-    val = _read_split(root, "val|t10k|test", max_bytes)
+    val = _read_split(root, "val|valid|validation", max_bytes)
+    val = val or _read_split(root, "t10k|test", max_bytes)
+    tests = (x for x in entries_of(root.path) if re.search("t10k-|test-", x.name))
+    root.leave_out(tests, TEST_REASON, expected=True)
     if train is None and val is None:
         raise DataError(
-            f"{root} has no IDX files.",
+            f"{root.path} has no IDX files.",
             "Point data.root at the folder with train-images-idx3-ubyte and "
             "train-labels-idx1-ubyte, gzipped or not.",
         )
@@ -52,8 +58,8 @@ def read_idx_array(path: Path, rank: int, max_bytes: float) -> NDArray[np.uint8]
     return np.frombuffer(content, np.uint8).reshape(shape)
 
 
-def _read_split(root: Path, split: str, max_bytes: float) -> Examples | None:
-    image_file, label_file = _find(root, split, "images"), _find(root, split, "labels")
+def _read_split(root: DataRoot, split: str, max_bytes: float) -> Examples | None:
+    image_file, label_file = (_find(root.path, split, kind) for kind in ("images", "labels"))
     if image_file is None and label_file is None:
         return None
     if image_file is None or label_file is None:
@@ -61,6 +67,8 @@ def _read_split(root: Path, split: str, max_bytes: float) -> Examples | None:
         raise DataError(
             f"{image_file or label_file} has no file of {missing} beside it.", "Add it."
         )
+    # An unpacked copy often lies beside each file.
+    root.use(f"{file}{end}" for file in (image_file, label_file) for end in ("", ".gz"))
     pixels = read_idx_array(image_file, 3, max_bytes)
     labels = read_idx_array(label_file, 1, max_bytes)
     if len(pixels) != len(labels):

@@ -1,18 +1,30 @@
-"""ImageNet-style lists: `train_list.txt` and `val_list.txt`, with a file and a label on a line."""
+"""ImageNet-style lists: a text file for each split, with an image and a label on a line."""
 
+import itertools
 import logging
 import os
 import re
 import unicodedata
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from unitrain.data.images.decode import IMAGE_SUFFIXES
-from unitrain.data.images.examples import Collection, Complain, Examples, FileImages, evenly_spread
+from unitrain.data.images.examples import (
+    Collection,
+    Complain,
+    Examples,
+    FileImages,
+    evenly_spread,
+    joined,
+)
+from unitrain.data.images.formats.layout import entries_of, folders_of_split, mentions, split_lists
+from unitrain.data.images.formats.locating import relocated
 from unitrain.data.images.formats.rows import GAP, read_rows
+from unitrain.data.ledger import TEST_REASON
+from unitrain.data.root import Chosen, DataRoot
 from unitrain.errors import DataError
 
 logger = logging.getLogger(__name__)
@@ -27,14 +39,15 @@ _LIKE_AN_ENTRY = re.compile(rf"{_SUFFIX}|{GAP}[+-]?\d+$", re.IGNORECASE)
 class ListedImages(FileImages):
     """The files that a list names, and the line on which it does."""
 
-    def __init__(self, list_file: Path, complain: Complain) -> None:
+    def __init__(self, list_file: Path, complain: Complain, moved: Sequence[str] = ()) -> None:
+        """`moved` has a name in place of each of the list's."""
         lines, labels = array("q"), array("q")
 
         def names() -> Iterator[bytes]:
             for line, name, label in _entries(list_file, complain):
                 lines.append(line)
                 labels.append(label)
-                yield name.encode()
+                yield (moved[len(lines) - 1] if moved else name).encode()
 
         super().__init__(list_file.parent, names())
         self.labels = np.frombuffer(labels, np.int64)
@@ -55,32 +68,60 @@ class ListedImages(FileImages):
         return f"{self._list_name}, line {self._lines[row]}"
 
 
-def read_lists(root: Path, complain: Complain) -> Collection:
-    train, val = (_read_list(root, split, complain) for split in ("train", "val"))
-    if train is None and val is None:
+def read_lists(root: DataRoot, complain: Complain) -> Collection:
+    usual = ([root.path / f"{split}_list.txt"] for split in Chosen._fields)
+    chosen = root.choose(
+        _candidates(root), Chosen(*(list(filter(os.path.lexists, each)) for each in usual))
+    )
+    if not any(chosen):
         raise DataError(
-            f"{root} has no train_list.txt.",
-            "Point data.root at the folder with train_list.txt and val_list.txt. "
-            "For a folder of images for each class, use data=folder.",
+            f"{root.given} has no train_list.txt, train.txt or other list of images and labels.",
+            "Point data.root at the folder with the lists, or name them with data.train= and "
+            "data.val=. For a folder of images for each class, use data=folder.",
         )
-    return Collection(train, val)
+    root.use([*chosen.train, *chosen.val])
+    train, val = (
+        joined([_read_list(root, file, split, complain) for file in files])
+        for split, files in chosen._asdict().items()
+    )
+    return Collection(train, val, numbered=True)
 
 
-def _read_list(root: Path, split: str, complain: Complain) -> Examples | None:
-    list_file = root / f"{split}_list.txt"
-    if not os.path.lexists(list_file):
-        return None
+def _candidates(root: DataRoot) -> list[Path]:
+    named = [] if root.file else split_lists(root.path)
+    tests = [file for file in named if (name := root.name_of(file)) and name.split == "test"]
+    root.leave_out(bare := [x for x in tests if not _has_entries(x)], TEST_REASON, expected=True)
+    others = [x for x in entries_of(root.path) if x.suffix.lower() == ".txt" and x not in named]
+    return [
+        *(x for x in named if x not in bare),
+        *filter(_has_entries, () if root.file else others),
+    ]
+
+
+def _has_entries(file: Path) -> bool:
+    return any(mentions(file, x) or mentions(file, x.upper()) for x in IMAGE_SUFFIXES) and any(
+        _ENTRY.fullmatch(text) for _, text in itertools.islice(read_rows(file), 100)
+    )
+
+
+def _read_list(root: DataRoot, list_file: Path, split: str, complain: Complain) -> Examples:
     images = ListedImages(list_file, complain)
     examples = Examples.of(images, images.labels)
     if not examples:
         raise DataError(f"{list_file} lists no images.", "Write lines like `roses/001.jpg 3`.")
     # The split's own folder comes first: train/ and val/ may each have a 0001.jpg of their own.
-    for folder in (root / split, root, root / "images"):
+    own = folders_of_split(root, list_file)
+    for folder in (*own, root.path, root.path / "images", list_file.parent):
         images.folder = folder
         if any(os.path.lexists(images.path(row)) for row in evenly_spread(examples.rows, 100)):
             return examples
+    names = [images.relative_name(row).decode() for row in examples.rows.tolist()]
+    if moved := relocated(names, root, list_file):
+        images = ListedImages(list_file, lambda _: None, moved)
+        images.folder = root.path
+        return Examples.of(images, images.labels)
     raise DataError(
-        f"{images.label_source(0)}: there is no {images.relative_name(0).decode()!r} in {root}, "
+        f"{images.label_source(0)}: there is no {names[0]!r} in {root.path}, "
         "and the list's other files are missing too.",
         f"Write the paths relative to that folder, or to {split}/ or images/ in it.",
     )

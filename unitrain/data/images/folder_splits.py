@@ -1,0 +1,56 @@
+"""Splits that show only in the images' paths: as in cat/train/ and cat/val/."""
+
+import functools
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from unitrain.data.images.examples import Collection, evenly_spread, files_of
+from unitrain.data.ledger import TEST_REASON
+from unitrain.data.listing import subfolders
+from unitrain.data.root import DataRoot
+from unitrain.data.split_names import parse_split, split_folders
+
+
+def divided_by_folders(collection: Collection, root: DataRoot) -> Collection:
+    """Where nothing else divides the data, and most of it lies in splits' folders, those do."""
+    whole, sources = collection.train, root.chosen.train
+    if (
+        not whole
+        or collection.val is not None
+        or root.config.train
+        or any(map(root.name_of, sources))
+    ):
+        return collection
+
+    @functools.cache
+    def split_at(folder: Path) -> str:
+        inside = Path(os.path.relpath(folder, root.path))
+        if not inside.parts or inside.parts[0] == ".." or not folder.is_dir():
+            return ""
+        name = parse_split(folder.name)
+        is_split = name and folder in split_folders(subfolders(folder.parent))
+        return (
+            name.split.replace("trainval", "train")
+            if name and is_split
+            else split_at(folder.parent)
+        )
+
+    probed = whole.select(np.array(evenly_spread(np.arange(len(whole)), 100), np.int64))
+    if 2 * sum(bool(split_at(file.parent)) for file in files_of(probed)) <= len(probed):
+        return collection
+    splits = np.array([split_at(file.parent) for file in files_of(whole)])
+    held = "val" if "val" in splits else "test"
+    if "train" not in splits or held not in splits:
+        return collection
+    if held == "val":
+        root.leave_out(files_of(whole.select(splits == "test")), TEST_REASON, expected=True)
+    source = root.shown(sources or [root.path])
+    root.sources = {
+        "train": f"the train folders of {source}",
+        "val": f"the {held} folders of {source}",
+    }
+    train, val = whole.select(np.isin(splits, ("train", ""))), whole.select(splits == held)
+    return replace(collection, train=train, val=val)
