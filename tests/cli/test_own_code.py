@@ -71,7 +71,10 @@ def test_every_part_of_a_classifier_can_be_the_users(cli, backend_name):
     Path("mine.yaml").write_text(RECIPE)
     words = ["-cd", ".", "-cn", "mine", f"backend={backend_name}", "out=run"]
     words += ["callbacks.note._target_=parts.Note", "callbacks.note.file=steps.txt"]
-    cli(*words, "train.stop_after=3")
+    banner = cli(*words, "train.stop_after=3").out.splitlines()[:4]
+    assert banner[0].startswith("model: parts.probe, ")
+    assert banner[1].startswith("classes: 10 (T-shirt/top, Trouser, ")
+    assert banner[2:] == [f"{split}: 320 samples, from data=sample" for split in ("train", "val")]
     assert "optimizer.lr" in cli(*words, "optimizer.lr=0.1", code=2).err
     assert "Resuming after step 3" in cli(*words).out
     val = summary_of(Path("run"))["val"]
