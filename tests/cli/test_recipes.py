@@ -50,6 +50,7 @@ def test_each_experiment_takes_a_step(cli, request, monkeypatch, experiment, bac
         return f"data.root={request.getfixturevalue('test_data') / name}"
 
     data = {
+        "axons": lambda: [real("axons"), "data.size=64"],
         "banking77": lambda: [real("banking77")],
         "bccd_yolov5n": lambda: [real("bccd"), "data.size=64", "data.width=96"],
         "coco_yolov5s": lambda: [real("coco16"), "data.size=64", "data.workers=1"],
@@ -62,6 +63,8 @@ def test_each_experiment_takes_a_step(cli, request, monkeypatch, experiment, bac
     cli(*words, *data, "train.stop_after=1", "out=run")
     (loss,) = losses(Path("run"))
     chance = np.log(len(summary_of(Path("run"))["classes"]))
+    # Dice adds about 2/3 to the cross entropy.
+    chance += 0.67 * (experiment == "axons")
     # An untrained detector's boxes overlap little, which costs about the box weight of 9.6.
     assert loss == pytest.approx(9.6 + 1.2 * chance if "yolo" in experiment else chance, rel=0.75)
 

@@ -12,7 +12,7 @@ from omegaconf import OmegaConf
 from unitrain.backend import load_backend
 from unitrain.cli import text_models
 from unitrain.cli.own_model import stored_model
-from unitrain.cli.tasks import new_task, require_suitable_data, shipped_task
+from unitrain.cli.tasks import new_task, require_suitable_data, shipped_task, task_name_of_data
 from unitrain.cloud.staging import staged_data
 from unitrain.config.checking import build_config
 from unitrain.config.files import read_yaml
@@ -20,6 +20,7 @@ from unitrain.config.loading import ResolvedConfig
 from unitrain.config.schema import GROUPS, Config
 from unitrain.data import Preprocessing, Splits, load_data
 from unitrain.data.images.input_defaults import with_overrides
+from unitrain.data.images.masks.coding import MaskCoding
 from unitrain.data.text import TextSplits
 from unitrain.engine.checkpoint import Checkpoint, Checkpoints, is_checkpoint
 from unitrain.errors import ConfigError
@@ -35,9 +36,10 @@ from unitrain.models.head import head_classes
 from unitrain.models.import_info import ImportInfo
 from unitrain.models.imported import info_of, stored_metadata
 from unitrain.models.peft_weights import with_adapters
+from unitrain.models.segmentation import as_backbone
 from unitrain.ops.spec import Array, Spec
 from unitrain.tasks import Task
-from unitrain.tasks.registry import default_task, stored_task, task_class
+from unitrain.tasks.registry import stored_task, task_class
 from unitrain.tasks.task import TextSetup
 
 log = logging.getLogger(__name__)
@@ -62,7 +64,7 @@ def pretrained_weights(config: Config) -> Weights | None:
                 f"Add model.pretrained=. For the base that they name, model.pretrained={adapters}.",
             )
         return None
-    weights = _weights_at(source, config)
+    weights = as_backbone(_weights_at(source, config), task_name_of_data(config))
     return with_adapters(weights, adapters) if adapters else weights
 
 
@@ -87,32 +89,30 @@ def _weights_at(source: str, config: Config) -> Weights:
 
 def with_model_of(config: Config, weights: Weights | None) -> Config:
     """Settle the architecture, if the settings leave it to the weights."""
-    model = with_architecture(config.model, weights)
+    model = with_architecture(config.model, weights, task_name_of_data(config))
     if model.name in TEXT_MODELS and not text_models.has_text_model(weights):
         raise ConfigError(
             f"model={model.name} takes its sizes from the config.json of model.pretrained.",
             "Name a text model there: a Hugging Face id, or its folder.",
         )
-    if model != config.model:
+    if model.encoder and model != config.model:
+        log.info("The model is a U-Net with model.encoder=%s.", model.encoder)
+    elif model != config.model:
         log.info("The architecture of %s is model=%s.", model.pretrained, model.name)
     return dataclasses.replace(config, model=model)
 
 
 def data_for(config: Config, weights: Weights | None, **known: Any) -> Splits:
-    config = dataclasses.replace(config, model=with_architecture(config.model, weights))
+    settled = with_architecture(config.model, weights, task_name_of_data(config))
+    config = dataclasses.replace(config, model=settled)
     if weights and text_models.has_text_model(weights) and "model" not in config.replaced:
         text_models.require_text_data(config, weights)
-    task, model = shipped_task(config), f"model={config.model.name}"
-    if config.model.name == IMPORTED and weights and _is_classifier(weights):
-        task, model = type(default_task()), weights.source
-    require_suitable_data(config, task, model)
-    preprocessing = weights.preprocessing if weights else None
-    return load_data(config.data, seed=config.seed, preprocessing=preprocessing, **known)
-
-
-def _is_classifier(weights: Weights) -> bool:
-    """A saved import may be any model of the user's."""
-    return weights.imported is not None and weights.imported.config is not None
+    model = weights.source if weights and settled.name == IMPORTED else f"model={settled.name}"
+    require_suitable_data(config, shipped_task(config, weights), model)
+    if weights:
+        known["preprocessing"] = weights.preprocessing
+        known["mask_coding"] = MaskCoding.described_in(weights.task)
+    return load_data(config.data, seed=config.seed, **known)
 
 
 def require_run_folder(run: Path) -> None:

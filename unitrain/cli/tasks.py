@@ -9,15 +9,29 @@ from unitrain.data import Dataset, Preprocessing
 from unitrain.errors import ConfigError
 from unitrain.models import Weights
 from unitrain.models.catalog import MODELS
+from unitrain.models.formats.model_configs import task_of
+from unitrain.models.text.families import is_text_model
 from unitrain.tasks.registry import SETTINGS, SHIPPED, stored_task
 from unitrain.tasks.task import Task, TaskSetup, TextSetup
 
 
-def shipped_task(config: Config) -> type[Task]:
-    """A shipped model decides the task. For a user's own or an unknown one, shipped data does."""
-    if "model" in config.replaced or config.model.name not in MODELS:
+def shipped_task(config: Config, weights: Weights | None = None) -> type[Task]:
+    """A shipped model or a library's decides the task. For any other, shipped data does."""
+    is_own = "model" in config.replaced
+    if not is_own and config.model.name in MODELS:
+        name = MODELS[config.model.name].task
+    elif not is_own and weights and weights.config and not is_text_model(weights.config):
+        name = task_of(weights.config)
+    else:
         return task_of_data(config)
-    return next(task for task in SHIPPED if task.registered_name == MODELS[config.model.name].task)
+    return next(task for task in SHIPPED if task.registered_name == name)
+
+
+def task_name_of_data(config: Config) -> str | None:
+    """None where the model or the data is the user's own, and so is left as it is."""
+    return (
+        None if config.replaced.keys() & {"model", "data"} else task_of_data(config).registered_name
+    )
 
 
 def task_of_data(config: Config) -> type[Task]:
@@ -49,7 +63,7 @@ def new_task(
     text: TextSetup | None = None,
     task: type[Task] | None = None,
 ) -> Task:
-    task = task or shipped_task(config)
+    task = task or shipped_task(config, weights)
     task = next((x for x in SHIPPED if x.takes_over(task.registered_name, train, weights)), task)
     require_own_settings(config, task)
     settings = config.task_settings.get(task.registered_name)

@@ -63,7 +63,7 @@ class Staging(contextlib.ExitStack):
         """What is written is checked first, since staging the data may take hours."""
         if out := Address.parse(self.config.out):
             self._replace("out", self._run_folder(out))
-        for key in ("output", "pictures", "coco_results"):
+        for key in ("output", "pictures", "masks", "coco_results"):
             if output := Address.parse(getattr(self.config, key)):
                 folder = self._local(output.parent, "results")
                 self._send_afterwards(folder, output.parent)

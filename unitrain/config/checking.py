@@ -116,6 +116,10 @@ def _typed(hint: Any, value: Any, key: str) -> Any:
 
 def _convert(hint: Any, value: Any) -> Any:
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if len(options := alternatives(hint)) > 1:
+        for option in options:
+            with contextlib.suppress(TypeError):
+                return _convert(option, value)
     if origin is Literal and value in arguments:
         return value
     if origin is tuple and value is not None:

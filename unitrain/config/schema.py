@@ -86,7 +86,9 @@ class Config:
     min_score: float = MIN_SCORE
     """The least score of a box that predict reports."""
     pictures: Path | None = None
-    """A folder in which predict draws each image with its boxes."""
+    """A folder in which predict draws each image with its boxes, or with its mask."""
+    masks: Path | None = None
+    """The folder in which predict writes a segmentation model's masks. Unset: predicted_masks."""
     coco_results: Path | None = None
     """A file in which eval lists a detector's boxes, in COCO's format for results."""
     output: Path | None = None
@@ -100,7 +102,7 @@ class Config:
     such as top1; with hydra.sweeper.direction=minimize, the loss."""
     task: Target | None = None
     """The kind of problem, as task._target_=MODULE.NAME with its arguments as task.NAME=VALUE.
-    Unset: the model's, classification or detection. model, data, optimizer and schedule take a
+    Unset: the model's, such as classification. model, data, optimizer and schedule take a
     _target_ too."""
     callbacks: dict[str, Target | None] = field(default_factory=dict)
     """Your own callbacks, each under a name of your choice: callbacks.NAME._target_=MODULE.CLASS,

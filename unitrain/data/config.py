@@ -23,6 +23,7 @@ DataName = Literal[
     "voc",
     "yolo",
     "labelme",
+    "masks",
     "text",
     "chat",
     "corpus",
@@ -39,6 +40,7 @@ _TEXT_KEYS = {
     "corpus": ("max_length", "text_column"),
 }
 _OWN_KEYS = {
+    "masks": ("mask_values", "mask_names", "mask_ignore", "mask_pattern"),
     **_TEXT_KEYS,
     "table": ("image_column", "label_column", "label_separator", "multi_label", "image_folder"),
 }
@@ -76,13 +78,13 @@ class AugmentConfig:
     """With boxes: the probability of joining four images into one."""
 
     scale: float = 0.0
-    """With boxes: the image grows or shrinks by up to this fraction."""
+    """With boxes or masks: the image grows or shrinks by up to this fraction."""
 
     rotate: float = 0.0
-    """With boxes: it turns by up to this many degrees, and each box grows to hold its corners."""
+    """With boxes or masks: it turns by up to this many degrees. A box grows to hold its corners."""
 
     translate: float = 0.0
-    """With boxes: it moves by up to this fraction of each side."""
+    """With boxes or masks: it moves by up to this fraction of each side."""
 
     flip: float = 0.0
     """The probability of mirroring left to right."""
@@ -109,6 +111,9 @@ class AugmentConfig:
     cutmix: float = 0.0
     """CutMix's alpha; 0 turns it off. 1 is usual. With mixup too, each image gets one of them."""
 
+    vertical_flip: float = 0.0
+    """With masks: the probability of mirroring top to bottom."""
+
     def __post_init__(self) -> None:
         least, greatest = self.crop_area
         if not 0 < least <= greatest <= 1:
@@ -119,6 +124,7 @@ class AugmentConfig:
         _check_range("augment.rotate", self.rotate, 0, 180)
         _check_range("augment.translate", self.translate, 0, 0.5)
         _check_range("augment.flip", self.flip, 0, 1)
+        _check_range("augment.vertical_flip", self.vertical_flip, 0, 1)
         _check_range("augment.jitter", self.jitter, 0, 1)
         _check_range("augment.hue", self.hue, 0, 0.5)
         _check_range("augment.rand_augment", self.rand_augment, 0)
@@ -140,8 +146,8 @@ class DataConfig:
     fashion_mnist, cifar10 and cifar100 are downloaded."""
 
     label_names: Path | None = None
-    """A text file that names the classes of list, table, idx, numpy, voc or yolo data. Unset:
-    label_list.txt, labels.txt or classes.txt in data.root, if there is one."""
+    """A text file that names the classes of list, table, idx, numpy, voc, yolo or masks data.
+    Unset: label_list.txt, labels.txt or classes.txt in data.root, if there is one."""
 
     val_fraction: float = 0.2
     """The share of each class that the seed holds out when the data has no validation split.
@@ -162,7 +168,7 @@ class DataConfig:
 
     cache: bool = False
     """Keep training photos decoded in the cache folder, at 3 bytes a pixel. It serves
-    augment.crop=random_resized, and data with boxes."""
+    augment.crop=random_resized, and data with boxes or masks."""
 
     on_error: Literal["stop", "skip"] = "stop"
     """What an unreadable image or a bad record does: stop the run, or get left out and listed."""
@@ -193,7 +199,8 @@ class DataConfig:
 
     resize: Resize | None = None
     """How evaluation fits an image to the input: crop keeps its proportions, squash does not,
-    and letterbox pads it. Unset: as the weights have it, else crop. Boxes need letterbox."""
+    and letterbox pads it. Unset: as the weights have it, else crop. Boxes need letterbox.
+    With masks, tile takes the place of crop: it covers the image at its own resolution."""
 
     crop_fraction: float | None = None
     """The share of each side that evaluation's centre crop keeps. Unset: that of the weights;
@@ -245,6 +252,21 @@ class DataConfig:
     """The values of 16-bit images that become black and white. Unset: those of the weights; else
     measured on the images."""
 
+    mask_values: tuple[int | str, ...] | None = None
+    """Each class's value in the masks: an index, a grey level, or a colour such as '#ff0000'.
+    Unset: as a file of class names says; else those that the masks have."""
+
+    mask_names: tuple[str | int, ...] | None = None
+    """The name of each of those values. Values of one name are one class."""
+
+    mask_ignore: tuple[int | str, ...] | None = None
+    """The values of pixels that count for nothing; [] for none. Unset: 255 among indices, but
+    not among grey levels."""
+
+    mask_pattern: str | None = None
+    """Which files are the masks, as a shell-style pattern such as *_labelIds.png or truth/*.
+    Unset: found by the names of files and folders."""
+
     def __post_init__(self) -> None:
         self._convert_paths()
         self._require_suited_to_kind()
@@ -278,7 +300,7 @@ class DataConfig:
             raise _refusal("mean", self.mean, "values from 0 to 1 (divide pixel values by 255)")
         if self.std is not None and not all(0 < value <= 1 for value in self.std):
             raise _refusal("std", self.std, "values above 0, up to 1 (divide pixel values by 255)")
-        if self.label_names and self.name not in (
+        takes_names = self.name in (
             "list",
             "table",
             "idx",
@@ -286,7 +308,9 @@ class DataConfig:
             "voc",
             "yolo",
             "labelme",
-        ):
+            "masks",
+        )
+        if self.label_names and not takes_names:
             raise ConfigError(
                 f"data.label_names is set, but data={self.name} has class names of its own.",
                 "Leave it out.",
@@ -301,6 +325,10 @@ class DataConfig:
     @property
     def has_boxes(self) -> bool:
         return self.name in BOX_FORMATS
+
+    @property
+    def has_masks(self) -> bool:
+        return self.name == "masks"
 
     @property
     def is_text(self) -> bool:
@@ -328,6 +356,11 @@ class DataConfig:
         others = of_some - set(_OWN_KEYS.get(self.name, ()))
         return others | _FOR_IMAGES if self.is_text else others
 
+    def _foreign_augmentations(self) -> tuple[str, ...]:
+        if self.has_masks:
+            return (*_FOR_WHOLE_IMAGES, "mosaic")
+        return (*(_FOR_WHOLE_IMAGES if self.has_boxes else _FOR_BOXES), "vertical_flip")
+
     def _require_suited_to_kind(self) -> None:
         for key in fields(self):
             default = AugmentConfig() if key.name == "augment" else key.default
@@ -344,21 +377,25 @@ class DataConfig:
     def _require_suited_to_format(self) -> None:
         unsuited = [
             f"augment.{key}"
-            for key in (_FOR_WHOLE_IMAGES if self.has_boxes else _FOR_BOXES)
+            for key in self._foreign_augmentations()
             if getattr(self.augment, key) != getattr(AugmentConfig, key)
         ]
         if self.has_boxes and self.resize not in (None, "letterbox"):
             unsuited.append("resize")
+        if self.resize == ("crop" if self.has_masks else "tile"):
+            unsuited.append(f"resize={self.resize}")
+        if self.has_masks and self.crop_fraction not in (None, 1):
+            unsuited.append("crop_fraction")
         if unsuited:
+            held = "boxes" if self.has_boxes else "masks" if self.has_masks else "no boxes or masks"
             raise ConfigError(
-                f"data.{unsuited[0]} does not apply to data={self.name}, which has "
-                f"{'boxes' if self.has_boxes else 'no boxes'}.",
+                f"data.{unsuited[0]} does not apply to data={self.name}, which has {held}.",
                 "Leave it out.",
             )
 
     def content_settings(self) -> dict[str, Any]:
         """The settings that decide the batches, as JSON reads them back. A resume must match."""
-        unused = _FOR_WHOLE_IMAGES if self.has_boxes else _FOR_BOXES
+        unused = self._foreign_augmentations()
         return asdict(
             self,
             dict_factory=lambda items: {

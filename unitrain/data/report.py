@@ -34,6 +34,12 @@ class DataReport:
             *((label, *row) for label, row in enumerate(self.counts)),
             ("", "total" if self.unit == "images" else f"total {self.unit}", sum(train), sum(val)),
         ]
+        if self.unit == "pixels":
+            shares = (
+                (label, name, f"{a / max(sum(train), 1):.2%}", f"{b / max(sum(val), 1):.2%}")
+                for label, (name, a, b) in enumerate(self.counts)
+            )
+            rows[1:-1] = shares
         # The name goes last, where the double width of Chinese cannot bend the columns.
         return "\n".join(f"{label:>5} {a:>9} {b:>9}  {name}" for label, name, a, b in rows)
 

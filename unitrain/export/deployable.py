@@ -85,7 +85,9 @@ class Deployable:
 
     def _with_softmax(self, outputs: dict[str, Tensor]) -> dict[str, Tensor]:
         if self._softmax:
-            outputs[PROBABILITIES] = ops.softmax(outputs.pop("logits"))
+            logits = outputs.pop("logits")
+            # An image of logits has its classes as channels.
+            outputs[PROBABILITIES] = ops.softmax(logits, 1 if logits.ndim == 4 else -1)
         return outputs
 
 

@@ -80,6 +80,17 @@ class Predictor:
         samples = (each for path in paths for each in task.read_predict_inputs(Path(path)))
         if type(task).read_predict_inputs is Task.read_predict_inputs:
             samples = (self._checked(sample) for sample in samples)
+        failure = None
+        for sample, made in self._parts(samples, min(batch_size, task.max_predict_batch), options):
+            failure = failure or (made if made.error else None)
+            if isinstance(sample, Prediction) or not sample.continues:
+                yield failure or made
+                failure = None
+
+    def _parts(
+        self, samples: Iterator[PredictInput | Prediction], batch_size: int, options: PredictOptions
+    ) -> Iterator[tuple[PredictInput | Prediction, Prediction]]:
+        task = self.task
         for batch in _read_ahead(samples, batch_size):
             outputs, rows = {}, itertools.count()
             if readable := [each for each in batch if isinstance(each, PredictInput)]:
@@ -88,17 +99,17 @@ class Predictor:
                 require_rows(outputs, len(readable))
             for sample in batch:
                 if isinstance(sample, Prediction):
-                    yield sample
+                    yield sample, sample
                     continue
                 row = row_of(outputs, next(rows))
                 if all(np.isfinite(output.max()) for output in row.values()):
                     made = task.make_prediction(sample, row, options)
                     if not isinstance(made, Prediction):
                         raise wrong_result(task, "make_prediction", made, "a Prediction")
-                    yield made
+                    yield sample, made
                 else:
                     error = "the model's output for it is not finite"
-                    yield Prediction(sample.file, error=error, line=sample.line)
+                    yield sample, Prediction(sample.file, error=error, line=sample.line)
 
     def _checked(self, sample: PredictInput | Prediction) -> PredictInput | Prediction:
         """A line that does not suit the model must not cost the rest of its batch."""
@@ -111,7 +122,7 @@ class Predictor:
         return sample
 
     def draw(self, prediction: Prediction) -> Image.Image:
-        """Return the prediction as a picture: for a detector, the image with its boxes."""
+        """Return the prediction as a picture: the image with its boxes, or with its mask."""
         return self.task.draw_prediction(prediction)
 
 

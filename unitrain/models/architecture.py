@@ -7,12 +7,22 @@ from unitrain.models.catalog import recognise
 from unitrain.models.config import AUTO, IMPORTED, ModelChoice, ModelConfig
 from unitrain.models.formats.model_configs import require_shipped, unsupported
 from unitrain.models.import_info import ImportInfo
+from unitrain.models.segmentation import with_unet_parts
 from unitrain.models.text.families import is_text_model, shipped_name, unsupported_options
 from unitrain.models.weights import Weights
 
 
-def with_architecture(config: ModelConfig, weights: Weights | None) -> ModelConfig:
-    """Replace the name auto with that of a shipped model, or with imported."""
+def with_architecture(
+    config: ModelConfig, weights: Weights | None, task: str | None = None
+) -> ModelConfig:
+    """Replace the name auto with that of a shipped model, or with imported.
+
+    `task` names what the data is for, where that is known.
+    """
+    return with_unet_parts(_with_name(config, weights), weights, task)
+
+
+def _with_name(config: ModelConfig, weights: Weights | None) -> ModelConfig:
     if config.name not in (AUTO, IMPORTED):
         return config
     if weights is None:

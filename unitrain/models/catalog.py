@@ -1,11 +1,14 @@
 """The shipped models, by name."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import NamedTuple, cast, get_args
 
-from unitrain.models.config import ModelName
+from unitrain.errors import ConfigError
+from unitrain.models.config import ENCODERS, UNET, EncoderName, ModelName
 from unitrain.models.vision import mobilenet, resnet, vit
 from unitrain.models.vision.small_cnn import SmallCNN
+from unitrain.models.vision.unet import UNet
 from unitrain.models.vision.yolov5 import YOLOv5, class_count
 from unitrain.nn import Module
 from unitrain.ops.spec import Array, Shape
@@ -53,6 +56,10 @@ def _yolov5(depth: float, width: float) -> Architecture:
     return Architecture(build, "stem.conv", "head", "detection", "0.weight", class_count)
 
 
+def _unet(classes: int, shape: InputShape) -> Module:
+    return UNet(MODELS[ENCODERS[0]].build(1, shape), classes)
+
+
 MODELS: dict[str, Architecture] = {
     "small_cnn": _cnn(SmallCNN, "features.0", "fc"),
     "resnet20": _cnn(resnet.resnet20, "conv1", "fc"),
@@ -71,11 +78,16 @@ MODELS: dict[str, Architecture] = {
     "yolov5m": _yolov5(0.67, 0.75),
     "yolov5l": _yolov5(1.0, 1.0),
     "yolov5x": _yolov5(1.33, 1.25),
+    UNET: Architecture(
+        _unet, "encoder.conv1", "head", "segmentation", classes_in=lambda s: s[0] * (len(s) == 4)
+    ),
 }
 
 
 def recognise(state: Mapping[str, Array]) -> ModelName | None:
     """Name the model that a state belongs to, for whatever classes and images it was made."""
+    if unet_parts(state):
+        return "unet"
     for name in get_args(ModelName):
         architecture = MODELS[name]
         if f"{architecture.stem}.weight" not in state:
@@ -84,7 +96,32 @@ def recognise(state: Mapping[str, Array]) -> ModelName | None:
         if isinstance(model, resnet.ResNet):
             model.adopt_variant(state)
         free = (f"{architecture.head}.", f"{architecture.stem}.weight", "pos_embed")
-        ours = {n: v.shape for n, v in model.variables().items() if not n.startswith(free)}
-        if ours == {n: array.shape for n, array in state.items() if not n.startswith(free)}:
+        if _has_shapes_of(model, state, free):
             return cast(ModelName, name)
     return None
+
+
+def unet_parts(state: Mapping[str, Array]) -> tuple[EncoderName, tuple[int, ...]] | None:
+    """Return the encoder and the decoder's channels of the U-Net that a state belongs to."""
+    decoder: list[int] = []
+    while (bias := state.get(f"decoder.{len(decoder)}.bn2.bias")) is not None:
+        decoder.append(bias.size)
+    for name in ENCODERS if decoder else ():
+        with suppress(ConfigError):  # This encoder has too few stages.
+            model = UNet(unet_classifier(name, (3, 224, 224), state), 1, decoder)
+            if _has_shapes_of(model, state, ("head.", f"encoder.{MODELS[name].stem}.weight")):
+                return name, tuple(decoder)
+    return None
+
+
+def unet_classifier(name: EncoderName, shape: InputShape, state: Mapping[str, Array]) -> Module:
+    """Build the classifier that the encoder in a U-Net's state was cut from."""
+    classifier = MODELS[name].build(1, shape)
+    if isinstance(classifier, resnet.ResNet):
+        classifier.adopt_variant({key.removeprefix("encoder.") for key in state})
+    return classifier
+
+
+def _has_shapes_of(model: Module, state: Mapping[str, Array], free: tuple[str, ...]) -> bool:
+    ours = {n: v.shape for n, v in model.variables().items() if not n.startswith(free)}
+    return ours == {n: array.shape for n, array in state.items() if not n.startswith(free)}

@@ -24,8 +24,21 @@ ModelName = Literal[
     "yolov5m",
     "yolov5l",
     "yolov5x",
+    "unet",
 ]
-AUTO, IMPORTED = "auto", "imported"
+EncoderName = Literal[
+    "resnet18",
+    "resnet20",
+    "resnet34",
+    "resnet50",
+    "resnet101",
+    "mobilenet_v2",
+    "mobilenet_v3_small",
+    "mobilenet_v3_large",
+]
+ENCODERS: tuple[EncoderName, ...] = get_args(EncoderName)
+"""The first is the default."""
+AUTO, IMPORTED, UNET = "auto", "imported", "unet"
 TextModelName = Literal["bert", "llama"]
 ModelChoice = Literal[ModelName, TextModelName, "auto", "imported"]
 TEXT_MODELS: tuple[str, ...] = get_args(TextModelName)
@@ -77,6 +90,11 @@ class ModelConfig:
     dtype: Literal["float32", "bfloat16"] = "float32"
     """The type of frozen weights. Those that are trained stay float32."""
     lora: LoraConfig = field(default_factory=LoraConfig)
+    encoder: EncoderName | None = None
+    """A U-Net's encoder. Unset: the model that model.pretrained fits, else resnet18."""
+    decoder: tuple[int, ...] | None = None
+    """The channels of a U-Net's decoder blocks, the coarsest first. With fewer blocks, the encoder
+    ends earlier. Unset: as a pretrained U-Net has them, else [128,64,32,32]."""
 
     def __post_init__(self) -> None:
         names = get_args(ModelChoice)
@@ -88,6 +106,8 @@ class ModelConfig:
         for key, scale in self.scales().items():
             require(self.name.startswith("yolov5"), f"model.{key}", scale, "unset, but for YOLOv5")
             require(0 < scale <= 4, f"model.{key}", scale, "above 0, and at most 4")
+        is_sane = all(0 < width <= 4096 for width in self.decoder or ())
+        require(is_sane, "model.decoder", list(self.decoder or ()), "numbers from 1 to 4096")
         if self.mindcv_pooling:
             expected = f"false, except for {', '.join(IMAGENET_RESNETS)}"
             require(self.name in IMAGENET_RESNETS, "model.mindcv_pooling", "true", expected)

@@ -3,7 +3,7 @@
 import dataclasses
 
 from unitrain.models.catalog import MODELS
-from unitrain.models.config import ModelConfig
+from unitrain.models.config import UNET, ModelConfig
 from unitrain.models.imported import info_of
 from unitrain.models.text.families import is_text_model
 from unitrain.nn import Module
@@ -20,6 +20,7 @@ def fine_tuning_optimizer(config: ModelConfig, model: Module, default: Optimizer
     if architecture := MODELS.get(config.name):
         # The default model keeps the default optimizer, with or without pretrained weights.
         layers = [] if config.name == ModelConfig.name else [architecture.head]
+        layers += ["decoder"] * (config.name == UNET)
     else:
         layers = [name.rpartition(".")[0] for name in info_of(model).head]
     if not layers:

@@ -9,6 +9,8 @@ from unitrain.tasks.language_model.task import LanguageModel
 from unitrain.tasks.multi_label.task import MultiLabelClassification
 from unitrain.tasks.predictions import PredictInput, Prediction, Predictions, PredictOptions
 from unitrain.tasks.registry import register_task
+from unitrain.tasks.segmentation.config import SegmentationConfig
+from unitrain.tasks.segmentation.task import Segmentation
 from unitrain.tasks.supervised.task import Supervised
 from unitrain.tasks.task import Task
 from unitrain.tasks.text_classification.task import TextClassification
@@ -23,6 +25,8 @@ __all__ = [
     "PredictOptions",
     "Prediction",
     "Predictions",
+    "Segmentation",
+    "SegmentationConfig",
     "Supervised",
     "Task",
     "TextClassification",

@@ -39,15 +39,18 @@ class ImageTask(Task):
             )
 
     def read_predict_inputs(self, path: Path) -> Iterator[PredictInput | Prediction]:
-        assert self.preprocessing is not None
         for file in image_files(path):
             try:
                 image = decode_image(file, self.preprocessing.value_range)
             except UnreadableImageError as error:
                 yield Prediction(file, error=error.reason)
             else:
-                frame = self.preprocessing.frame(image.size)
-                yield PredictInput(file, {"image": self.preprocessing(image)}, context=frame)
+                yield from self.image_inputs(file, image)
+
+    def image_inputs(self, file: Path, image: Image.Image) -> Iterator[PredictInput]:
+        assert self.preprocessing is not None
+        frame = self.preprocessing.frame(image.size)
+        yield PredictInput(file, {"image": self.preprocessing(image)}, context=frame)
 
     def draw_prediction(self, prediction: Prediction) -> Image.Image:
         boxes = [

@@ -1,7 +1,7 @@
 """What goes into a prediction, and what comes out."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +20,9 @@ class PredictInput(NamedTuple):
     line: int | None = None
     context: Any = None
     """What else the task needs for its prediction, such as an image's original size."""
+    continues: bool = False
+    """Whether the next input is another part of the same sample, as an image's tiles are. Only
+    the prediction for the last part is reported."""
 
 
 class PredictOptions(NamedTuple):
@@ -55,6 +58,8 @@ class Prediction:
     """Which sample it is, in a file of several."""
     labels: tuple[Score, ...] | None = None
     """The classes that pass a multi-label classifier's threshold, best first."""
+    mask: Array | None = field(default=None, compare=False)
+    """The index of each pixel's class, from a segmentation model."""
 
     def to_json(self) -> dict[str, Any]:
         source = {"file": str(self.file), **({"line": self.line} if self.line else {})}

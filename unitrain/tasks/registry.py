@@ -10,6 +10,7 @@ from unitrain.tasks.classification.task import Classification
 from unitrain.tasks.detection.task import Detection
 from unitrain.tasks.language_model.task import LanguageModel
 from unitrain.tasks.multi_label.task import MultiLabelClassification
+from unitrain.tasks.segmentation.task import Segmentation
 from unitrain.tasks.task import Task
 from unitrain.tasks.text_classification.task import TextClassification
 
@@ -21,6 +22,7 @@ SHIPPED: tuple[type[Task], ...] = (
     TextClassification,
     LanguageModel,
     MultiLabelClassification,
+    Segmentation,
 )
 """The first is the default."""
 SETTINGS = {task.registered_name: task.settings_schema for task in SHIPPED if task.settings_schema}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -75,7 +76,9 @@ class Task(Tracked, ABC):
     predict_options: ClassVar[tuple[str, ...]] = ()
     """The fields of `PredictOptions` that it reads."""
     output_options: ClassVar[tuple[str, ...]] = ()
-    """Which of `pictures` and `coco_results` it can write."""
+    """Which of `pictures`, `masks` and `coco_results` it can write."""
+    max_predict_batch: ClassVar[int] = sys.maxsize
+    """The most inputs that a predictor runs at once."""
     takes_class_weights: ClassVar[bool] = False
     """Whether `from_setup` reads `train.class_weights`."""
     picture_suffix: ClassVar[str] = ".png"
@@ -212,6 +215,10 @@ class Task(Tracked, ABC):
 
     def draw_prediction(self, prediction: Prediction) -> Image.Image:
         raise ConfigError(f"{type(self).__name__} draws no pictures.", "Add draw_prediction to it.")
+
+    def draw_mask(self, prediction: Prediction) -> Image.Image:
+        """Return the content of a mask file, for a task whose predictions have a `mask`."""
+        raise ConfigError(f"{type(self).__name__} writes no masks.", "Add draw_mask to it.")
 
     def eval_results_writer(self, dataset: Dataset) -> Callable[[Tallies, Path], str] | None:
         """Return a function that writes each sample's results, and says what it wrote."""

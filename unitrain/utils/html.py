@@ -27,6 +27,7 @@ svg { max-width: 100%; height: auto }
 figure { margin: 0; width: 120px; font-size: 12px }
 figure img { width: 120px; height: 120px; object-fit: contain; image-rendering: pixelated }
 figure.wide, figure.wide img { width: 360px; height: auto }
+figure.panels, figure.panels img { width: auto; max-width: 100%; height: auto }
 .row { display: flex; flex-wrap: wrap; gap: 12px 20px; align-items: flex-start }
 .tile { background: #f6f8fa; border-radius: 6px; padding: 8px 16px }
 .tile b { display: block; font-size: 20px }

@@ -1,4 +1,4 @@
-"""The library transformers, and its image classifiers."""
+"""The library transformers, and its models that classify images or their pixels."""
 
 import json
 import logging
@@ -14,6 +14,7 @@ from PIL import Image
 from unitrain.errors import CheckpointError
 from unitrain.models.formats.peft_folder import is_peft_folder
 from unitrain.models.formats.renaming import State
+from unitrain.models.formats.transformers_models import is_for_segmentation
 from unitrain.models.libraries import Classifier, ImageProcessor, Library, TextModel
 from unitrain.ops.spec import Array, Shape
 from unitrain_torch.hub import transformers_text
@@ -44,10 +45,15 @@ class _Transformers(Library):
         with building("transformers", source), quiet():
             settings = kind.config_class.from_dict(without_kernels(config))
             settings.num_labels = count
-            model, report = from_tensors(kind, settings, tensors_of(state))
+            # Layers that the weights lack must start alike in every process.
+            with torch.random.fork_rng(devices=[]):
+                torch.manual_seed(0)
+                model, report = from_tensors(kind, settings, tensors_of(state))
             head = tuple(changed_shapes(model, num_labels=count + 1))
             has_head = not set(head) <= set(report["missing_keys"])
             is_own_class = kind.__name__ in (config.get("architectures") or [kind.__name__])
+            if is_for_segmentation(config) and not is_own_class:
+                has_head, report = False, _without_decoder(report, model)
             require_loaded(report, head, has_head, is_own_class, source)
             model = _for_image_size(model, *input_shape[1:])
         require_input_shape(model, input_shape, source)
@@ -86,7 +92,14 @@ library = _Transformers()
 def _classifier_class(config: Mapping[str, Any], source: str) -> Any:
     model_type, settings = config["model_type"], known_config_class(config, source)
     with quiet():
-        found = transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING.get(settings, ())
+        if not is_for_segmentation(config):
+            found = transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING.get(settings, ())
+        elif not (found := transformers.MODEL_FOR_SEMANTIC_SEGMENTATION_MAPPING.get(settings, ())):
+            raise CheckpointError(
+                f"transformers cannot segment with {source} (model_type={model_type}).",
+                "Use a model that AutoModelForSemanticSegmentation opens, or a ResNet or a "
+                "MobileNet as a U-Net's encoder.",
+            )
     kinds = [
         kind
         for kind in (found if isinstance(found, tuple | list) else [found])
@@ -100,6 +113,12 @@ def _classifier_class(config: Mapping[str, Any], source: str) -> Any:
         )
     named = config.get("architectures") or ()
     return next((kind for kind in kinds if kind.__name__ in named), kinds[0])
+
+
+def _without_decoder(report: Mapping[str, Any], model: Any) -> dict[str, Any]:
+    """A classifier's weights fill only the backbone."""
+    missing = [n for n in report["missing_keys"] if n.startswith(f"{model.base_model_prefix}.")]
+    return {**report, "missing_keys": missing}
 
 
 def _for_image_size(model: Any, height: int, width: int) -> Any:

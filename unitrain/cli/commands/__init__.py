@@ -30,7 +30,7 @@ COMMANDS = {
     "predict": Command(
         "predict",
         "Run such a model on the image or the folder in input=, and write JSON Lines.",
-        ("run", "artifact", "input", "output", "pictures"),
+        ("run", "artifact", "input", "output", "pictures", "masks"),
     ),
     "generate": Command(
         "generate",

@@ -13,6 +13,7 @@ from PIL import Image
 
 from unitrain.cli import sources
 from unitrain.cli.assembly import stored_and_own_task
+from unitrain.cli.mask_files import DEFAULT_FOLDER, MaskWriter
 from unitrain.cli.results import require_other_than_input, writing_lines
 from unitrain.cli.tasks import require_own_settings
 from unitrain.config.loading import ResolvedConfig
@@ -36,13 +37,8 @@ def run(resolved: ResolvedConfig) -> int:
         )
     require_writable("output", config.output)
     require_other_than_input(config.output, config.input)
-    if config.pictures and config.pictures.is_file():
-        raise ConfigError(f"pictures={config.pictures} is a file.", "Name a folder.")
-    if config.pictures and config.input.is_dir() and _within(config.pictures, config.input):
-        raise ConfigError(
-            f"pictures={config.pictures} is inside input=, so they would be taken for input.",
-            "Name a folder outside it.",
-        )
+    for key in ("pictures", "masks"):
+        _require_folder_outside(key, getattr(config, key), config.input)
     model = sources.runnable(resolved)[0]
     if task_class(model.card.task.get("name")):
         resolved = resolved._replace(config=replace(config, task=None))
@@ -55,6 +51,10 @@ def run(resolved: ResolvedConfig) -> int:
             raise ConfigError(f"{key}= does not apply to this model.", f"It takes {takes}.")
     predictor = Predictor(model, task)
     sources.require_own_preprocessing(config, task)
+    masks = None
+    if "masks" in task.output_options:
+        masks = MaskWriter(task, config.masks or DEFAULT_FOLDER)
+        _require_folder_outside("masks", masks.folder, config.input)
     predictions = predictor.predict(
         config.input,
         top_k=config.top_k,
@@ -66,11 +66,18 @@ def run(resolved: ResolvedConfig) -> int:
         for prediction in predictions:
             count += 1
             failures += [prediction] if prediction.error else []
-            record(prediction)
-            if config.pictures and not prediction.error:
+            if prediction.error:
+                record(prediction)
+                continue
+            record(
+                masks.write(prediction, _name(prediction, config.input)) if masks else prediction
+            )
+            if config.pictures:
                 _draw(prediction, predictor, config.input, config.pictures)
         if not count:
             raise DataError(f"{config.input} has no {task.inputs_noun}.", "Check input=.")
+    if masks:
+        log.info("Wrote %d mask(s) in %s.", count - len(failures), masks.folder)
     if config.pictures:
         log.info("Drew %d picture(s) in %s.", count - len(failures), config.pictures)
     if failures:
@@ -82,12 +89,22 @@ def run(resolved: ResolvedConfig) -> int:
     return 0
 
 
-def _within(path: Path, folder: Path) -> bool:
-    return path.resolve().is_relative_to(folder.resolve())
+def _require_folder_outside(key: str, folder: Path | None, source: Path) -> None:
+    if folder and folder.is_file():
+        raise ConfigError(f"{key}={folder} is a file.", "Name a folder.")
+    if folder and source.is_dir() and folder.resolve().is_relative_to(source.resolve()):
+        raise ConfigError(
+            f"{key}={folder} is inside input=, so they would be taken for input.",
+            "Name a folder outside it.",
+        )
+
+
+def _name(prediction: Prediction, source: Path) -> Path:
+    return prediction.file.relative_to(source) if source.is_dir() else Path(source.name)
 
 
 def _draw(prediction: Prediction, predictor: Predictor, source: Path, folder: Path) -> None:
-    name = prediction.file.relative_to(source) if source.is_dir() else source.name
+    name = _name(prediction, source)
     line = f".{prediction.line}" if prediction.line else ""
     # The whole name stays, so that a.jpg and a.png get a picture each and no input is replaced.
     path = folder / f"{name}{line}{predictor.task.picture_suffix}"

@@ -37,7 +37,7 @@ def augment(
     if config.flip and random.random() < config.flip:
         image = _mirrored(image)
     if config.jitter or config.hue or config.rand_augment:
-        image = _recoloured(_as_image(image), config, preprocessing, random)
+        image = recoloured(_as_image(image), config, preprocessing, random)
     values = preprocessing.normalise(image)
     if config.erase and random.random() < config.erase:
         _erase(values, random)
@@ -54,7 +54,7 @@ def _mirrored(source: Image.Image | Pixels) -> Image.Image | Pixels:
     return np.asarray(opencv().flip(source, 1))
 
 
-def _recoloured(
+def recoloured(
     image: Image.Image, config: AugmentConfig, preprocessing: Preprocessing, random: Generator
 ) -> Image.Image:
     if config.jitter:

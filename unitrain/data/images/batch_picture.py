@@ -13,6 +13,8 @@ from unitrain.data.dataset import Batch, Sample
 from unitrain.data.images.box_dataset import BoxDataset
 from unitrain.data.images.drawing import draw_boxes, legible_name
 from unitrain.data.images.image_dataset import ImageDataset
+from unitrain.data.images.masks.dataset import MaskDataset
+from unitrain.data.images.masks.drawing import overlay
 from unitrain.data.loader import Loader
 from unitrain.errors import DataError
 
@@ -25,8 +27,9 @@ _MARGIN = 4
 def draw_training_batch(
     dataset: ImageDataset, classes: Sequence[str], seed: int, path: Path
 ) -> None:
-    """Write a grid of augmented images, each above its label or with its boxes."""
-    count, columns, side = _WITH_BOXES if isinstance(dataset, BoxDataset) else _WITH_LABELS
+    """Write a grid of augmented images, each above its label, or with its boxes or its mask."""
+    is_detailed = isinstance(dataset, BoxDataset | MaskDataset)
+    count, columns, side = _WITH_BOXES if is_detailed else _WITH_LABELS
     count, scale = min(count, len(dataset)), side / max(dataset.preprocessing.size)
     height, width = (math.ceil(each * scale) for each in dataset.preprocessing.size)
     cell_width, cell_height = width + _MARGIN, height + _CAPTION
@@ -40,6 +43,11 @@ def draw_training_batch(
         if "boxes" in sample:
             boxes = zip((sample["boxes"] * scale).tolist(), sample["labels"].tolist(), strict=True)
             tile = draw_boxes(tile, ((box, n, legible_name(n, classes)) for box, n in boxes))
+        elif "mask" in sample:
+            mask = Image.fromarray(sample["mask"].astype(np.int32))
+            tile = overlay(
+                tile, np.asarray(mask.resize(tile.size, Image.Resampling.NEAREST)), classes
+            )
         else:
             caption = _caption(np.asarray(sample.get("label", sample.get("labels"))), classes)
             ImageDraw.Draw(sheet).text((left, top + height), caption, "black", spacing=2)

@@ -6,7 +6,8 @@ import io
 import logging
 import os
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, NamedTuple, TypeAlias
 
@@ -101,6 +102,16 @@ def deep_values(path: Path) -> NDArray[Any] | None:
     return None
 
 
+@contextmanager
+def open_image(path: Path) -> Iterator[Image.Image]:
+    """Yield the file as Pillow has it, not yet decoded. Any error becomes one about the file."""
+    try:
+        with path.open("rb") as file:
+            yield _within_limit(file)
+    except Exception as error:  # Damaged files raise almost any type from inside Pillow.
+        raise UnreadableImageError(str(path), _reason(path, error)) from error
+
+
 @functools.cache
 def opencv() -> Any:
     """It is slow to import, and many runs never need it."""
@@ -184,13 +195,18 @@ def _may_be_turned(content: bytes) -> bool:
     return True
 
 
+def _within_limit(file: IO[bytes]) -> Image.Image:
+    image = Image.open(file, formats=_FORMATS)
+    if image.width * image.height > MAX_PIXELS:
+        raise Image.DecompressionBombError
+    return image
+
+
 def _any_image(file: IO[bytes], least_side: int | None) -> tuple[Image.Image, tuple[int, int]]:
     with warnings.catch_warnings():
         # Pillow warns of damaged metadata, which is not used, and of sizes checked here.
         warnings.simplefilter("ignore")
-        image = Image.open(file, formats=_FORMATS)
-        if image.width * image.height > MAX_PIXELS:
-            raise Image.DecompressionBombError
+        image = _within_limit(file)
         size = stored = image.size
         if least_side:
             image.draft(None, (least_side, least_side))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from PIL import Image, ImageDraw, ImageFont
 
-_GOLDEN_TURN = 0.618
+GOLDEN_TURN = 0.618
 
 
 def legible_name(label: int, classes: Sequence[str]) -> str:
@@ -21,7 +21,7 @@ def draw_boxes(
     pen, line = ImageDraw.Draw(image), max(1, round(max(image.size) / 400))
     font = ImageFont.load_default(max(10, 7 * line))
     for (x1, y1, x2, y2), label, text in boxes:
-        hue = label * _GOLDEN_TURN % 1
+        hue = label * GOLDEN_TURN % 1
         colour = tuple(round(255 * part) for part in colorsys.hsv_to_rgb(hue, 1, 0.7))
         pen.rectangle((x1, y1, x2, y2), outline=colour, width=line)
         if text:

@@ -39,6 +39,10 @@ class ImageDataset:
     def labels(self) -> NDArray[Any] | None:
         return self.examples.labels
 
+    def name_of(self, index: int) -> str:
+        """Where a user finds a sample."""
+        return self.examples.images.name(int(self.examples.rows[index]))
+
     def _photo(self, index: int, least_side: int | None) -> Photo:
         read = self.examples.images.read_photo
         return self._read(index, lambda row: read(row, least_side, self.cached))

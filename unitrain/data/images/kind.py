@@ -19,6 +19,7 @@ from unitrain.data.images.image_dataset import (
     MixedImageDataset,
 )
 from unitrain.data.images.input_defaults import choose_preprocessing
+from unitrain.data.images.masks.coding import MaskCoding
 from unitrain.data.images.preprocessing import Preprocessing
 from unitrain.data.root import DataRoot
 from unitrain.errors import DataError
@@ -29,6 +30,8 @@ class ImageKind:
     """Images of one class each. Another kind overrides what differs, and joins `KINDS`."""
 
     config: DataConfig
+    mask_coding: MaskCoding | None = None
+    """As for `load_data`."""
 
     unit: ClassVar[str] = "images"
     """What `counts` counts."""

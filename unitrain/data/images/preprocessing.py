@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -14,7 +14,7 @@ from unitrain.data.images.decode import Pixels, ValueRange, opencv
 from unitrain.errors import ConfigError
 
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos"]
-Resize = Literal["crop", "squash", "letterbox"]
+Resize = Literal["crop", "squash", "letterbox", "tile"]
 
 PADDING = 114
 """The grey around a letterboxed image."""
@@ -61,7 +61,7 @@ class Preprocessing:
     """The image is resized to `size / crop_fraction`, and `size` is cut from its centre."""
     resize: Resize = "crop"
     """Whether that resize keeps the image's proportions (crop) or not (squash). letterbox keeps
-    them and the whole image, and pads it."""
+    them and the whole image, and pads it. tile is for segmentation, which then resizes nothing."""
     floors_crop: bool = False
     """Whether to crop as transformers does, with the offset rounded down and not to the nearest."""
     value_range: ValueRange = None
@@ -97,6 +97,11 @@ class Preprocessing:
     def __call__(self, image: Image.Image) -> NDArray[np.float32]:
         """Return the evaluation input for an image from `decode_image`."""
         return self.normalise(self.fit(self.convert(image)))
+
+    def for_masks(self) -> "Preprocessing":
+        """Every pixel needs a class, so tiles take the place of a centre crop."""
+        resize = "tile" if self.resize == "crop" else self.resize
+        return replace(self, resize=resize, crop_fraction=1.0, floors_crop=False)
 
     def convert(self, image: Image.Image) -> Image.Image:
         """Give the image the input's number of channels."""

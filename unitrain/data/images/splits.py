@@ -22,6 +22,8 @@ from unitrain.data.images.folder_splits import divided_by_folders
 from unitrain.data.images.formats import opened
 from unitrain.data.images.image_dataset import ImageDataset
 from unitrain.data.images.kind import ImageKind
+from unitrain.data.images.masks.coding import MaskCoding
+from unitrain.data.images.masks.kind import MaskKind
 from unitrain.data.images.preprocessing import Preprocessing
 from unitrain.data.images.table.kind import TableKind
 from unitrain.data.images.value_range import choose_value_range
@@ -34,6 +36,7 @@ from unitrain.errors import ConfigError, DataError
 KINDS: dict[str, type[ImageKind]] = {
     **dict.fromkeys(BOX_FORMATS, BoxKind),
     "table": TableKind,
+    "masks": MaskKind,
 }
 """By `data.name`. The other formats have one class for each image."""
 
@@ -53,8 +56,8 @@ class Splits:
     inventory: Inventory = field(default_factory=Inventory)
 
 
-def kind_of(config: DataConfig) -> ImageKind:
-    return KINDS.get(config.name, ImageKind)(config)
+def kind_of(config: DataConfig, mask_coding: MaskCoding | None = None) -> ImageKind:
+    return KINDS.get(config.name, ImageKind)(config, mask_coding)
 
 
 def _stop(problem: DataError) -> NoReturn:
@@ -69,6 +72,7 @@ def load_data(
     classes: Sequence[str] | None = None,
     num_classes: int | None = None,
     complain: Complain = _stop,
+    mask_coding: MaskCoding | None = None,
 ) -> Splits:
     """Read the data's index and check its labels. Images are decoded when they are loaded.
 
@@ -79,13 +83,15 @@ def load_data(
         classes: A trained model's classes. Labels are renumbered to follow them by name.
         num_classes: The number of classes, if it is not to be counted from the data.
         complain: Takes each bad line or label. If it returns, that entry is left out.
+        mask_coding: What a trained model's masks held. Without `classes`, only masks that fit
+            it are read so.
     """
     if config.is_text:
         raise ConfigError(
             f"data={config.name} is text, and load_data and check_data read images.",
             "Call load_text_data or check_text_data of unitrain.data.text, with a tokenizer.",
         )
-    kind, is_check = kind_of(config), complain is not _stop
+    kind, is_check = kind_of(config, mask_coding), complain is not _stop
     with opened(config, classes or ()) as root:
         collection, names = kind.read(root, classes, num_classes, complain)
     collection = divided_by_folders(collection, root)

@@ -34,6 +34,11 @@ def unsupported(config: Mapping[str, Any]) -> list[str]:
     return transformers_models.unsupported(config) if library_of(config) else []
 
 
+def task_of(config: Mapping[str, Any]) -> str:
+    """Name the task of a model for images."""
+    return "segmentation" if transformers_models.is_for_segmentation(config) else "classification"
+
+
 def class_count(config: Mapping[str, Any]) -> int:
     if timm_models.is_timm(config):
         return timm_models.class_count(config)

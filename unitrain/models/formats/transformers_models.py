@@ -6,12 +6,18 @@ from typing import Any
 from unitrain.models.formats import transformers_resnet, transformers_vit
 from unitrain.models.formats.renaming import State
 
+FOR_SEGMENTATION = "ForSemanticSegmentation"
+
 _SHIPPED = {"resnet": transformers_resnet, "vit": transformers_vit}
 _DEFAULT_CLASS_COUNT = 2
 
 
 def is_transformers(config: Mapping[str, Any]) -> bool:
     return "model_type" in config
+
+
+def is_for_segmentation(config: Mapping[str, Any]) -> bool:
+    return any(str(name).endswith(FOR_SEGMENTATION) for name in config.get("architectures") or ())
 
 
 def with_our_names(state: State) -> State:

@@ -60,6 +60,6 @@ def _chunks(dataset: Dataset, limit: int, size: int) -> Iterator[tuple[list[int]
 
 
 def _name_of(dataset: Dataset, index: int) -> str:
-    if isinstance(dataset, ImageDataset):
-        return dataset.examples.images.name(int(dataset.examples.rows[index]))
-    return dataset.name_of(index) if isinstance(dataset, TokenDataset) else f"sample {index}"
+    if isinstance(dataset, ImageDataset | TokenDataset):
+        return dataset.name_of(index)
+    return f"sample {index}"

@@ -1,0 +1,1 @@
+"""`data=masks`: images with a class for each pixel."""
