@@ -33,13 +33,13 @@ def test_a_reader_that_has_gone_ends_a_command_quietly(photos, monkeypatch, word
     reading, writing = os.pipe()
     os.close(reading)
     # Closing flushes, as Python does at its exit.
-    with open(writing, "w") as pipe, monkeypatch.context() as patch:
+    with os.fdopen(writing, "w") as pipe, monkeypatch.context() as patch:
         patch.setattr(sys, "stdout", pipe)
         assert main(words) == 141
 
 
 def test_results_on_a_full_disk_are_an_error_with_a_remedy(cli, monkeypatch):
-    with open("/dev/full", "w") as full, monkeypatch.context() as patch:
+    with Path("/dev/full").open("w") as full, monkeypatch.context() as patch:
         patch.setattr(sys, "stdout", full)
         assert "No space left" in cli("--version", code=2).err
     Path("old.jsonl").write_text("kept")

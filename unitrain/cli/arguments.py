@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import NoReturn
 
 from unitrain.cli.commands import COMMANDS
-from unitrain.cloud.flags import settings_from, take_flags
-from unitrain.cloud.zoo import CARD_BATCH
+from unitrain.cloud.flags import take_flags, translate_command
 from unitrain.config.checking import unknown_choice
 from unitrain.errors import ConfigError, require
+from unitrain.translate.files import ConfigFile, read_config
+from unitrain.translate.translation import CARD_BATCH
 
 _SWITCHES = ("--multirun", "-m"), ("--help", "-h"), ("--version",), ("--resolve",)
 
@@ -49,6 +50,30 @@ class _Parser(argparse.ArgumentParser):
         )
 
 
+def _take_file(argv: Sequence[str]) -> tuple[list[str], ConfigFile | None]:
+    """Read the config file that the command names. PaddleClas's -o leaves its key=value."""
+    rest, paths, words = [], [], list(argv)
+    while words:
+        word = words.pop(0)
+        flag, has_value, value = word.partition("=")
+        flag = flag.lower().replace("config-path", "config_path")
+        value = value if has_value else next(iter(words), "")
+        # Hydra's -c stands alone, or takes job.
+        is_short = flag == "-c" and (value.endswith((".yaml", ".yml")) or "/" in value)
+        if is_short or flag in ("--config", "--config_path"):
+            if not has_value and (not words or words.pop(0).startswith("--")):
+                raise ConfigError(f"{flag} has no value.", f"Write {flag}=FILE.")
+            # The platform passes a parameter that was left blank.
+            paths += filter(None, [value])
+        elif flag in ("-o", "--override"):
+            rest += [value] if has_value else []
+        else:
+            rest.append(word)
+    if len(set(paths)) > 1:
+        raise ConfigError(f"{paths[0]} and {paths[-1]} are both given.", "Give one config file.")
+    return rest, read_config(Path(paths[0]).expanduser()) if paths else None
+
+
 def parse_arguments(argv: Sequence[str]) -> Arguments:
     parser = _Parser(add_help=False, allow_abbrev=False)
     parser.add_argument("words", nargs="*")
@@ -60,15 +85,18 @@ def parse_arguments(argv: Sequence[str]) -> Arguments:
     for spellings in _SWITCHES:
         parser.add_argument(*spellings, action="store_true")
     own = ["--config-dir", "--config-name", "--cfg", "--command", *(each[0] for each in _SWITCHES)]
-    rest, flags = take_flags(argv, own)
+    argv, file = _take_file(argv)
+    rest, flags = take_flags(argv, own, file)
     parsed = parser.parse_intermixed_args(rest)
     words = [*filter(None, [parsed.command]), *parsed.words]
     if parsed.cfg not in (None, "job", "all"):
         parser.error(f"--cfg takes job, not {parsed.cfg}")
     if files := [word for word in words if "=" not in word and word.endswith((".yaml", ".yml"))]:
-        file = Path(files[0])
+        path = Path(files[0])
         raise ConfigError(
-            f"{file} is no command.", f"Write --config-dir {file.parent} --config-name {file.stem}."
+            f"{path} is no command.",
+            f"Write -c {path}. For a file of unitrain's own, that means "
+            f"--config-dir {path.parent} --config-name {path.stem}.",
         )
     is_command = words and "=" not in words[0] and "=" not in words[1:2]
     command = words.pop(0) if is_command else "train"
@@ -88,11 +116,15 @@ def parse_arguments(argv: Sequence[str]) -> Arguments:
                 "Put the command first, no spaces around =, and quotes around a path with spaces.",
             )
     switches = parsed.cfg is not None, parsed.multirun, parsed.help, parsed.version
-    added = settings_from(flags, command, words, has_files=parsed.config_dir is not None)
+    config = parsed.config_dir, parsed.config_name
+    if file and file.tool == "unitrain":
+        if parsed.config_dir:
+            raise ConfigError(f"{file.path} and --config-dir are both given.", "Leave one out.")
+        config = file.path.parent, file.path.name
+    added, words = translate_command(file, flags, command, words, has_files=config[0] is not None)
     batch = added.pop(CARD_BATCH, None)
     valid = batch is None or (batch.isdecimal() and int(batch) > 0)
     require(valid, CARD_BATCH, batch, "a whole number above 0")
     words = [*(f"{key}={value}" for key, value in added.items()), *words]
-    config = parsed.config_dir, parsed.config_name
     card_batch = int(batch) if batch else None
     return Arguments(command, words, *config, *switches, action, card_batch, paths)

@@ -13,6 +13,9 @@ from unitrain.config.schema import GROUPS, VARIANTS, Config
 
 _FLAGS = {
     "--cfg job": "Print the settings as they would be used, and stop.",
+    "-c FILE, --config FILE": "Translate a config of PaddleClas, MindCV or the model zoo, or "
+    "start from one of our own. MindCV's --KEY VALUE flags then apply: see docs/migrating.md.",
+    "-o KEY=VALUE": "Override a key of a PaddleClas file, such as Global.epochs.",
     "--config-dir DIR": "Look for YAML files in DIR before the shipped ones.",
     "--config-name NAME": "Start from NAME.yaml instead of config.yaml.",
     "--multirun": "Run every combination of values written as key=a,b, each in its own folder.",

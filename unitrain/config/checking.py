@@ -45,6 +45,8 @@ def unknown_choice(key: str, value: object, choices: Iterable[str]) -> ConfigErr
 
 
 def unknown_key(key: str) -> ConfigError:
+    if key.partition(".")[0] in ("Global", "Arch", "DataLoader"):
+        return ConfigError(f"{key} is a key of PaddleClas.", "Give its config file as -c FILE.")
     known = [*all_keys(), *GROUPS, "experiment"]
     # A right name in the wrong section, such as train.lr, is the likeliest mistake.
     namesakes = [other for other in known if other.split(".")[-1] == key.split(".")[-1]]

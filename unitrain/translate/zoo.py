@@ -4,17 +4,23 @@ import logging
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from unitrain.config.schema import VARIANTS
 from unitrain.errors import ConfigError
-from unitrain.utils.address import Address
-from unitrain.utils.yaml_text import read_yaml_document
+from unitrain.models.config import IMAGENET_RESNETS
+from unitrain.translate.keys import BLANKS, TRUTHS
+from unitrain.translate.translation import (
+    CARD_BATCH,
+    WEIGHT_SUFFIXES,
+    Tool,
+    Translation,
+    weights_setting,
+)
 
 log = logging.getLogger(__name__)
 
-CARD_BATCH = "batch_size"
-"""The zoo counts a batch on one card. It becomes data.batch_size once the cards are known."""
-
+TOOL = Tool("model-zoo", "--{key}={value}")
 CHANNELS = "data_url", "train_url", "checkpoint_url"
 
 # Where several names mean one setting, the later one wins: the zoo copies a URL to its path.
@@ -33,7 +39,9 @@ _SETTINGS = {
     "num_classes": "model.num_classes",
     "class_num": "model.num_classes",
     "epoch_size": "train.epochs",
+    "max_epoch": "train.epochs",
     "batch_size": CARD_BATCH,
+    "per_batch_size": CARD_BATCH,
     "device_target": "device",
     "mode_name": "mode",
     "image_size": "data.size",
@@ -61,78 +69,84 @@ _CHOICES = {
 SWITCHES = "enable_modelarts", "use_label_smooth", "run_distribute", "run_eval", "filter_weight"
 # The launcher, the data and the weights decide these.
 _NEEDLESS = "run_distribute", "device_num", "device_id", "run_eval", "filter_weight"
-FLAGS = frozenset({*_SETTINGS, *SWITCHES, *_NEEDLESS, "config_path"})
+FLAGS = frozenset({*_SETTINGS, *SWITCHES, *_NEEDLESS})
 
-_WEIGHTS = ".safetensors", ".ckpt", ".pdparams", ".pth", ".pt", ".bin"
 _RESULTS = {"eval": "eval.json", "predict": "predictions.jsonl"}
-_TRUTHS = dict.fromkeys(("true", "1", "yes"), True) | dict.fromkeys(("false", "0", "no"), False)
-
-
-def read_file(path: Path) -> dict[str, str]:
-    """Return the first document, as text like that of flags. The later ones are its help."""
-    remedy = "Give --config_path a model-zoo file, with one `key: value` on each line."
-    if Address.parse(path):
-        raise ConfigError("--config_path takes no store's path.", "Put the file with the code.")
-    content = read_yaml_document(path)
-    if not isinstance(content, dict) or not FLAGS & {key.lower() for key in content}:
-        raise ConfigError(
-            f"{path} has none of the model zoo's keys.",
-            f"{remedy} unitrain's own files go with --config-dir and --config-name.",
-        )
-    # A list or a mapping suits none of the settings, which then say so.
-    return {key.lower(): v if isinstance(v, str) else "[...]" for key, v in content.items()}
+# Scripts that train one network name it only as the stem of its export.
+_EXPORT_NAMES = "mobilenetv2", *IMAGENET_RESNETS
 
 
 def translate(
-    command: str, flags: Mapping[str, str], file: Mapping[str, str], typed: Mapping[str, str]
-) -> dict[str, str]:
-    """Return the settings that `typed` does not set: flags over variables, over the file."""
+    document: Mapping[str, Any], flags: Mapping[str, str], command: str, typed: Mapping[str, str]
+) -> Translation:
+    """Flags win over variables, and those over the file. Keys that we lack are only listed."""
+    # A list or a mapping suits none of the settings, which then say so.
+    file = {key.lower(): x if isinstance(x, str) else "[...]" for key, x in document.items()}
+    if not file.get("net_name") and file.get("file_name", "").lower() in _EXPORT_NAMES:
+        file["net_name"] = file.pop("file_name")
     variables = {name: os.environ.get(name, "") for name in CHANNELS}
     layers = [_given(layer) for layer in (file, variables, flags)]
     merged = {name: text for layer in layers for name, text in layer.items()}
-    switches = {name: _truth(name, merged[name]) for name in SWITCHES if name in merged}
+    t = Translation(TOOL, merged, command, typed)
+    switches = {name: t.truth(name) for name in SWITCHES if name in merged}
     if not switches.get("use_label_smooth", True):
         layers[-1]["label_smooth_factor"] = "0"
-    settings: dict[str, str] = {}
-    used = {"enable_modelarts", "use_label_smooth", "config_path"}
+    used = {"enable_modelarts", "use_label_smooth"}
     for layer in layers:
         for name, key in _SETTINGS.items():
-            # As in a recipe, the file's learning rate must not reach another optimizer.
-            group = key.partition(".")[0]
-            if layer is layers[0] and group in VARIANTS and group in typed:
-                continue
             if name in layer and (found := _setting(command, name, key, layer[name])):
                 # The zoo's files name schedules that we lack. As a flag, one is refused later.
                 if layer is layers[0] and key == "schedule" and found[1] not in VARIANTS[key]:
                     continue
-                settings[found[0]] = found[1]
                 used.add(name)
-    if typed.get("optimizer", settings.get("optimizer")) in ("adam", "adamw", "sgd"):
-        settings.pop("optimizer.momentum", None)
+                adjusts = layer is not layers[0] and key.rpartition(".")[0] in VARIANTS
+                t.set(*found, by_flag=adjusts)
+    if typed.get("optimizer", t.settings.get("optimizer")) in ("adam", "adamw", "sgd"):
+        t.settings.pop("optimizer.momentum", None)
         used.discard("momentum")
-    if settings.get("schedule") == "step" and not typed.keys() & {"schedule"}:
-        epochs = typed.get("train.epochs", settings.get("train.epochs", ""))
-        settings["schedule.milestones"] = _milestones(epochs)
+    if "optimizer.weight_decay" in t.settings and "optimizer.decay_vectors" not in typed:
+        # The zoo's ResNet script skips norms and biases, and MindSpore by itself the norms.
+        t.settings["optimizer.decay_vectors"] = "false"
+    if t.settings.get("schedule") == "step":
+        epochs = typed.get("train.epochs", merged.get("max_epoch", merged.get("epoch_size", "")))
+        t.set("schedule.milestones", _milestones(epochs))
+    if file and "net_name" not in merged:
+        _without_model(t, layers[0])
+    for name in merged:
+        t.take(name)
     if unused := [name for name in merged if name not in used]:
         log.warning("These model-zoo keys are left unused: %s.", ", ".join(unused))
-    overruled = {*typed, *([CARD_BATCH] if "data.batch_size" in typed else [])}
-    return {key: text for key, text in settings.items() if key not in overruled}
+    return t
+
+
+def _without_model(t: Translation, file: Mapping[str, str]) -> None:
+    """A file that counts classes, or has keys of its own, was written for one network."""
+    chosen = {"experiment", "run", "artifact", "model.pretrained"} & {*t.typed, *t.settings}
+    if chosen or t.is_typed("model") or t.command == "check-data":
+        return
+    if "yolov5_version" in file:
+        why = "the zoo's YOLOv5 recipe is not translated. Ours is experiment=coco_yolov5s"
+        t.refuse("yolov5_version", why, nearest="model=yolov5s data=coco", drop=None)
+    elif file.keys() - FLAGS or file.keys() & {"num_classes", "class_num"}:
+        why = "it is missing, so the file does not say which model it is for"
+        t.refuse("net_name", why, nearest="model=NAME", drop=None)
+    else:
+        log.warning("The file has no net_name, so the model is small_cnn. model= chooses one.")
 
 
 def _given(layer: Mapping[str, str]) -> dict[str, str]:
     """The platform passes a parameter that was left blank, and the zoo's files are full of them."""
-    return {name: text for name, text in layer.items() if text not in ("", "None", "null", "~")}
+    return {name: text for name, text in layer.items() if text not in BLANKS}
 
 
 def _setting(command: str, name: str, key: str, text: str) -> tuple[str, str] | None:
     if key in _CHOICES:
         return key, _CHOICES[key].get(text.lower(), text.lower())
     if key == "model.pretrained":
-        if text.lower() in _TRUTHS or (name, command) == ("checkpoint_file_path", "train"):
+        if text.lower() in TRUTHS or (name, command) == ("checkpoint_file_path", "train"):
             return None
         text = _weights_in(text)
-        is_run = command in (*_RESULTS, "export") and not text.lower().endswith(_WEIGHTS)
-        return "run" if is_run else key, text
+        return weights_setting(command, text), text
     if key == "out" and command not in ("train", "job"):
         takes = name == "train_url" and command in _RESULTS
         return ("output", f"{text.rstrip('/')}/{_RESULTS[command]}") if takes else None
@@ -141,7 +155,7 @@ def _setting(command: str, name: str, key: str, text: str) -> tuple[str, str] | 
 
 def _weights_in(text: str) -> str:
     """The platform hands over even one file as a folder that holds it."""
-    files = [file for file in Path(text).glob("*") if file.suffix.lower() in _WEIGHTS]
+    files = [file for file in Path(text).glob("*") if file.suffix.lower() in WEIGHT_SUFFIXES]
     return str(files[0]) if len(files) == 1 else text
 
 
@@ -152,9 +166,3 @@ def _milestones(epochs: str) -> str:
             "lr_decay_mode is steps, which needs the number of epochs.", "Give --epoch_size too."
         )
     return f"[{','.join(str(max(1, round(int(epochs) * share))) for share in (0.3, 0.6, 0.8))}]"
-
-
-def _truth(name: str, text: str) -> bool:
-    if text.lower() not in _TRUTHS:
-        raise ConfigError(f"{name} is {text!r}.", "It must be true or false.")
-    return _TRUTHS[text.lower()]

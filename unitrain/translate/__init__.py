@@ -1,0 +1,1 @@
+"""The config files of PaddleClas, MindCV and MindSpore's model zoo, as our own settings."""
