@@ -56,3 +56,11 @@ def test_numbers_and_booleans_may_be_in_quotes(tmp_path):
     assert (config.train.sync_bn, config.data.mean) == (True, (0.5,))
     with pytest.raises(ConfigError, match="whole number"):
         load_config(["train.epochs='7.5'"], tmp_path, "mine")
+
+
+@pytest.mark.parametrize("reference", ["${task.a%d}", "${.a%d}"])
+def test_references_that_multiply_are_refused(tmp_path, reference):
+    lines = [f"  a{n + 1}: {reference % n * 9}" for n in range(12)]
+    (tmp_path / "mine.yaml").write_text("\n".join(["task:", "  a0: x", *lines]))
+    with pytest.raises(ConfigError, match="expand more than 10,000 times"):
+        load_config([], tmp_path, "mine")

@@ -12,6 +12,7 @@ from omegaconf.errors import OmegaConfBaseException
 from unitrain.config import files, overrides
 from unitrain.config.checking import build_config
 from unitrain.config.fields import keys_of
+from unitrain.config.references import require_few_references
 from unitrain.config.schema import GROUPS, NOT_ARGUMENTS, OPEN_SECTIONS, VARIANTS, Config
 from unitrain.config.targets import TARGET, Target, implied_backend, is_target
 from unitrain.errors import ConfigError
@@ -180,6 +181,7 @@ def _merged(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
 
 def _resolved(stated: Mapping[str, Any]) -> dict[str, Any]:
     """Fill in `${...}`, which may also name a key that is left at its default."""
+    require_few_references(stated)
     defaults = _nested({name: key.default for name, key in keys_of(Config).items()})
     try:
         tree = OmegaConf.create(_merged(defaults, stated))

@@ -57,7 +57,7 @@ def read_config(path: Path) -> ConfigFile:
     # The model zoo's later documents are its help.
     content = read_yaml_document(path)
     document = content if isinstance(content, dict) else {}
-    keys, own = document.keys(), {*members(Config), "defaults"}
+    keys, own = document.keys(), {*members(Config), "defaults"} - {"a", "b"}
     if "Arch" in keys:
         return ConfigFile(path, "paddleclas", document)
     is_zoos = bool(keys & {"enable_modelarts", "net_name", "device_target"})
