@@ -125,9 +125,16 @@ def compose_choice(group: str, name: str) -> dict[str, Any]:
 
 
 def _require_choice(group: str, name: str) -> None:
-    choices = GlobalHydra.instance().config_loader().get_group_options(group)
+    choices = (_choices if _user_folder.get() else _shipped_choices)(group)
     if name not in choices:
         raise unknown_choice(group, name, choices)
+
+
+def _choices(group: str) -> list[str]:
+    return GlobalHydra.instance().config_loader().get_group_options(group)
+
+
+_shipped_choices = functools.cache(_choices)
 
 
 def _compose(name: str | None, overrides: Sequence[str] = ()) -> dict[str, Any]:
