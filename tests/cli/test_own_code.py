@@ -139,3 +139,12 @@ def test_a_stored_file_never_names_code(cli, backend_name):
     cli(backend, "model._target_=trap.spring", code=2)
     assert Path("sprung").exists()
     del sys.modules["trap"]
+
+
+@pytest.mark.only_on("paddle")
+def test_cross_entropy_by_name_is_no_other_loss(cli, backend_name):
+    loss = "task.loss._target_=unitrain.ops.cross_entropy task.loss._partial_=true"
+    common = f"backend={backend_name}", "mode=eager"
+    small = "data.limit=10 data.batch_size=10 train.epochs=1 out=run"
+    cli("task._target_=unitrain.Classification", *loss.split(), *small.split(), *common)
+    assert "was trained on" not in cli("eval", "run=run", *common).err

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from unitrain.config.files import read_yaml
-from unitrain.config.loading import load_config
+from unitrain.config.loading import load_config, to_settings
 from unitrain.errors import ConfigError
 from unitrain.utils.yaml_text import read_yaml_document, to_yaml
 
@@ -64,3 +64,10 @@ def test_references_that_multiply_are_refused(tmp_path, reference):
     (tmp_path / "mine.yaml").write_text("\n".join(["task:", "  a0: x", *lines]))
     with pytest.raises(ConfigError, match="expand more than 10,000 times"):
         load_config([], tmp_path, "mine")
+
+
+def test_paths_inside_the_data_are_written_as_they_were_given(tmp_path):
+    words = ["data=table", "data.root=a", "data.train=[甲.csv, b c.csv]", "data.image_folder=d"]
+    (tmp_path / "config.yaml").write_text(to_yaml(to_settings(load_config(words).config)))
+    data = read_yaml(tmp_path / "config.yaml").data
+    assert (data.train, data.image_folder) == (["甲.csv", "b c.csv"], "d")

@@ -33,7 +33,7 @@ def _file(_in_an_empty_folder):
 
 @pytest.mark.parametrize("flag", ["-c", "--config", "--config_path"])
 def test_a_file_and_its_flags_become_settings_with_mindcvs_defaults(settings, flag):
-    flags = "--mode 1 --distribute False --use_nesterov --ema --val_split=held --device_target GPU"
+    flags = "--mode 1 --distribute False --use_nesterov --ema --val_split=验证 --device_target GPU"
     got = settings(flag, "net.yaml", *flags.split(), "--data_url=/b", "devices=2", "data.size=96")
     expected = {
         "model.name": "resnet50",
@@ -43,7 +43,7 @@ def test_a_file_and_its_flags_become_settings_with_mindcvs_defaults(settings, fl
         "seed": 42,
         "data.name": "folder",
         "data.root": "/b",
-        "data.val": ["held"],
+        "data.val": ["验证"],
         "data.batch_size": 32,
         "data.size": 96,
         "data.mean": [0.5, 0.4, 0.2],

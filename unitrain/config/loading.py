@@ -80,6 +80,10 @@ def to_settings(config: Config) -> dict[str, Any]:
     for section, variants in VARIANTS.items():
         name = next(n for n, cls in variants.items() if type(getattr(config, section)) is cls)
         settings[section] = {"name": name, **settings[section]}
+    # These start from data.root. As text, they are not made absolute when they are written.
+    data = settings["data"]
+    data |= {key: list(map(str, data[key])) for key in ("train", "val") if data[key]}
+    data["image_folder"] = data["image_folder"] and str(data["image_folder"])
     for section, target in settings.pop("replaced").items():
         settings[section] = {**target, **_without_arguments(section, settings[section])}
     return settings

@@ -20,6 +20,7 @@ _CHOICES = (*GROUPS, "experiment", *(f"{section}.name" for section in VARIANTS))
 _MAYBE_PATHS = "model.pretrained", "a", "b"
 # Hydra's grammar has no Chinese, and would make a number of the column "1".
 _AS_TYPED = "data.text_column", "data.label_column", "data.chat_template"
+_LISTS_AS_TYPED = "data.text_column", "data.train", "data.val"
 VERBATIM = "prompt"
 """Its text on the command line is neither parsed nor interpolated."""
 
@@ -28,7 +29,7 @@ def parse(word: str) -> tuple[str, Any]:
     key, text = _split(word)
     if key == VERBATIM:
         return key, text
-    if key == "data.text_column" and text.startswith("[") and text.endswith("]"):
+    if key in _LISTS_AS_TYPED and text.startswith("[") and text.endswith("]"):
         return key, [_path(name.strip()) for name in text[1:-1].split(",")]
     if _is_path(key):
         return key, _path(text)
@@ -104,7 +105,7 @@ def _may_be_list(key: str) -> bool:
 
 def _is_path(key: str) -> bool:
     field = all_keys().get(key)
-    return key in (*_MAYBE_PATHS, *_AS_TYPED) or (
+    return key in (*_MAYBE_PATHS, *_AS_TYPED, *_LISTS_AS_TYPED) or (
         field is not None and Path in alternatives(field.hint)
     )
 

@@ -34,6 +34,7 @@ _REPLACED_BY = {
     "data.val_fraction": (*_DATA, "data.val", "data.val_every"),
     "data.width": ("data.size",),
     "train.epochs": ("train.steps",),
+    "train.validate_every": ("train.validate_every_steps",),
     "schedule.warmup_epochs": ("schedule.warmup_ratio",),
     CARD_BATCH: ("data.batch_size",),
 }
