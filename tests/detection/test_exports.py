@@ -71,6 +71,7 @@ SPLIT = {
     "roboflow voc": ("voc", ROBOFLOW, ("@", "@"), {}),
     "voc in split folders": ("voc", USUAL, ("images/@", "annotations/@"), {}),
     "voc split by its images": ("voc", USUAL, ("images/@", "annotations"), {}),
+    "voc in named folders": ("voc", USUAL, ("@_images", "@_annotations"), {}),
     "cvat voc": (
         *("voc", CVAT, ("JPEGImages", "Annotations", "ImageSets/Main/@.txt", "{}")),
         {
@@ -253,3 +254,13 @@ def test_a_class_or_a_split_with_no_boxes_is_named():
     report = check_data(DataConfig("yolo", ROOT, size=64), seed=0, picture=Path("batch.png"))
     assert [problem.cause for problem in report.problems] == ["There are no validation boxes."]
     assert "have no training boxes, such as label 3 (white)" in report.render()
+
+
+@pytest.mark.parametrize("name", ["voc", "yolo"])
+def test_beside_a_lone_validation_list_the_rest_is_trained_on(name):
+    export(name, TRAIN, "images", "labels")
+    export(name, VAL, "images", "labels", "val.txt", "images/{}.png")
+    write(ROOT / "classes.txt", NAMES)
+    assert_boxes(load(name, ROOT))
+    (ROOT / "val.txt").rename(ROOT / "hard.txt")
+    assert_boxes(load(name, ROOT, val="hard.txt"))

@@ -9,7 +9,7 @@ from pathlib import Path, PurePath
 
 from unitrain.data.images.decode import IMAGE_SUFFIXES
 from unitrain.data.inventory import LeftOut
-from unitrain.data.listing import is_documentation, visible_entries
+from unitrain.data.listing import abridged, is_documentation, visible_entries
 from unitrain.data.split_names import split_of
 from unitrain.errors import DataError
 
@@ -45,6 +45,11 @@ class Ledger:
         """Leave out a folder of labels for the same reason as that of its images, if it has one."""
         if reason := self._reasons.get(_key(path)):
             self._reasons.setdefault(_key(companion), reason)
+
+    def uncounted(self) -> str:
+        """What is known to be left out, with no look at the files."""
+        paths = [path for path, (_, expected) in self._reasons.items() if not expected]
+        return abridged([os.path.relpath(path, self._root) for path in paths]) if paths else ""
 
     def left_out(self) -> tuple[LeftOut, ...]:
         used = set(map(_key, itertools.chain(*self._used)))

@@ -50,7 +50,7 @@ class DataRoot(Ledger):
         self.sources: dict[str, str] = {}
         """Words for the source of train or val, where the `chosen` paths do not say it."""
         self.train_holds_val = False
-        """Whether training is a trainval split, from which validation has yet to be taken out."""
+        """Whether training is trainval, or all the data, so that validation must be taken out."""
         self.notes: list[str] = []
         """Doubts about the reading. Each is a warning."""
         self.flaws: list[DataError] = []
@@ -96,10 +96,16 @@ class DataRoot(Ledger):
         for split in ("test", "val") if holds_val else ("val", "test"):
             if not val and split in groups:
                 val = self._one_version(groups[split], "val")
-        self.train_holds_val = holds_val
+        self.train_holds_val = holds_val or (bool(train) and train == list(groups.get(None, ())))
         self.chosen = Chosen(train, val)
         self._leave_out_others(groups)
         return self.chosen
+
+    def train_on_the_rest(self, folder: Path) -> None:
+        """If only validation has a list, training has the folder's other images."""
+        if not self.chosen.train and all(map(Path.is_file, self.chosen.val)):
+            self.chosen.train.append(folder)
+            self.train_holds_val = True
 
     def unlabelled(self, paths: Iterable[Path]) -> None:
         self.leave_out(paths, "they have no labels", expected=True)

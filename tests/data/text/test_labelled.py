@@ -172,6 +172,15 @@ def test_files_go_to_their_splits_and_the_rest_is_named(
     assert not unused or f"Not used in {tmp_path / 'data'}: {', '.join(unused)}." in caplog.text
 
 
+def test_settings_name_the_files_of_each_split(tokenizer, tmp_path):
+    for name in ("a.csv", "b.csv", "more/c.csv", "test.csv"):
+        write(tmp_path / name, table(0, 1, word=name))
+    splits = load("text", tmp_path, tokenizer, train=["a.csv", "more"], val="b.csv")
+    for split, expected in (("train", ["a.csv", "more/c.csv"]), ("val", ["b.csv"])):
+        assert [text.split()[0] for text, _ in rows(splits, split)][::2] == expected
+    assert splits.inventory.sources["val"] == str(tmp_path / "b.csv")
+
+
 @pytest.mark.parametrize(
     ("names", "message"),
     [

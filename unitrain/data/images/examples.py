@@ -4,6 +4,7 @@ Everything is held in a few arrays and not in an object for each image: a millio
 take little memory, and workers share it.
 """
 
+import filecmp
 import os
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -201,7 +202,11 @@ def joined(parts: Sequence[Examples]) -> Examples | None:
 
 def files_of(examples: Examples) -> Iterator[Path]:
     """The file of each image. Images in arrays have none."""
-    return (images.path(row) for images, row in _in_files(examples))
+    source = examples.images
+    for place in examples.rows.tolist():
+        images, row = source.locate(place) if isinstance(source, JoinedImages) else (source, place)
+        if isinstance(images, FileImages):
+            yield images.path(row)
 
 
 def set_value_range(examples: Examples, value_range: ValueRange) -> None:
@@ -212,18 +217,20 @@ def set_value_range(examples: Examples, value_range: ValueRange) -> None:
 
 
 def without(examples: Examples, others: Examples) -> Examples:
-    """Leave out the images that have the same name as one of the others."""
-    names = {images.relative_name(row) for images, row in _in_files(others)}
-    kept = [images.relative_name(row) not in names for images, row in _in_files(examples)]
+    """Leave out the others' files, and their copies, under the same names."""
+
+    def key(file: Path) -> tuple[str, int]:
+        return file.name, file.stat().st_size if file.exists() else -1
+
+    alike: dict[tuple[str, int], list[Path]] = {}
+    for file in files_of(others):
+        alike.setdefault(key(file), []).append(file)
+
+    def is_copy(file: Path, other: Path) -> bool:
+        return file == other or (file.exists() and filecmp.cmp(file, other, shallow=False))
+
+    kept = [not any(is_copy(x, y) for y in alike.get(key(x), ())) for x in files_of(examples)]
     return examples.select(np.array(kept)) if kept else examples
-
-
-def _in_files(examples: Examples) -> Iterator[tuple[FileImages, int]]:
-    source = examples.images
-    for place in examples.rows.tolist():
-        images, row = source.locate(place) if isinstance(source, JoinedImages) else (source, place)
-        if isinstance(images, FileImages):
-            yield images, row
 
 
 def evenly_spread(rows: Integers, count: int) -> list[int]:

@@ -145,7 +145,8 @@ def _split(
         if train is None:
             return val.select(np.zeros(len(val), bool)), val, {**sources, "train": "nothing"}
         if root.train_holds_val and len(rest := without(train, val)) < len(train):
-            return rest, val, {**sources, "train": f"{sources['train']}, less those of val"}
+            sources["train"] += f", less the {len(train) - len(rest)} images of val"
+            return rest, val, sources
         return train, val, sources
     assert train is not None
     if not config.val_every and not config.val_fraction:
@@ -186,6 +187,7 @@ def _inventory(
         return Inventory(sources, (), tuple(root.notes))
     if not is_check and sum(map(len, splits)) > _MOST_IMAGES_TO_TAKE_STOCK:
         reason = "In data this large, only `unitrain check-data` counts what is left out."
+        reason += f" Among it: {known}." if (known := root.uncounted()) else ""
         return Inventory(sources, (), (*root.notes, reason))
     if (
         len(splits) == 2

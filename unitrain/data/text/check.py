@@ -42,6 +42,9 @@ def check_text_data(
     train, val = (
         x.samples if isinstance(x, PackedDataset) else x for x in (splits.train, splits.val)
     )
+    if not len(train):
+        remedy = "To train on this data, add some, or name that split with data.train=."
+        note(DataError("There are no training texts.", remedy))
     report.sections = [
         "\n".join(f"{name}: {source}" for name, source in reading.sources.items()),
         _length_table(splits),

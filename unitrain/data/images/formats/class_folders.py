@@ -52,7 +52,7 @@ def choose_folders(root: DataRoot) -> tuple[list[list[Source]], list[Path]]:
 
     def source(path: Path) -> Source:
         if path.is_dir():
-            return Source(path if path == root.path else _inner(path, known))
+            return Source(_inner(path, known))
         return Source(next(iter(folders_named("images", root.path)), root.path), path)
 
     return [list(map(source, paths)) for paths in chosen], [*splits, *named.val]

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from unitrain.data.images.decode import IMAGE_SUFFIXES
 from unitrain.data.images.examples import Collection, Complain, Examples, FileImages, joined
 from unitrain.data.images.formats.class_folders import choose_folders
+from unitrain.data.images.formats.label_names import find_label_names
 from unitrain.data.images.formats.rows import read_rows
 from unitrain.data.listing import decoded_names, visible_entries
 from unitrain.data.root import DataRoot
@@ -50,6 +51,8 @@ def read_folders(root: DataRoot, complain: Complain) -> Collection:
         found = Examples.of(FileImages(folder, map(os.fsencode, names)), labels)
         return found.select(_listed(names, listing, complain)) if listing else found
 
+    if names_file := find_label_names(root.path):
+        root.leave_out([names_file], "the folders name the classes", expected=True)
     root.use(source.listing for each in sources for source in each if source.listing)
     parts = [joined([examples(*source) for source in each]) for each in sources]
     return Collection(parts[0], parts[1], classes)

@@ -45,7 +45,9 @@ class Sidecars:
             raise missing("annotations", root.path / f"Annotations/*{self._suffix}", self._remedy)
         if not self._images.files:
             raise missing("images", root.path / "JPEGImages/*.jpg", self._remedy)
-        chosen = root.choose(self._candidates())
+        chosen = root.choose(candidates := self._candidates())
+        if len(candidates) == 1 and candidates[0].parent == root.path and needs_train:
+            root.train_on_the_rest(root.path)
         if not chosen.train and (needs_train or not chosen.val):
             beside = chosen.val[0] if chosen.val else root.path / "val"
             remedy = "Add that split, or name it with data.train=."
@@ -71,6 +73,11 @@ class Sidecars:
             return [x for x in lists if x not in bare]
         for place in (top, *folders_named("annotations?", top)):
             if folders := split_folders(subfolders(place)):
+                # Of train_images/ and train_annotations/, the second stands for both.
+                full = {self._root.name_of(x) for x in folders if self._under(x)}
+                folders = [
+                    x for x in folders if self._under(x) or self._root.name_of(x) not in full
+                ]
                 bare = [x for x in folders if self._is_test(x) and not self._under(x)]
                 self._root.unlabelled(bare)
                 if any(map(self._under, folders)):
@@ -140,9 +147,10 @@ class Sidecars:
     def _image(self, file: Path, listed: str, stated: str) -> Path:
         # Files get renamed and the name in them stays, so the file's own name comes before that.
         folder = os.path.relpath(file.parent, self._root.path)
+        own = self._root.name_of(file.parent)
         last = re.sub(r".*[/\\]", "", stated)
         for name in filter(None, (listed, f"{folder}/{file.name}", last and f"{folder}/{last}")):
-            if image := self._images.find(name, file):
+            if image := self._images.find(name, file, own.split if own else None):
                 return image
         return self._images.files[0].with_name(last or f"{file.stem}.jpg")  # The loader reports it.
 

@@ -113,6 +113,8 @@ class YoloLayout:
         root.unlabelled(bare)
         candidates = [x for x in candidates if x not in bare]
         chosen = root.choose(candidates or ([] if stated.train else [self._whole]), stated)
+        if len(candidates) == 1 and not root.classes:
+            root.train_on_the_rest(self._whole)
         for folder in set(folders) - {*chosen.train, *chosen.val, *bare}:
             root.share_reason(folder, self._labels_of(folder))
         return chosen
