@@ -179,6 +179,7 @@ def test_lists_give_the_split_wherever_they_are(root, name, train, val, names, p
         (root / file).write_text(f"{prefix}cat/{level}.png 0\n{prefix}dog/{level + 1}.png 1\n")
     (root / names).write_text("0 cat\n1 dog\n")
     write_image(root / "images/cat/forgotten.png", 99)
+    (root / "training_log.txt").write_text("epoch 1")
     splits = load(name, root)
     assert (splits.classes, contents(splits.train)) == (("cat", "dog"), TRAIN)
     assert contents(splits.val) == VAL
@@ -212,3 +213,10 @@ def test_arrays_and_idx_files_leave_the_test_split_out_and_say_so(root, caplog):
     np.savez(file, **{f"x_{split}": x for split, x in pixels.items()}, **labels)
     assert read("numpy", file) == (TRAIN, VAL)
     assert "Left out 2 array(s), in neither split: x_test (2, 4, 4)" in caplog.text
+
+
+def test_lists_may_lie_outside_the_root(root):
+    for split, level in {"train": 10, "val": 20}.items():
+        write_images(root / split, {"0.png": level, "1.png": level + 1})
+        (root.parent / f"{level}.txt").write_text("0.png 0\n1.png 1\n")
+    assert read("list", root, train="../10.txt", val=root.parent / "20.txt") == (TRAIN, VAL)

@@ -142,8 +142,8 @@ class DataConfig:
     """The dataset or the format. sample is a part of Fashion-MNIST that ships with unitrain."""
 
     root: Path | None = None
-    """The data's folder, or a .zip or .tar.gz archive of it. Text may be one file. Without it,
-    fashion_mnist, cifar10 and cifar100 are downloaded."""
+    """The data's folder, a .zip or .tar.gz archive of it, or its one label file or text file.
+    Without it, fashion_mnist, cifar10 and cifar100 are downloaded."""
 
     label_names: Path | None = None
     """A text file that names the classes of list, table, idx, numpy, voc, yolo or masks data.

@@ -44,7 +44,8 @@ class DataRoot(Ledger):
             self.given, path = path.parent, path.parent
         elif not path.is_dir():
             path = unpack(path, config.max_unpacked_gb * 1e9)
-        self._top = path
+        self.top = path
+        """The folder before any that only wraps it is entered."""
         self.path = path if self.file else _unwrapped(path, classes)
         self.chosen = Chosen([], [])
         self.sources: dict[str, str] = {}
@@ -112,15 +113,15 @@ class DataRoot(Ledger):
 
     def shown(self, paths: Iterable[Path]) -> str:
         """Paths as the user knows them, even those in an archive."""
-        inside = (self.given / os.path.relpath(path, self._top) for path in paths)
+        inside = (self.given / os.path.relpath(path, self.top) for path in paths)
         return abridged([os.path.normpath(path) for path in inside], 4)
 
     def _named(self, key: str) -> list[Path]:
         paths = []
         for name in getattr(self.config, key) or ():
-            tried = [folder / name for folder in (self._top, self.path)]
+            tried = [folder / name for folder in (self.top, self.path)]
             # An archive's wrapping folder is gone from its path, but not from the user's mind.
-            tried += [self._top.parent / name] * (name.parts[:1] == (self._top.name,))
+            tried += [self.top.parent / name] * (name.parts[:1] == (self.top.name,))
             if not (path := next(filter(Path.exists, tried), None)):
                 raise DataError(
                     f"data.{key} names {name}, which is not in {self.given}.",

@@ -28,7 +28,7 @@ def choose_folders(root: DataRoot) -> tuple[list[list[Source]], list[Path]]:
         splits = _splits_in(root.path) or _nested_splits(root)
         candidates = _labelled(root, splits)
     if not splits and not named.train:
-        candidates = split_lists(root.path)
+        candidates = [each for each in split_lists(root.path) if split_of(each.stem)]
     others = [each for each in subfolders(root.path) if each not in (*splits, *named.val)]
     if not named.train and not any(_is_for_training(root, each) for each in candidates):
         # Beside a lone validation split, the rest is its classes, or a folder of them.

@@ -112,7 +112,9 @@ def _listed(names: list[str], listing: Path, complain: Complain) -> NDArray[np.b
         for key in {stem, stem.rpartition("/")[2]}:
             rows.setdefault(key, []).append(row)
     marks = np.zeros(len(names), bool)
-    for line, text in read_rows(listing):
+    if not (lines := list(read_rows(listing))):
+        raise DataError(f"{listing} lists no images.", "Write paths like roses/001.jpg.")
+    for line, text in lines:
         parts = re.split(r"[/\\]", match[1] if (match := _LISTED.match(text)) else text)
         endings = ("/".join(parts[start:]) for start in range(len(parts)))
         if len(found := next(filter(None, map(rows.get, endings)), [])) == 1:

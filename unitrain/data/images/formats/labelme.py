@@ -15,7 +15,8 @@ from unitrain.utils.text import read_text
 
 _LAYOUT = "Point data.root at the folder that holds the images and labelme's JSON file for each."
 _WITH_AREA = ("rectangle", "polygon", "circle", "mask", "oriented_rectangle", "rotation")
-_SHAPE = "A shape has a label, and points that are pairs of numbers."
+_WITHOUT_AREA = ("point", "points", "line", "linestrip")
+_SHAPE = "A shape has a label, one of labelme's types, and points that are pairs of numbers."
 
 
 def labelme_files(root: DataRoot) -> Sidecars:
@@ -40,13 +41,16 @@ def _add_boxes(file: Path, shapes: list[Any], into: Annotations, complain: Compl
     for number, shape in enumerate(shapes, start=1):
         where = f"{file.name}, shape {number}"
         try:
-            name, kind = class_name(shape["label"]), shape.get("shape_type") or "polygon"
+            name = class_name(shape["label"])
+            kind = (shape.get("shape_type") or "polygon").strip().lower()
+            if kind not in (*_WITH_AREA, *_WITHOUT_AREA):
+                raise ValueError(f"its shape_type is {kind!r}")
             points = _extremes(kind, shape["points"])
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             fault = f"{error} is missing" if isinstance(error, KeyError) else error
             complain(DataError(f"{where}: {fault}.", _SHAPE))
             continue
-        if kind not in _WITH_AREA or name in PLACEHOLDERS:
+        if kind in _WITHOUT_AREA or name in PLACEHOLDERS:
             remedy = "Points, lines and ignored regions are left out."
             into.flaws.append(DataError(f"{where}: the {kind} of {name} gives no box.", remedy))
             continue

@@ -25,6 +25,7 @@ from unitrain.data.images.formats.locating import relocated
 from unitrain.data.images.formats.rows import GAP, read_rows
 from unitrain.data.ledger import TEST_REASON
 from unitrain.data.root import Chosen, DataRoot
+from unitrain.data.split_names import split_of
 from unitrain.errors import DataError
 
 logger = logging.getLogger(__name__)
@@ -88,14 +89,15 @@ def read_lists(root: DataRoot, complain: Complain) -> Collection:
 
 
 def _candidates(root: DataRoot) -> list[Path]:
-    named = [] if root.file else split_lists(root.path)
-    tests = [file for file in named if (name := root.name_of(file)) and name.split == "test"]
-    root.leave_out(bare := [x for x in tests if not _has_entries(x)], TEST_REASON, expected=True)
-    others = [x for x in entries_of(root.path) if x.suffix.lower() == ".txt" and x not in named]
-    return [
-        *(x for x in named if x not in bare),
-        *filter(_has_entries, () if root.file else others),
-    ]
+    """One that is plainly for training or validation counts, so that its faults show."""
+    if root.file:
+        return []
+    texts = (path for path in entries_of(root.path) if path.suffix.lower() == ".txt")
+    files = dict.fromkeys([*split_lists(root.path), *texts])
+    found = [x for x in files if split_of(x.stem) not in (None, "test") or _has_entries(x)]
+    bare = (x for x in files if split_of(x.stem) == "test" and x not in found)
+    root.leave_out(bare, TEST_REASON, expected=True)
+    return found
 
 
 def _has_entries(file: Path) -> bool:
@@ -110,8 +112,8 @@ def _read_list(root: DataRoot, list_file: Path, split: str, complain: Complain) 
     if not examples:
         raise DataError(f"{list_file} lists no images.", "Write lines like `roses/001.jpg 3`.")
     # The split's own folder comes first: train/ and val/ may each have a 0001.jpg of their own.
-    own = folders_of_split(root, list_file)
-    for folder in (*own, root.path, root.path / "images", list_file.parent):
+    own = folders_of_split(root, list_file) if root.name_of(list_file) else [root.path / split]
+    for folder in (*own, root.path, root.path / "images", root.top, list_file.parent):
         images.folder = folder
         if any(os.path.lexists(images.path(row)) for row in evenly_spread(examples.rows, 100)):
             return examples

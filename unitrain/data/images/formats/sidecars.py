@@ -15,7 +15,7 @@ from unitrain.data.images.formats.rows import GAP, read_rows
 from unitrain.data.ledger import TEST_REASON
 from unitrain.data.listing import subfolders
 from unitrain.data.root import DataRoot
-from unitrain.data.split_names import split_folders
+from unitrain.data.split_names import split_folders, split_of
 from unitrain.errors import DataError
 
 _SUFFIX = "|".join(map(re.escape, IMAGE_SUFFIXES))
@@ -64,7 +64,7 @@ class Sidecars:
         # VOCdevkit has a dataset for each year.
         inner = [x for folder in subfolders(top) for x in (folder, *subfolders(folder))]
         years = [folder for folder in inner if folders_named("imagesets", folder)]
-        if lists := split_lists(top) or [x for year in years for x in split_lists(year)]:
+        if lists := self._lists(top) or [x for year in years for x in self._lists(year)]:
             for base in (top, *years):
                 others = folders_named("imagesets", base)
                 self._root.leave_out(others, "these lists are not needed", expected=True)
@@ -83,6 +83,10 @@ class Sidecars:
                 if any(map(self._under, folders)):
                     return [x for x in folders if x not in bare]
         return [top]
+
+    def _lists(self, folder: Path) -> list[Path]:
+        """A file like training_log.txt has to name an image to count."""
+        return [x for x in split_lists(folder) if split_of(x.stem) or self._names_any(x)]
 
     def _is_test(self, path: Path) -> bool:
         return (name := self._root.name_of(path)) is not None and name.split == "test"
