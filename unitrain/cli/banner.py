@@ -3,7 +3,7 @@
 import math
 
 from unitrain.cli.assembly import Assembly
-from unitrain.config.targets import TARGET
+from unitrain.config.targets import TARGET, Target
 from unitrain.data.iterables import Unsized
 from unitrain.data.listing import abridged
 
@@ -14,7 +14,7 @@ def banner(made: Assembly) -> list[str]:
     lines = [f"model: {_model(made)}"]
     if made.classes:
         lines.append(f"classes: {len(made.classes)} ({abridged(made.classes, _SHOWN_CLASSES)})")
-    own = made.config.replaced.get("data", {}).get(TARGET)
+    own = made.config.replaced.get("data", Target()).get(TARGET)
     for name, split in (("train", made.train), ("val", made.val)):
         size = "a stream" if isinstance(split, Unsized) else f"{len(split or ()):,} samples"
         source = made.sources.get(name, own)
@@ -24,7 +24,7 @@ def banner(made: Assembly) -> list[str]:
 
 def _model(made: Assembly) -> str:
     config, model = made.config, made.model
-    name = config.replaced.get("model", {}).get(TARGET, config.model.name)
+    name = config.replaced.get("model", Target()).get(TARGET, config.model.name)
     total, trained = (
         sum(math.prod(parameter.shape) for parameter in group.values())
         for group in (model.parameters(), model.trainable_parameters())

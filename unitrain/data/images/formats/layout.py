@@ -8,7 +8,7 @@ from pathlib import Path
 from unitrain.data.images.decode import IMAGE_SUFFIXES, UnreadableImageError, decode_photo
 from unitrain.data.listing import abridged, subfolders, visible_entries
 from unitrain.data.root import DataRoot
-from unitrain.data.split_names import parse_split, split_folders
+from unitrain.data.split_names import parse_split, split_folders, split_of
 from unitrain.errors import DataError
 
 _PEEKED_BYTES = 2**20
@@ -72,21 +72,22 @@ def split_lists(folder: Path) -> list[Path]:
     """The text files that are named for a split, in the first usual place that has any."""
     sets = folders_named("imagesets", folder)
     mains = [main for each in sets for main in folders_named("main", each)]
-    for place in (*mains, *sets, folder, *folders_named("meta|lists?|splits?", folder)):
-        lists = [path for path in entries_of(place) if path.suffix.lower() == ".txt"]
-        stems = {path.stem for path in lists}
-        if place in mains:
-            # VOC also has a list for each class, such as cat_train.txt, and CVAT has default.txt.
-            lists = [
-                path for path in lists if path.stem.rpartition("_")[2] not in stems - {path.stem}
-            ]
+    found = [_lists_in_main(main) for main in mains]
+    for place in (*sets, folder, *folders_named("meta|lists?|splits?", folder)):
+        entries = entries_of(place)
+        lists = [x for x in entries if x.suffix.lower() == ".txt" and parse_split(x.stem)]
         # Beside an image, a text file is its label file, whatever its name.
-        elif lists := [path for path in lists if parse_split(path.stem)]:
-            images = {x.stem for x in entries_of(place) if x.suffix.lower() in IMAGE_SUFFIXES}
-            lists = [path for path in lists if path.stem not in images]
-        if lists:
-            return lists
-    return []
+        images = {x.stem for x in entries if x.suffix.lower() in IMAGE_SUFFIXES}
+        found.append([path for path in lists if path.stem not in images])
+    plain = (lists for lists in found if any(split_of(path.stem) for path in lists))
+    return next(plain, None) or next(filter(None, found), [])
+
+
+def _lists_in_main(main: Path) -> list[Path]:
+    """VOC also has a list for each class, such as cat_train.txt. CVAT's may be default.txt."""
+    lists = [path for path in entries_of(main) if path.suffix.lower() == ".txt"]
+    stems = {path.stem for path in lists}
+    return [path for path in lists if path.stem.rpartition("_")[2] not in stems - {path.stem}]
 
 
 def files_in(

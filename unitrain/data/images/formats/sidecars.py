@@ -52,7 +52,7 @@ class Sidecars:
             beside = chosen.val[0] if chosen.val else root.path / "val"
             remedy = "Add that split, or name it with data.train=."
             raise missing("training images", beside.with_stem("train"), remedy)
-        root.use(filter(Path.is_file, (*chosen.train, *chosen.val)))
+        root.use(path for paths in chosen for path in paths if path.is_file())
         stems = {file.stem for file in self._files.files}
         bare = (x for x in self._images.candidates() if x.stem not in stems)
         root.leave_out(bare, f"they have no {self._suffix} file")
