@@ -63,6 +63,7 @@ def test_a_name_means_its_split(split, names):
         ("pets/v1/train", "pets/v1/valid"),
         ("train/images", "val/images"),
         ("{}/train", "{}/test"),
+        ("{}", "{}/test"),
         ("photos", "test"),
         (".", "val"),
     ],

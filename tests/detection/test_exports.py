@@ -264,3 +264,11 @@ def test_beside_a_lone_validation_list_the_rest_is_trained_on(name):
     assert_boxes(load(name, ROOT))
     (ROOT / "val.txt").rename(ROOT / "hard.txt")
     assert_boxes(load(name, ROOT, val="hard.txt"))
+
+
+@pytest.mark.parametrize("name", ["voc", "yolo"])
+def test_beside_a_lone_test_folder_the_rest_is_trained_on(name):
+    export(name, TRAIN, "images", "annotations")
+    export(name, VAL, "test/images", "test/annotations")
+    write(ROOT / "classes.txt", NAMES)
+    assert_boxes(load(name, ROOT))

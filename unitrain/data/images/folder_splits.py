@@ -13,9 +13,11 @@ from unitrain.data.listing import subfolders
 from unitrain.data.root import DataRoot
 from unitrain.data.split_names import parse_split, split_folders
 
+_PROBED_FILES = 2000
+
 
 def divided_by_folders(collection: Collection, root: DataRoot) -> Collection:
-    """Where nothing else divides the data, and most of it lies in splits' folders, those do."""
+    """Where nothing else divides the data, the folders that its images lie in may."""
     whole, sources = collection.train, root.chosen.train
     if (
         not whole
@@ -38,19 +40,21 @@ def divided_by_folders(collection: Collection, root: DataRoot) -> Collection:
             else split_at(folder.parent)
         )
 
-    probed = whole.select(np.array(evenly_spread(np.arange(len(whole)), 100), np.int64))
-    if 2 * sum(bool(split_at(file.parent)) for file in files_of(probed)) <= len(probed):
+    probed = whole.select(np.array(evenly_spread(np.arange(len(whole)), _PROBED_FILES), np.int64))
+    if not {"val", "test"} & {split_at(file.parent) for file in files_of(probed)}:
         return collection
     splits = np.array([split_at(file.parent) for file in files_of(whole)])
     held = "val" if "val" in splits else "test"
-    if "train" not in splits or held not in splits:
+    train, val = whole.select(np.isin(splits, ("train", ""))), whole.select(splits == held)
+    # valid/ beside invalid/ is a class, and its images have one label.
+    is_paired = 2 * np.count_nonzero(splits == "train") > len(train)
+    if not train or not (is_paired or len(np.unique(val.labels)) > 1):
         return collection
     if held == "val":
         root.leave_out(files_of(whole.select(splits == "test")), TEST_REASON, expected=True)
     source = root.shown(sources or [root.path])
     root.sources = {
-        "train": f"the train folders of {source}",
+        "train": f"the rest of {source}",
         "val": f"the {held} folders of {source}",
     }
-    train, val = whole.select(np.isin(splits, ("train", ""))), whole.select(splits == held)
     return replace(collection, train=train, val=val)

@@ -81,7 +81,8 @@ class Sidecars:
                 bare = [x for x in folders if self._is_test(x) and not self._under(x)]
                 self._root.unlabelled(bare)
                 if any(map(self._under, folders)):
-                    return [x for x in folders if x not in bare]
+                    rest = folders_named("annotations?", top) if place == top else []
+                    return [x for x in (*folders, *filter(self._under, rest)) if x not in bare]
         return [top]
 
     def _lists(self, folder: Path) -> list[Path]:

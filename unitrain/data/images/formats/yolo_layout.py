@@ -112,6 +112,9 @@ class YoloLayout:
         bare = [x for x in candidates if self._is_unlabelled_test(x)]
         root.unlabelled(bare)
         candidates = [x for x in candidates if x not in bare]
+        is_apart = not any(x.is_relative_to(self._whole) for x in folders)
+        if folders and is_apart and not is_by_lists and self._whole != root.path:
+            candidates.append(self._whole)  # images/ beside test/images/.
         chosen = root.choose(candidates or ([] if stated.train else [self._whole]), stated)
         if len(candidates) == 1 and not root.classes:
             root.train_on_the_rest(self._whole)
