@@ -141,6 +141,7 @@ def test_a_stored_file_never_names_code(cli, backend_name):
     del sys.modules["trap"]
 
 
+@pytest.mark.slow
 @pytest.mark.only_on("paddle")
 def test_cross_entropy_by_name_is_no_other_loss(cli, backend_name):
     loss = "task.loss._target_=unitrain.ops.cross_entropy task.loss._partial_=true"

@@ -190,6 +190,7 @@ def test_all_refusals_come_at_once_and_their_remedies_work(cli):
         (f"{BATCH_OPS}=[OpSampler: {{MixupOperator: {{prob: 0.5}}}}]", "data.augment.mixup=1"),
         ("DataLoader.Eval.dataset.image_root=elsewhere", "not that of training"),
         ("DataLoader=null", "it is missing"),
+        ("Optimizer.lr={name: Cosine}", "learning_rate: it is missing"),
     ],
 )
 def test_what_would_give_another_result_is_refused(cli, option, message):

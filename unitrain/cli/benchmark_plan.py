@@ -16,9 +16,8 @@ from unitrain.cli.launch import checked_launch
 from unitrain.cli.preflight import require_trainable
 from unitrain.cloud.staging import Staging
 from unitrain.config.checking import nearest
-from unitrain.config.fields import all_keys
+from unitrain.config.fields import all_keys, key_of
 from unitrain.config.loading import ResolvedConfig, load_config, to_settings
-from unitrain.config.overrides import key_of
 from unitrain.config.schema import Config
 from unitrain.data import Loader
 from unitrain.distributed.placement import Placement

@@ -22,8 +22,9 @@ from omegaconf.errors import OmegaConfBaseException
 
 from unitrain.cli.arguments import Arguments
 from unitrain.cli.sweep_jobs import MAX_JOBS, Job, Jobs
+from unitrain.config.fields import key_of
 from unitrain.config.files import config_files
-from unitrain.config.overrides import is_swept, key_of
+from unitrain.config.overrides import is_swept
 from unitrain.config.schema import Config
 from unitrain.engine.display import say
 from unitrain.errors import ConfigError, UnitrainError, require

@@ -4,8 +4,7 @@ import difflib
 from collections.abc import Container, Iterable, Mapping, Sequence
 
 from unitrain.config.checking import unknown_key
-from unitrain.config.fields import members
-from unitrain.config.overrides import key_of
+from unitrain.config.fields import key_of, members
 from unitrain.config.schema import Config
 from unitrain.errors import ConfigError
 from unitrain.translate import mindcv, paddleclas, zoo

@@ -64,6 +64,12 @@ def all_keys() -> Mapping[str, Key]:
     return keys
 
 
+def key_of(word: str) -> str:
+    """Return the key of a `key=value` word."""
+    # Hydra's habit of + for a key that no file has set is harmless here.
+    return word.partition("=")[0].lstrip("+")
+
+
 def alternatives(hint: Any) -> tuple[Any, ...]:
     is_union = typing.get_origin(hint) in (typing.Union, types.UnionType)
     return typing.get_args(hint) if is_union else (hint,)

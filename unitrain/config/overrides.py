@@ -10,7 +10,7 @@ from hydra.core.override_parser.types import IntervalSweep, Override, QuotedStri
 from hydra.errors import HydraException
 
 from unitrain.config.checking import unknown_key
-from unitrain.config.fields import all_keys, alternatives, members
+from unitrain.config.fields import all_keys, alternatives, key_of, members
 from unitrain.config.schema import GROUPS, OPEN_SECTIONS, VARIANTS, Config
 from unitrain.errors import ConfigError
 from unitrain.utils.yaml_text import escape
@@ -38,11 +38,6 @@ def parse(word: str) -> tuple[str, Any]:
         as_list = f", or write a list as {key}=[{text}]" if _may_be_list(key) else ""
         raise ConfigError(f"{word} has several values.", f"Add --multirun to run each{as_list}.")
     return key, override.value()
-
-
-def key_of(word: str) -> str:
-    # Hydra's habit of + for a key that no file has set is harmless here.
-    return word.partition("=")[0].lstrip("+")
 
 
 def is_swept(word: str) -> bool:

@@ -24,6 +24,7 @@ _NO_EFFECT_IN_GLOBAL = (
     *("eval_during_train", "start_eval_epoch", "use_visualdl", "image_shape", "image_channel"),
     *("save_inference_dir", "to_static", "use_dali", "print_mem_info", "distributed"),
     *("pdx_model_name", "uniform_output_enabled", "export_for_fd", "hpi_config_path"),
+    *("export_with_pir", "inference_model_dir", "infer_imgs", "enable_mkldnn"),
 )
 _NO_EFFECT_IN_AMP = "scale_loss", "use_dynamic_loss_scaling", "use_fp16_test", "use_promote"
 _OF_TRAINING = (
@@ -201,6 +202,8 @@ def _schedule(t: Translation) -> float:
         t.refuse(f"{_LR}.name", why, nearest=nearest, drop=None)
         t.give_way(_LR)
         return rate
+    if name != "Piecewise" and not t.has(key := f"{_LR}.learning_rate"):
+        t.refuse(key, "it is missing", nearest="optimizer.lr=RATE", drop=None)
     t.expect(f"{_LR}.last_epoch", -1, "a schedule starts at its beginning here")
     if warmup or name in ("Cosine", "Linear"):
         t.expect(f"{_LR}.by_epoch", False, "the learning rate changes with every step here")

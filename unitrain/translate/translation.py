@@ -7,7 +7,7 @@ import textwrap
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from unitrain.config.overrides import key_of
+from unitrain.config.fields import key_of
 from unitrain.config.schema import VARIANTS
 from unitrain.errors import ConfigError
 from unitrain.translate.keys import Keys

@@ -16,8 +16,8 @@ from unitrain.cli.arguments import Arguments
 from unitrain.cli.benchmark_plan import Side, require_usable, setup_of, shared_recipe, sides_of
 from unitrain.cli.sweep_folder import SweepFolder, folder_of
 from unitrain.cli.sweep_jobs import MAX_JOBS, run_process
+from unitrain.config.fields import key_of
 from unitrain.config.loading import ResolvedConfig
-from unitrain.config.overrides import key_of
 from unitrain.engine.display import say
 from unitrain.engine.recipe import recipe_changes
 from unitrain.errors import CheckpointError, ConfigError, UnitrainError, require
