@@ -24,7 +24,7 @@ _NO_EFFECT_IN_GLOBAL = (
     *("eval_during_train", "start_eval_epoch", "use_visualdl", "image_shape", "image_channel"),
     *("save_inference_dir", "to_static", "use_dali", "print_mem_info", "distributed"),
     *("pdx_model_name", "uniform_output_enabled", "export_for_fd", "hpi_config_path"),
-    *("export_with_pir", "inference_model_dir", "infer_imgs", "enable_mkldnn"),
+    *("export_with_pir", "inference_model_dir", "infer_imgs", "enable_mkldnn", "log_ranks"),
 )
 _NO_EFFECT_IN_AMP = "scale_loss", "use_dynamic_loss_scaling", "use_fp16_test", "use_promote"
 _OF_TRAINING = (
