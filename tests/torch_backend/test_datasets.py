@@ -51,7 +51,7 @@ def test_random_transforms_follow_the_seed_through_a_resume(backend, dataset, tm
 
 def test_an_iterable_dataset_with_no_length_trains_by_steps(backend, tmp_path):
     with pytest.raises(DataError, match=r"Set train\.steps"):
-        trainer_for(backend, tmp_path).fit(Endless(), batch_size=6)
+        trainer_for(backend, tmp_path).fit(Endless() + Endless(), batch_size=6)
     for name, steps in (("whole", 5), ("parts", 2), ("parts", 5)):
         trainer = trainer_for(backend, tmp_path / name, train=TrainConfig(log_every=1))
         trainer.fit(Endless(), batch_size=6, steps=steps)

@@ -7,7 +7,7 @@ import inspect
 import itertools
 import logging
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from collections.abc import Set as AbstractSet
 from dataclasses import dataclass
 from typing import Any
@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from unitrain.data.dataset import Dataset, Sample
 from unitrain.data.framework_datasets import seeded_globals
 from unitrain.errors import DataError
-from unitrain.interop.bridge import backend_of, bridge_of
+from unitrain.interop.bridge import backend_of, bridge_of, length_of
 from unitrain.utils.seeding import generator
 
 logger = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ def indexable(dataset: Any, seed: int = 0) -> Dataset:
     elif is_dataset(dataset) and not (
         hasattr(dataset, "batch_sampler") or isinstance(dataset, AbstractSet)
     ):
-        length, own = len(dataset) if isinstance(dataset, Sized) else None, None
+        length, own = length_of(dataset), None
     else:
         raise DataError(
             f"The dataset is a {type(dataset).__name__}, which gives no samples in an order.",

@@ -26,7 +26,8 @@ def try_validation(
         return tried[0].tallies
 
     def measure(totals: Totals) -> dict[str, Any]:
-        task.score(val := plain(totals.metrics(task)))
+        val: dict[str, Any] = plain(totals.metrics(task))
+        task.score(val)
         return val
 
     task.check_tallies(first_tallies)

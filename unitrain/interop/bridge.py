@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import importlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -89,7 +89,7 @@ class Bridge(ABC):
 
     def pipeline_length(self, pipeline: Any) -> int | None:
         """Count its samples, if it says how many there are."""
-        return len(pipeline) if isinstance(pipeline, Sized) else None
+        return length_of(pipeline)
 
     def pipeline_reader(self, pipeline: Any) -> Callable[[int], Iterator[Any]] | None:
         """Return a function from a seed to single samples, unless iterating over it will do."""
@@ -106,6 +106,14 @@ def bridge_of(backend: str) -> Bridge:
         )
     bridge: Bridge = importlib.import_module(module).bridge
     return bridge
+
+
+def length_of(iterable: Any) -> int | None:
+    # A chain of iterables has a `__len__`, which raises if one of its parts has none.
+    try:
+        return len(iterable)
+    except TypeError:
+        return None
 
 
 def backend_of(thing: object) -> str | None:

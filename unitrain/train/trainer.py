@@ -171,7 +171,7 @@ class Trainer:
         states = CallbackStates(self.callbacks, group, self.checkpointing.strict_callbacks)
         data = TrainingData(train_set, val_set, batch_size, train, self.task, self.seed)
         data.require_no_epochs(self.schedule, self.checkpointing)
-        example = self._prepare(data, batch_size)
+        example, self._graph = self._prepare(data, batch_size)
         length, settings = Length(train, self.schedule, data.steps_per_epoch), self._settings(train)
         recipe = flatten({"data": data.origin(), **(origin or {})})
         recipe |= self._recipe(train, batch_size) | data.recipe() | length.recipe()
@@ -295,8 +295,8 @@ class Trainer:
             log.info(report.render())
         return Path(path)
 
-    def _prepare(self, data: TrainingData, batch_size: int) -> Batch:
-        """Meet the faults of model, task and data. Return this rank's rows of the first batch."""
+    def _prepare(self, data: TrainingData, batch_size: int) -> tuple[Batch, StoredGraph]:
+        """Meet the faults of model, task and data. Return this rank's first rows, and the graph."""
         rows = self._shard(batch_size, self.config.accumulate).rows(batch_size)
         require_batch(self.task, data.first_batch)
         example = {name: x[rows] for name, x in data.first_batch.items()}
@@ -306,8 +306,7 @@ class Trainer:
         try_validation(self._evaluator, self.task, self.schedule, batches)
         inputs = {name: example[name] for name in self.task.inputs}
         free_axes = self.task.free_input_axes
-        self._graph = StoredGraph(self._evaluator.outputs, self._evaluated, inputs, free_axes)
-        return example
+        return example, StoredGraph(self._evaluator.outputs, self._evaluated, inputs, free_axes)
 
     def _train(
         self,
