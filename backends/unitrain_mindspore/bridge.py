@@ -1,6 +1,5 @@
 """MindSpore's side of custom ops, native Cells and `mindspore.dataset` pipelines."""
 
-import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -62,17 +61,13 @@ class MindSporeBridge(Bridge):
             return int(count * batching.batch_size)
         return int(batching.children[0].get_dataset_size())
 
-    def pipeline_reader(self, pipeline: Any) -> Callable[[int], Iterator[Any]]:
-        return functools.partial(_samples, pipeline)
-
-
-def _samples(pipeline: Any, seed: int) -> Iterator[Any]:
-    # Shuffles and transforms take their seeds when the iterator is made.
-    ds.config.set_seed(seed)
-    rows = pipeline.create_tuple_iterator(num_epochs=1, output_numpy=True)
-    if _batching(pipeline) is None:
-        return map(tuple, rows)
-    return (sample for columns in rows for sample in zip(*columns, strict=True))
+    def pipeline_samples(self, pipeline: Any, seed: int) -> Iterator[Any]:
+        # Shuffles and transforms take their seeds when the iterator is made.
+        ds.config.set_seed(seed)
+        rows = pipeline.create_tuple_iterator(num_epochs=1, output_numpy=True)
+        if _batching(pipeline) is None:
+            return map(tuple, rows)
+        return (sample for columns in rows for sample in zip(*columns, strict=True))
 
 
 def _batching(pipeline: Any) -> Any:

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from unitrain.data.dataset import Dataset, Sample
 from unitrain.data.framework_datasets import seeded_globals
 from unitrain.errors import DataError
-from unitrain.interop.bridge import backend_of, bridge_of, length_of
+from unitrain.interop.bridge import Bridge, backend_of, bridge_of, length_of
 from unitrain.utils.seeding import generator
 
 logger = logging.getLogger(__name__)
@@ -40,15 +40,18 @@ def is_dataset(thing: object) -> bool:
 def indexable(dataset: Any, seed: int = 0) -> Dataset:
     """Return `dataset`, or for an iterable, a view of it that takes indices."""
     backend = backend_of(dataset)
+    own: Reader | None = None
     if backend and (bridge := bridge_of(backend)).is_pipeline(dataset):
-        length, own = bridge.pipeline_length(dataset), bridge.pipeline_reader(dataset)
+        length = bridge.pipeline_length(dataset)
+        if type(bridge).pipeline_samples is not Bridge.pipeline_samples:
+            own = functools.partial(bridge.pipeline_samples, dataset)
     elif hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__"):
         return dataset  # type: ignore[no-any-return]
     # A DataLoader yields batches, and a set's order differs from process to process.
     elif is_dataset(dataset) and not (
         hasattr(dataset, "batch_sampler") or isinstance(dataset, AbstractSet)
     ):
-        length, own = length_of(dataset), None
+        length = length_of(dataset)
     else:
         raise DataError(
             f"The dataset is a {type(dataset).__name__}, which gives no samples in an order.",

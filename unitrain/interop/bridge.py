@@ -91,9 +91,12 @@ class Bridge(ABC):
         """Count its samples, if it says how many there are."""
         return length_of(pipeline)
 
-    def pipeline_reader(self, pipeline: Any) -> Callable[[int], Iterator[Any]] | None:
-        """Return a function from a seed to single samples, unless iterating over it will do."""
-        return None
+    def pipeline_samples(self, pipeline: Any, seed: int) -> Iterator[Any]:
+        """Yield single samples. The order and the random transforms follow from `seed`.
+
+        Unless this is overridden, the pipeline is iterated with the global generators seeded.
+        """
+        raise NotImplementedError
 
 
 def bridge_of(backend: str) -> Bridge:
