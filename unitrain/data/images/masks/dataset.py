@@ -35,6 +35,10 @@ class MaskDataset(ImageDataset):
     def images(self) -> MaskedImages:
         return cast(MaskedImages, self.examples.images)
 
+    @property
+    def labels(self) -> None:
+        """An image with a mask is of no one class."""
+
     def class_pixels(self) -> Integers:
         return np.asarray(self.images.class_pixels[self.examples.rows].sum(0, np.int64))
 
