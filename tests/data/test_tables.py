@@ -125,6 +125,13 @@ def test_the_users_split_is_used(tmp_path, files, images):
     assert (read(data), read(data, "val")) == ({1: "a", 2: "b"}, {3: "b", 4: "a"})
 
 
+@pytest.mark.parametrize("cell", ["1.jpg", "cats/2.jpg"])
+def test_a_namesake_in_another_folder_is_not_taken(tmp_path, cell):
+    images = {"cats/1.jpg": 1, "dogs/1.jpg": 2, "dogs/2.jpg": 3}
+    with pytest.raises(DataError, match=r"line 2: .* cannot be found .* dogs/"):
+        table(tmp_path, {"a.csv": f"image,label\n{cell},cat\ndogs/2.jpg,dog"}, images)
+
+
 def test_test_images_never_join_training(tmp_path):
     data = table(tmp_path / "a", {"train.csv": AB, "test.csv": "id\n1.jpg\n2.jpg"}, KAGGLE)
     assert read(data) == read(data, "val") == {1: "a", 2: "b"}
@@ -132,7 +139,7 @@ def test_test_images_never_join_training(tmp_path):
     data = table(tmp_path / "b", {"a.csv": WHOLE.format("split", "train", "train", "val", "test")})
     assert (read(data), read(data, "val")) == ({1: "a", 2: "b"}, {3: "b"})
     assert "(images/4.jpg): a test split" in data.inventory.render()
-    with pytest.raises(DataError, match=r"but for test/2\.jpg of another split"):
+    with pytest.raises(DataError, match=r"Of that name, there is test/2\.jpg"):
         table(tmp_path / "c", {"train.csv": AB}, {"train/1.jpg": 1, "test/2.jpg": 2})
 
 
@@ -147,8 +154,8 @@ def test_test_images_never_join_training(tmp_path):
         (rows("image,label,class", "a,b", "b,a"), "could be label or class"),
         (rows("image,class,xmin,ymin", "a,1,2", "b,1,2"), "has boxes"),
         (WHOLE.format("split", "train", "train", "val", "extra"), "line 5: split is 'extra'"),
-        ("image,label\nimages/1.jpg,a\ndogs/2.jpg,b", "line 3: there is no image 'dogs/2.jpg'"),
-        ("image,label\n" + "x" * 5000 + ",a", "line 2: there is no image"),
+        ("image,label\nimages/1.jpg,a\n7.jpg,b", "line 3: the image '7.jpg' cannot be found"),
+        ("image,label\n" + "x" * 5000 + ",a", "line 2: the image"),
         ("image,label\n", "has no rows"),
         (rows("image,label", "", ""), "has no labels in label"),
         (rows("image,label", "a", "#REF!", "b"), "line 3: there are 0 labels"),

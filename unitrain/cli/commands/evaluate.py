@@ -33,7 +33,7 @@ def run(resolved: ResolvedConfig) -> int:
     write_results = task.eval_results_writer(samples)
     if config.coco_results and not write_results:
         raise ConfigError(
-            "coco_results= needs a detector and its data's ids.", "Use data=coco, voc or yolo."
+            "coco_results= needs a detector and its data's ids.", "Use data with boxes."
         )
     size, workers = model.card.fixed_batch or config.data.batch_size, config.data.workers
     with Loader(samples, size, collate=task.collate, workers=workers) as loader:

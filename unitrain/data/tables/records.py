@@ -68,7 +68,7 @@ class ColumnKey(str):
 
 
 @functools.lru_cache(4096)
-def column_key(name: str) -> ColumnKey:
+def column_key(name: str) -> str:
     key = ColumnKey(re.sub(r"[\s_-]+", "_", name.strip().casefold()))
     key.spelling = name.strip()
     return key

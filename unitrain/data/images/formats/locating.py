@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from urllib.parse import unquote
@@ -28,21 +29,25 @@ class Locator:
         self._by_stem: dict[str, list[Path]] = {}
         for file in self.files:
             if not any(map(_DERIVED.fullmatch, self._folders(file))):
-                self._by_stem.setdefault(file.stem, []).append(file)
+                self._by_stem.setdefault(_composed(file.stem), []).append(file)
         self._folder_names = {name for file in self.files for name in self._folders(file)}
 
     def candidates(self) -> list[Path]:
         """The files, less the masks and pictures that tools derive from the images."""
         return [file for files in self._by_stem.values() for file in files]
 
+    def namesakes(self, name: str) -> list[Path]:
+        """The files of that name, in any folder and with any suffix."""
+        last = _composed(_SEPARATOR.split(name)[-1])
+        bare = last.rpartition(".")[0] if last.lower().endswith(_KNOWN_SUFFIXES) else last
+        return self._by_stem.get(bare) or self._by_stem.get(unquote(bare), [])
+
     def find(self, name: str, near: Path, split: Split | None = None) -> Path | None:
         """The one file that fits best: by the end of its path, its split, and then the place.
 
         `name` may lack the suffix, or have that of a companion. `near` is the file that gives it.
         """
-        *folders, last = _SEPARATOR.split(name)
-        bare = last.rpartition(".")[0] if last.lower().endswith(_KNOWN_SUFFIXES) else last
-        found = self._by_stem.get(bare) or self._by_stem.get(unquote(bare), [])
+        (*folders, last), found = _SEPARATOR.split(name), self.namesakes(name)
         wanted, place = without_roles(folders)[::-1], without_roles(self._folders(near))
         if wanted and wanted[0] in self._folder_names:
             # A missing cats/1.jpg is never dogs/1.jpg.
@@ -82,6 +87,11 @@ def relocated(names: Sequence[str], root: DataRoot, source: Path) -> list[str] |
         return None
     pairs = zip(names, found, strict=True)
     return [os.path.relpath(file, root.path) if file else name for name, file in pairs]
+
+
+def _composed(name: str) -> str:
+    """macOS stores an accent as a character of its own."""
+    return unicodedata.normalize("NFC", name)
 
 
 def _shared(first: Sequence[str], second: Sequence[str]) -> int:

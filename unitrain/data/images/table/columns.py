@@ -104,8 +104,8 @@ def _is_split_column(records: Sequence[Record], key: str) -> bool:
 
 def _label_columns(records: Sequence[Record], keys: Sequence[str]) -> list[tuple[str, ...]]:
     """Return the choices that there are for the labels."""
-    if named := [(key,) for key in keys if key in _LABEL_NAMES]:
-        return named
+    if named := [key for key in keys if key in _LABEL_NAMES]:
+        return [(key,) for key in named]
     keys = [key for key in keys if not ROW_NUMBER.fullmatch(key)] or [key for key in keys if key]
     if len(keys) == 1:
         return [tuple(keys)]

@@ -113,8 +113,9 @@ def _with_names(table: Rows, root: DataRoot, complain: Complain) -> Rows:
     if file is None or file in (*root.chosen.train, *root.chosen.val):
         return table
     root.use([file])
-    names = read_label_names(file)
     labels = set(_all_labels([table.train, table.val]))
+    numbers = [int(x) for x in (*labels, *(table.classes or ())) if re.fullmatch("[0-9]{1,9}", x)]
+    names = read_label_names(file, lambda: max(numbers, default=-1) + 1, {*labels, *root.classes})
     if labels <= set(names) or not all(re.fullmatch("-?[0-9]+", label) for label in labels):
         return table._replace(classes=names)
     by_number = {str(number): name for number, name in enumerate(names)}
