@@ -13,7 +13,7 @@ def logits_of(result: object) -> Tensor:
     if not isinstance(logits, Tensor):
         raise ShapeError(
             f"The model returns a {type(logits).__name__}, not a tensor of logits.",
-            "Return one tensor, or use the task Supervised for several outputs.",
+            "Return one tensor, or see docs/library.md for a task with several outputs.",
         )
     return logits
 
