@@ -1,7 +1,10 @@
 """A detector through every command."""
 
 import json
+import re
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -200,3 +203,53 @@ def test_settings_that_do_not_fit_are_refused(cli, data, words, message):
 def test_a_classifier_takes_no_detection_settings_and_a_detector_no_labels(cli):
     assert "data=sample has no boxes" in cli("model=yolov5n", code=2).err
     assert "for detectors" in cli("detection.nms_iou=0.3", code=2).err
+
+
+@pytest.mark.only_on("paddle")
+def test_plain_onnx_runtime_gives_predicts_boxes(cli, run, root, backend_name):
+    source = f"run={run}", f"backend={backend_name}"
+    settings = "min_score=0.02", "detection.nms_iou=0.7", "detection.max_boxes=20"
+    cli(
+        "export",
+        *source,
+        *settings,
+        "export.nms=true",
+        "export.normalise=true",
+        "output=model.onnx",
+    )
+    upright = Image.open(root / "val2017" / VAL[0].name)
+    (exif := Image.Exif())[0x0112] = 6
+    upright.transpose(Image.Transpose.ROTATE_90).save("photo.jpg", exif=exif)
+    expected = predictions(cli, *source, *settings, "input=photo.jpg")[0]["boxes"]
+    assert len(expected) > 2
+
+    page = (Path(__file__).parents[2] / "docs/detection.md").read_text(encoding="utf-8")
+    snippet = next(x for x in re.findall(r"(?s)```python\n(.*?)```", page) if "onnxruntime" in x)
+    Path("unitrain.py").write_text("raise SystemExit('unitrain was imported')")
+    printed = subprocess.check_output([sys.executable, "-c", snippet], text=True).splitlines()
+    by_file = predictions(cli, "artifact=model.onnx", "input=photo.jpg", "min_score=0.02")[0][
+        "boxes"
+    ]
+    for line, again, box in zip(printed, by_file, expected, strict=True):
+        label, score, *corners = line.split()
+        assert label == again["label"] == box["label"]
+        assert [float(score), again["score"]] == pytest.approx([box["score"]] * 2, abs=1e-4)
+        assert [*map(float, corners), *again["xyxy"]] == pytest.approx(box["xyxy"] * 2, abs=0.02)
+
+    for setting in ("min_score=0.01", "detection.nms_iou=0.5", "detection.max_boxes=21"):
+        error = cli("predict", "artifact=model.onnx", "input=photo.jpg", setting, code=2).err
+        assert f"export again with {setting}" in error
+    assert "drops scores below 0.02" in cli("eval", "artifact=model.onnx").err
+
+
+@pytest.mark.slow
+@pytest.mark.only_on("paddle")
+def test_final_boxes_score_as_in_validation_and_survive_quantising(cli, run, backend_name):
+    words = f"run={run}", "export.nms=true", "export.min_score=0.001"
+    cli("export", *words, "export.batch_size=2", "export.opset=11", "output=fixed.onnx")
+    cli("eval", "artifact=fixed.onnx", "output=val.json")
+    val = json.loads(Path("val.json").read_text())
+    assert (val["map"], val["loss"]) == (pytest.approx(summary_of(run)["val"]["map"]), None)
+    cli("export", *words, "export.int8=true", "export.max_drop=0.1", "output=int8.onnx")
+    cli("eval", "artifact=int8.onnx", "output=val.json")
+    assert json.loads(Path("val.json").read_text())["map50"] > 0.9

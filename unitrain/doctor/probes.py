@@ -10,6 +10,7 @@ import numpy as np
 from unitrain import ops, optim
 from unitrain.doctor import stateful
 from unitrain.ops.effects import after
+from unitrain.ops.selection import largest, nms
 from unitrain.ops.spec import Array
 from unitrain.ops.tensors import Tensor
 from unitrain.ops.variables import Buffer, Parameter
@@ -129,6 +130,12 @@ PROBES: dict[str, Probe] = {
     "argmax": _probe(lambda x: ops.argmax(x, 1), _CUBE),
     "argsort": _probe(lambda x: ops.sort(x, 1), _CUBE),
     "argsort with ties": _probe(ops.argsort, _integers(2, 40, dtype="float32")),
+    "largest": _probe(partial(largest, count=5), _integers(2, 40, dtype="float32")),
+    "nms": _probe(
+        lambda x, n: nms(ops.concat([x, x + 4], 2), n, classes=2, iou=0.3, count=3),
+        _integers(2, 6, 2, dtype="float32"),
+        _integers(2, 6, low=-1, high=2),
+    ),
     "cumsum": _probe(lambda x, n: (ops.cumsum(x, 1), ops.cumsum(n, 0)), _CUBE, _integers(3, 4)),
     "scatter_add": _probe(lambda x, n, y: ops.scatter_add(x, 1, n, y), _X, _integers(3, 4), _X),
     "lstm": _probe(

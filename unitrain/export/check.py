@@ -12,9 +12,11 @@ from unitrain.export.deployable import Deployable
 from unitrain.inference import LoadedModel
 from unitrain.ops.free_sizes import Length
 from unitrain.ops.spec import Array
+from unitrain.tasks.ending import Ending
 
 # The largest difference allowed, as a share of the output's largest magnitude.
 TOLERANCE = 1e-4
+_REMEDY = "No file was written. Try another export.format, and report this as a bug."
 
 
 def batch_sizes(source: Deployable) -> tuple[int, int]:
@@ -96,10 +98,19 @@ def largest_difference(exported: LoadedModel, batches: Iterable[CheckBatch]) -> 
                     f"The exported model's {name}, of shape {outputs[name].shape}, differs from "
                     f"the checkpoint's, of shape {expected.shape}, by {difference:.1e} of its "
                     f"size; {TOLERANCE:.0e} is allowed.",
-                    "No file was written. Try another export.format, and report this as a bug.",
+                    _REMEDY,
                 )
             largest = max(largest, difference)
     return largest
+
+
+def require_final_results(
+    exported: LoadedModel, batches: Iterable[CheckBatch], ending: Ending
+) -> None:
+    for batch in batches:
+        results = exported(**batch.inputs)
+        if fault := ending.fault(results, batch.expected, batch.inputs, TOLERANCE):
+            raise ExportError(f"The exported model is wrong: {fault}.", _REMEDY)
 
 
 def _relative_difference(actual: Array, expected: Array) -> float:

@@ -65,6 +65,11 @@ class ExportConfig:
     length: int | None = None
     """Fix the length, for a model that was trained on several. Unset: any length; for a format
     that cannot do that, the longest of the training."""
+    nms: bool = False
+    """Put a detector's suppression inside the graph, which then also takes where each image lies
+    in the input, and returns final boxes in the image's own pixels."""
+    min_score: float | None = None
+    """The least score of those boxes. Unset: 0.25, as for predict."""
 
     def __post_init__(self) -> None:
         if self.format is not None:
@@ -81,6 +86,9 @@ class ExportConfig:
         require(self.length is None or self.length >= 1, "export.length", self.length, "1 or more")
         require(count >= 1, "export.calibration_images", count, "1 or more")
         require(0 <= self.max_drop <= 1, "export.max_drop", self.max_drop, "a fraction from 0 to 1")
+        if (score := self.min_score) is not None:
+            require(self.nms, "export.min_score", score, "unset without export.nms=true")
+            require(0 <= score <= 1, "export.min_score", score, "from 0 to 1")
 
     @property
     def quantised(self) -> bool:

@@ -17,8 +17,10 @@ from unitrain.graph.tracer import Tracer
 from unitrain.inference import ExportMetadata
 from unitrain.inference.metadata import PROBABILITIES
 from unitrain.ops.free_sizes import ANY_BATCH, Length
-from unitrain.ops.spec import Array
+from unitrain.ops.selection import largest, nms
+from unitrain.ops.spec import Array, Spec
 from unitrain.ops.tensors import Tensor
+from unitrain.tasks.ending import Ending
 
 
 class Deployable:
@@ -31,10 +33,11 @@ class Deployable:
         config: ExportConfig,
         settings: Mapping[str, Any],
         fixes_lengths: bool = False,
+        ending: Ending | None = None,
     ) -> None:
         if config.softmax and "logits" not in model.graph.outputs:
             raise ConfigError("export.softmax needs a model that returns logits.", "Leave it out.")
-        self._model = model
+        self._model, self.ending = model, ending
         self._softmax = config.softmax
         self._statistics: Array | None = None
         if config.normalise:
@@ -51,7 +54,14 @@ class Deployable:
             self.fixed_lengths,
             _batch_size(model, config.batch_size),
         )
-        tracer = Tracer(model.variables, lengths=None if self.fixed_lengths else lengths)
+        for name, (shape, dtype) in ending.specs.items() if ending else ():
+            specs[name] = Spec((_batch_size(model, config.batch_size), *shape), dtype)
+        # The model's own composites are decomposed, but a format may have the ending's.
+        tracer = Tracer(
+            model.variables,
+            fuses=lambda call: call.op in (largest.name, nms.name),
+            lengths=None if self.fixed_lengths else lengths,
+        )
         self.graph = tracer.trace(self._wrapped, specs)
         self.metadata = dataclasses.replace(ExportMetadata.of(self.graph, task), settings=settings)
 
@@ -61,6 +71,7 @@ class Deployable:
 
     def inputs_for(self, batch: Batch) -> Batch:
         """Return what the exported graph takes in place of `batch`."""
+        batch = {**batch, **self.ending.inputs_for(batch)} if self.ending else batch
         inputs = {
             name: np.asarray(batch[name], value.spec.dtype)
             for name, value in self.graph.inputs.items()
@@ -71,9 +82,9 @@ class Deployable:
         return inputs
 
     def expected_outputs(self, batch: Batch) -> dict[str, Array]:
-        """Compute them from the checkpoint's own graph, with NumPy."""
+        """Compute them from the checkpoint's own graph, with NumPy. They leave out the ending."""
         outputs = on_host(lambda **inputs: self._with_softmax(self._model(**inputs)))(
-            **{name: batch[name] for name in self.graph.inputs}
+            **{name: batch[name] for name in self._model.graph.inputs}
         )
         return {name: tensor.numpy() for name, tensor in outputs.items()}
 
@@ -81,7 +92,8 @@ class Deployable:
         if self._statistics is not None:
             mean, std = self._statistics
             inputs["image"] = (inputs["image"] - ops.tensor(mean)) * ops.tensor(1 / std)
-        return self._with_softmax(self._model(**inputs))
+        outputs = self._with_softmax(self._model(**inputs))
+        return self.ending.apply(outputs, inputs) if self.ending else outputs
 
     def _with_softmax(self, outputs: dict[str, Tensor]) -> dict[str, Tensor]:
         if self._softmax:

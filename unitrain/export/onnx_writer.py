@@ -24,7 +24,7 @@ def to_onnx(
     metadata: Mapping[str, str] | None = None,
     opset: int = DEFAULT_OPSET,
 ) -> onnx.ModelProto:
-    graph, w = decomposed(graph), Builder(opset)
+    graph, w = decomposed(graph, keep=lowering.table), Builder(opset)
     names = {value: name for name, value in graph.inputs.items()}
     names |= {
         value: w.constant(as_array(weights[name]), name=name) for name, value in graph.state.items()

@@ -26,6 +26,10 @@ def choose_writer(path: Path, config: ExportConfig, runtime: RuntimeConfig) -> W
         raise ConfigError(f"export.lite does not apply to {format_.name}.", "Leave it out.")
     if format_ == ONNX:
         return OnnxWriter(config)
+    if format_ == LITE and config.nms:
+        raise ConfigError(
+            "export.nms does not apply to lite.", "Leave it out, or use onnx, mindir or paddle."
+        )
     if format_ == LITE:
         return LiteWriter(config, runtime)
     for key in ("via", "opset", "int8"):

@@ -1,5 +1,6 @@
 """Exporting a model: the file is written aside, run, compared, and only then put in place."""
 
+import dataclasses
 import functools
 import logging
 from collections.abc import Mapping
@@ -21,6 +22,9 @@ from unitrain.export.writers import Quantiser
 from unitrain.graph.frozen import FrozenModel
 from unitrain.inference import RuntimeConfig
 from unitrain.ops.ir import walk
+from unitrain.tasks import Task
+from unitrain.tasks.predictions import MIN_SCORE
+from unitrain.tasks.registry import stored_task, task_class
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +61,13 @@ def export_model(
             "Name them with data= and data.root=.",
         )
     deployable = functools.partial(Deployable, model, task, config, settings or {})
-    source = deployable()
+    plain = source = deployable()
+    if config.nms:
+        reader, ending = _task_of(task, data).with_nms(
+            MIN_SCORE if config.min_score is None else config.min_score
+        )
+        source = Deployable(model, reader.describe(), config, settings or {}, ending=ending)
+        data = data and dataclasses.replace(data, task=reader)
     samples, checked_on = check_batch(data, model.graph, task, sum(check.batch_sizes(source)))
 
     def write(source: Deployable) -> ExportReport:
@@ -65,7 +75,13 @@ def export_model(
         with drafting(path) as (draft, scratch), ArtifactRunner(runtime) as runner:
             float32 = scratch / f"float32{path.suffix}" if config.quantised else draft
             writer.write(source, float32)
-            difference = check.largest_difference(runner.load(float32), batches)
+            if source.ending:
+                # Final results say little about the network, and nothing if there are none.
+                writer.write(plain, bare := scratch / f"bare{path.suffix}")
+                difference = check.largest_difference(runner.load(bare), batches)
+                check.require_final_results(runner.load(float32), batches, source.ending)
+            else:
+                difference = check.largest_difference(runner.load(float32), batches)
             if config.quantised:
                 assert data is not None
                 assert isinstance(writer, Quantiser)
@@ -73,7 +89,7 @@ def export_model(
                 writer.quantise(source, float32, draft, map(source.inputs_for, calibration))
                 tradeoff = measure_tradeoff(runner, float32, draft, source, data, samples)
                 require_small_drop(tradeoff, config.max_drop)
-            _warn_if_defaults_differ(runner, draft, batches)
+            _warn_if_defaults_differ(runner, draft, batches, source)
         sizes, lengths = check.batch_sizes(source), tuple(batch.lengths for batch in batches)
         return ExportReport(
             path, difference, checked_on, sizes, tradeoff, source.graph.lengths, lengths
@@ -96,6 +112,12 @@ def export_model(
     return report
 
 
+def _task_of(description: Mapping[str, Any], data: ExportData | None) -> Task:
+    if data and task_class(description.get("name")) is None:
+        return data.task
+    return stored_task(description)
+
+
 def _refuse_random_numbers(model: FrozenModel) -> None:
     for node in walk(model.graph.nodes):
         if node.op == "random_uniform":
@@ -108,11 +130,14 @@ def _refuse_random_numbers(model: FrozenModel) -> None:
 
 
 def _warn_if_defaults_differ(
-    runner: ArtifactRunner, path: Path, batches: list[check.CheckBatch]
+    runner: ArtifactRunner, path: Path, batches: list[check.CheckBatch], source: Deployable
 ) -> None:
     """This comes last, since the runtime may crash."""
     try:
-        if exported := runner.load_with_defaults(path):
+        exported = runner.load_with_defaults(path)
+        if exported and source.ending:
+            check.require_final_results(exported, batches, source.ending)
+        elif exported:
             check.largest_difference(exported, batches)
     except ExportError:
         log.warning(

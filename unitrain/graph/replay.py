@@ -1,6 +1,6 @@
 """A graph as a function of tensors again, which any runtime can compile in its own way."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from unitrain import ops
 from unitrain.graph.tracer import Tracer, keep_composites
@@ -73,9 +73,9 @@ class Replay:
         return [self._tensors[value] for value in sorted(made & used)]
 
 
-def decomposed(graph: Graph) -> Graph:
-    """Return the graph as exports need it: without composite ops, and with float32 for bfloat16."""
-    has_composites = any(keep_composites(node.call) for node in graph.nodes)
+def decomposed(graph: Graph, keep: Collection[str] = ()) -> Graph:
+    """Return it as exports need it: with float32 for bfloat16, and no composites but `keep`."""
+    has_composites = any(keep_composites(n.call) and n.op not in keep for n in graph.nodes)
     if not has_composites and all(v.spec.dtype != "bfloat16" for v in graph.state.values()):
         return graph
     # Tracing needs no values.
@@ -84,5 +84,5 @@ def decomposed(graph: Graph) -> Graph:
         for name, v in graph.state.items()
     }
     specs = {name: value.spec for name, value in graph.inputs.items()}
-    tracer = Tracer(state, lengths=graph.lengths)
+    tracer = Tracer(state, fuses=lambda call: call.op in keep, lengths=graph.lengths)
     return tracer.trace(lambda **inputs: Replay(graph, state, inputs).outputs(), specs)

@@ -22,6 +22,7 @@ from unitrain.ops.spec import Array, as_array
 from unitrain.ops.tensors import Operand, Tensor
 from unitrain.ops.tracking import Tracked
 from unitrain.tasks.class_weights import ClassWeights
+from unitrain.tasks.ending import Ending
 from unitrain.tasks.predictions import PredictInput, Prediction, Predictions, PredictOptions
 from unitrain.utils.html import Html
 from unitrain.utils.text import read_text
@@ -184,6 +185,12 @@ class Task(Tracked, ABC):
         known = self.data_arguments()
         parts = state, known.get("preprocessing"), known.get("classes"), source
         return Weights(*parts, tokenizer=known.get("tokenizer"))
+
+    def with_nms(self, min_score: float) -> tuple[Task, Ending]:
+        """For `export.nms`: the task that reads such an export, and what the export ends in."""
+        raise ConfigError(
+            f"export.nms is for detectors, and this is a {self.model_noun}.", "Leave it out."
+        )
 
     def require_predictable(self) -> None:
         """Refuse to predict if something that `read_predict_inputs` needs is missing."""

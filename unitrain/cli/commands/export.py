@@ -1,11 +1,13 @@
 """`export`: write a checkpoint or pretrained weights in another format."""
 
+import dataclasses
 import logging
 from pathlib import Path
 from typing import Any
 
 from unitrain.cli import sources
 from unitrain.cli.assembly import task_and_data
+from unitrain.cli.tasks import trained_task
 from unitrain.config.loading import ResolvedConfig
 from unitrain.config.schema import Config
 from unitrain.export.hf_folder import WholeState
@@ -14,6 +16,7 @@ from unitrain.export.target import default_name
 from unitrain.export.verified import export_model
 from unitrain.export.weights_file import asks_for_weights, export_weights
 from unitrain.models.writing import WEIGHT_SUFFIXES
+from unitrain.tasks.registry import task_class
 from unitrain.utils.address import portable
 from unitrain.utils.terminal import show
 
@@ -35,11 +38,17 @@ def run(resolved: ResolvedConfig) -> int:
         export_weights(whole.merged(), path, config.export)
         show(f"Wrote the weights of {trained.origin} to {path}.")
         return 0
+    task, export = trained.task, config.export
+    if export.nms and task_class(task.get("name")):
+        # Suppression takes the settings that it would take in predict.
+        task = trained_task(resolved, task).describe()
+        if export.min_score is None:
+            export = dataclasses.replace(export, min_score=config.min_score)
     report = export_model(
         trained.model,
         path,
-        trained.task,
-        config.export,
+        task,
+        export,
         _data(resolved, trained),
         runtime=config.runtime,
         settings=_settings(config) if sources.names_data(resolved) else {},

@@ -9,8 +9,7 @@ from unitrain.ops.spec import Array
 from unitrain.tasks.detection.config import DetectionConfig
 
 MIN_SCORE_FOR_MAP = 0.001
-
-_CANDIDATES_PER_BOX = 30
+CANDIDATES_PER_BOX = 30
 
 
 def overlaps(box: Array, others: Array) -> Array:
@@ -38,12 +37,12 @@ def detections(
     outputs: Mapping[str, Array], frame: Frame, config: DetectionConfig, min_score: float
 ) -> Array:
     """Return rows of x1, y1, x2, y2, score and label, in the original image's pixels."""
-    objectness = _sigmoid(outputs["object_logits"])
+    objectness = sigmoid(outputs["object_logits"])
     likely = np.flatnonzero(objectness >= min_score)
-    scores = objectness[likely, None] * _sigmoid(outputs["class_logits"][likely])
+    scores = objectness[likely, None] * sigmoid(outputs["class_logits"][likely])
     slots, labels = np.nonzero(scores >= min_score)
     order = np.argsort(-scores[slots, labels], kind="stable")
-    best = order[: _CANDIDATES_PER_BOX * config.max_boxes]
+    best = order[: CANDIDATES_PER_BOX * config.max_boxes]
     boxes = frame.to_original(outputs["boxes"][likely[slots[best]]])
     found = np.column_stack([boxes, scores[slots[best], labels[best]], labels[best]])
     # A box that lies wholly in the padding has been cut down to nothing.
@@ -51,5 +50,5 @@ def detections(
     return np.take(found, suppress(found[:, :4], found[:, 5], config.nms_iou, config.max_boxes), 0)
 
 
-def _sigmoid(logits: Array) -> Array:
+def sigmoid(logits: Array) -> Array:
     return np.asarray(1 / (1 + np.exp(-logits.astype(np.float64).clip(-100))))

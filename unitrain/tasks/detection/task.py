@@ -5,12 +5,14 @@ from __future__ import annotations
 import copy
 import dataclasses
 import json
+import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from unitrain import ops
 from unitrain.data import Batch, Dataset, Preprocessing, Sample
 from unitrain.data.config import BOX_FORMATS
 from unitrain.data.framework_datasets import to_array
@@ -26,6 +28,7 @@ from unitrain.ops.spec import Array
 from unitrain.ops.tensors import Operand, Tensor
 from unitrain.tasks.detection.anchors import fit_anchors
 from unitrain.tasks.detection.config import DetectionConfig
+from unitrain.tasks.detection.final_boxes import FinalBoxes
 from unitrain.tasks.detection.grid import Grid
 from unitrain.tasks.detection.loss import detection_loss
 from unitrain.tasks.detection.report import box_sections
@@ -33,6 +36,7 @@ from unitrain.tasks.detection.scoring import average_precisions, coco_results
 from unitrain.tasks.detection.suppression import MIN_SCORE_FOR_MAP, detections
 from unitrain.tasks.images import ImageTask, stored_preprocessing
 from unitrain.tasks.predictions import (
+    MIN_SCORE,
     Box,
     PredictInput,
     Prediction,
@@ -43,6 +47,8 @@ from unitrain.tasks.predictions import (
 from unitrain.tasks.task import Tallies, Tally, TaskSetup
 from unitrain.utils.files import write_atomically
 from unitrain.utils.html import Html
+
+log = logging.getLogger(__name__)
 
 # The weights depend on the other settings.
 _FREE_AFTER_TRAINING = ("nms_iou", "max_boxes", "max_targets")
@@ -62,6 +68,8 @@ class Detection(ImageTask):
     # It learns its boxes' overlap as a soft label, so its least loss is above 0, and unknown.
     sanity_fitted_share = 0.25
     model_noun, model_role, targets_noun = "detector", "is a detector", "boxes"
+    _final: FinalBoxes | None = None
+    """Set for an export that ends in final boxes."""
 
     def __init__(
         self,
@@ -135,32 +143,48 @@ class Detection(ImageTask):
     def loss(
         self, outputs: Mapping[str, Tensor], batch: Mapping[str, Tensor]
     ) -> tuple[Tensor, Operand]:
+        if self._final:
+            return ops.tensor(0.0), 0
         return detection_loss(outputs, batch, self.config), len(outputs["boxes"])
 
     def tally(self, outputs: Mapping[str, Array], batch: Batch) -> dict[str, Tally]:
         found, truths = [], []
         for row, frame in enumerate(map(Frame._make, batch["frame"].tolist())):
-            found.append(detections(row_of(outputs, row), frame, self.config, MIN_SCORE_FOR_MAP))
+            found.append(self._found(row_of(outputs, row), frame, MIN_SCORE_FOR_MAP))
             truth = batch["truth"][row][batch["truth"][row][:, 5] >= 0]
             truths.append(np.column_stack([frame.to_original(truth[:, :4]), truth[:, 4:]]))
         return {"found": found, "truth": truths, "rows": [batch["row"].copy()]}
 
     def metrics(self, tallies: Mapping[str, Any]) -> dict[str, Any]:
-        return average_precisions(tallies["found"], tallies["truth"], len(self.classes))
+        scores = average_precisions(tallies["found"], tallies["truth"], len(self.classes))
+        if self._final and self._final.min_score > MIN_SCORE_FOR_MAP:
+            log.warning(
+                "The export drops scores below %g, so its mAP is below that of validation, which "
+                "keeps them from %g. export.min_score sets that.",
+                *(self._final.min_score, MIN_SCORE_FOR_MAP),
+            )
+        # Final boxes have no loss.
+        return {**scores, "loss": None} if self._final else scores
+
+    def _found(self, outputs: Mapping[str, Array], frame: Frame, min_score: float) -> Array:
+        if self._final:
+            return self._final.found(outputs, min_score)[: self.config.max_boxes]
+        return detections(outputs, frame, self.config, min_score)
 
     def score(self, metrics: Mapping[str, Any]) -> float:
         return float(metrics["map"])
 
     def describe(self) -> dict[str, Any]:
         settings = {**dataclasses.asdict(self.config), "anchors": list(map(list, self.anchors))}
-        return {**super().describe(), "detection": settings}
+        final = {"nms": {"min_score": self._final.min_score}} if self._final else {}
+        return {**super().describe(), "detection": settings, **final}
 
     @classmethod
     def from_description(cls, description: Mapping[str, Any]) -> Detection:
         config = DetectionConfig(**description["detection"])
-        return cls(
-            description["classes"], stored_preprocessing(description["preprocessing"]), config
-        )
+        preprocessing = stored_preprocessing(description["preprocessing"])
+        task = cls(description["classes"], preprocessing, config)
+        return task.with_nms(**description["nms"])[0] if "nms" in description else task
 
     @classmethod
     def from_setup(cls, setup: TaskSetup) -> Detection:
@@ -181,8 +205,24 @@ class Detection(ImageTask):
                 )
         free = {key: value for key, value in stated.items() if key in _FREE_AFTER_TRAINING}
         task = copy.copy(self)
-        task.config = dataclasses.replace(self.config, **free)
+        task.config = asked = dataclasses.replace(self.config, **free)
+        if self._final and asked.nms_iou != self.config.nms_iou:
+            raise _fixed_by_export("detection.nms_iou", asked.nms_iou, self.config.nms_iou)
+        if self._final and asked.max_boxes > self.config.max_boxes:
+            raise _fixed_by_export("detection.max_boxes", asked.max_boxes, self.config.max_boxes)
         return task
+
+    def with_nms(self, min_score: float) -> tuple[Detection, FinalBoxes]:
+        task, final = copy.copy(self), FinalBoxes(self.config, min_score)
+        task._final, task.inputs = final, (*self.inputs, *final.specs)
+        return task, final
+
+    def collate_predict_inputs(self, samples: Sequence[PredictInput]) -> Batch:
+        if self._final:
+            samples = [
+                x._replace(arrays={**x.arrays, "frame": np.array(x.context)}) for x in samples
+            ]
+        return super().collate_predict_inputs(samples)
 
     def as_pretrained(self, state: dict[str, Array], source: str) -> Weights:
         return Weights(state, self.preprocessing, self.classes, source, self.anchors)
@@ -190,7 +230,10 @@ class Detection(ImageTask):
     def make_prediction(
         self, sample: PredictInput, outputs: Mapping[str, Array], options: PredictOptions
     ) -> Prediction:
-        found = detections(outputs, sample.context, self.config, options.min_score)
+        # The default stands for the export's own threshold, if that is higher.
+        if self._final and MIN_SCORE != options.min_score < self._final.min_score:
+            raise _fixed_by_export("min_score", options.min_score, self._final.min_score)
+        found = self._found(outputs, sample.context, options.min_score)
         boxes = tuple(
             Box(int(label), self.classes[int(label)], score, tuple(round(x, 2) for x in corners))
             for *corners, score, label in found.tolist()
@@ -217,9 +260,8 @@ class Detection(ImageTask):
 
 def _anchors(weights: Weights | None, classes: tuple[str, ...], train: Dataset | None) -> Anchors:
     """A head predicts sizes as multiples of its anchors, so the two stay together."""
-    if weights is None or (
-        train is not None and weights.classes != classes and not weights.library
-    ):
+    keeps_boxes = weights and (train is None or weights.classes == classes or weights.library)
+    if weights is None or not keeps_boxes:
         return fit_anchors(() if train is None else train)
     if weights.anchors is None:
         raise ConfigError(
@@ -227,6 +269,13 @@ def _anchors(weights: Weights | None, classes: tuple[str, ...], train: Dataset |
             "Give them as detection.anchors=, or use the run folder in place of the file.",
         )
     return weights.anchors
+
+
+def _fixed_by_export(key: str, asked: float, own: float) -> ConfigError:
+    return ConfigError(
+        f"{key} is {asked}, but the export ends in final boxes, which it chooses with {own}.",
+        f"Leave it out, or export again with {key}={asked} or without export.nms.",
+    )
 
 
 def _too_many_boxes(count: int, config: DetectionConfig) -> DataError:

@@ -1,0 +1,54 @@
+"""Choosing a detector's final boxes. These are composites because ONNX has an operator for each."""
+
+import numpy as np
+
+from unitrain.ops.activations import relu
+from unitrain.ops.creation import cast
+from unitrain.ops.elementwise import minimum, where
+from unitrain.ops.ordering import argsort
+from unitrain.ops.primitive import composite
+from unitrain.ops.shapes import concat, split, transpose, unsqueeze
+from unitrain.ops.spec import Spec
+from unitrain.ops.tensors import Tensor
+
+
+def _largest(x: Spec, *, count: int) -> Spec:
+    return Spec((x.shape[0], count), "int64")
+
+
+@composite("largest", _largest)
+def largest(x: Tensor, *, count: int) -> Tensor:
+    """The positions of each row's largest elements, in order. Of equal ones, the earlier wins."""
+    return argsort(x, 1, descending=True)[:, :count]
+
+
+def _nms(boxes: Spec, labels: Spec, *, classes: int, iou: float, count: int) -> Spec:
+    return Spec((boxes.shape[0], count), "int64")
+
+
+@composite("nms", _nms)
+def nms(boxes: Tensor, labels: Tensor, *, classes: int, iou: float, count: int) -> Tensor:
+    """Greedy suppression within each class, of (batch, n, 4) boxes that come best first.
+
+    A box with a negative label takes no part. The result has the positions of the first `count`
+    boxes that are kept, padded with n. `count` is at most n.
+    """
+    size = boxes.shape[1]
+    low, high = split(transpose(boxes, 1, 2), [2, 2], 1)
+    width, height = split(high - low, [1, 1], 1)
+    # An IoU is above `iou` if the intersection is above the sum of the two boxes' shares.
+    shares = width * height * (iou / (1 + iou))
+    kinds = unsqueeze(cast(labels, "float32"), 1)
+    corners = concat([-low, high], 1)
+    rows = concat([corners, shares, kinds], 1)
+    # Ranks fall from n to 1, and are 0 once a box is kept or suppressed.
+    ranks, kept = cast(kinds >= 0, "float32") * np.arange(size, 0, -1, np.float32), []
+    for _ in range(count):
+        kept.append(rank := ranks.max(2, keepdims=True))
+        is_best = ranks == rank
+        best = (rows * cast(is_best, "float32")).sum(2, keepdims=True)
+        corner, share, kind = split(best, [4, 1, 1], 1)
+        back, ahead = split(minimum(corners, corner), [2, 2], 1)
+        width, height = split(relu(back + ahead), [1, 1], 1)
+        ranks = where(is_best | ((kinds == kind) & (width * height > shares + share)), 0.0, ranks)
+    return cast(size - concat(kept, 2)[:, 0], "int64")
