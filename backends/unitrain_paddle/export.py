@@ -126,9 +126,22 @@ def resize(call: Call, x: Handle, *, size: Pair, mode: Interpolation) -> Handle:
     return matmul(call, matmul(call, x, columns).transpose(turn), rows).transpose(turn)
 
 
+@lowering
+def nms(call: Call, boxes: Handle, ranks: Handle, *, iou: float, count: int) -> Handle:
+    # The least score, no limit before and `count` after, the IoU, sides without an added pixel,
+    # a constant threshold, and no background class.
+    settings = 0.5, -1, count, iou, True, 1.0, -1
+    kept, places, _ = paddle._C_ops.multiclass_nms3(
+        boxes, ranks.transpose([0, 2, 1]), None, *settings
+    )
+    zeros = paddle.zeros_like(ranks[:, :, 0].flatten())
+    survivors = paddle.scatter(zeros, places.flatten(), kept[:, 1])
+    return paddle.topk(survivors.reshape([-1, call.inputs[0].shape[1]]), count)[0]
+
+
 def write_inference_model(graph: Graph, weights: Mapping[str, Array], folder: Path) -> list[Path]:
     """Return the files that were written. A model without weights has only the program."""
-    graph = decomposed(graph)
+    graph = decomposed(graph, keep=["nms"])
     weights = {name: as_array(array) for name, array in weights.items()}
     if native_backend(graph):
         from unitrain_paddle.to_native import save_with_jit

@@ -71,11 +71,15 @@ def test_onnx_gives_the_hosts_boxes(min_score, most):
 
 @pytest.mark.slow
 def test_the_frameworks_formats_give_the_hosts_boxes(backend_name):
-    task, model = detector(max_boxes=6, nms_iou=0.3)
+    task, model = detector(nms_iou=0.3)
     name, format_ = {"mindspore": ("m.mindir", "mindir"), "paddle": ("m", "paddle")}[backend_name]
     export_model(model, Path(name), task.describe(), ExportConfig(format_, nms=True))
-    results = load_artifact(name)(image=IMAGES, frame=np.int32(FRAMES))
+    exported = load_artifact(name)
+    results = exported(image=IMAGES, frame=np.int32(FRAMES))
     assert_as_on_host(results, outputs_of(model), task.config, 0.25)
+    # All boxes lie outside this frame.
+    nothing = exported(image=IMAGES[:1], frame=np.int32([[9000, 0, 9, 9, 9, 9]]))
+    assert (nothing["count"], nothing["labels"].max(), nothing["scores"].max()) == (0, -1, 0)
 
 
 @pytest.mark.parametrize(
@@ -118,5 +122,7 @@ def test_what_it_does_not_apply_to_is_refused():
     task, model = detector()
     with pytest.raises(ConfigError, match="does not apply to lite"):
         export_model(model, Path("m.ms"), task.describe(), ExportConfig(nms=True))
+    with pytest.raises(ConfigError, match=r"left out with export\.nms"):
+        ExportConfig(nms=True, via="paddle2onnx")
     with pytest.raises(ConfigError, match=r"without export\.nms"):
         ExportConfig(min_score=0.5)

@@ -1,5 +1,6 @@
 """The check that every export goes through, and what a failure leaves behind."""
 
+import resource
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +11,7 @@ import pytest
 
 from tests.toys import blobs, tiny_cnn, trainer_for
 from unitrain import Classification, ExportConfig, TrainConfig, nn, ops
-from unitrain.errors import ConfigError, DataError, ExportError
+from unitrain.errors import ConfigError, DataError, ExportError, UnitrainError
 from unitrain.export import onnx_lowering
 from unitrain.export.samples import ExportData
 from unitrain.export.verified import export_model
@@ -118,3 +119,24 @@ def test_a_model_that_paddle_inference_gets_wrong_by_default_is_pointed_out(back
     assert (
         "With its default settings, the vendor's runtime computes this model wrongly" in caplog.text
     )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("backend_name", "name", "settings"),
+    [
+        ("mindspore", "model.mindir", {}),
+        ("paddle", "model.onnx", {}),
+        ("paddle", "model", {"format": "paddle"}),
+    ],
+)
+def test_a_full_disk_is_named_as_the_cause(backend_name, name, settings):
+    model = frozen(nn.Sequential(nn.Flatten(), nn.Linear(24, 20_000)))
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, limits[1]))
+    try:
+        with pytest.raises(UnitrainError, match=r"(?s)cannot be written.*Free some space"):
+            export_model(model, Path(name), {}, ExportConfig(**settings))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not list(Path().iterdir())

@@ -86,6 +86,8 @@ class ExportConfig:
         require(self.length is None or self.length >= 1, "export.length", self.length, "1 or more")
         require(count >= 1, "export.calibration_images", count, "1 or more")
         require(0 <= self.max_drop <= 1, "export.max_drop", self.max_drop, "a fraction from 0 to 1")
+        if self.nms:
+            require(self.via == _OWN_WRITER, "export.via", self.via, "left out with export.nms")
         if (score := self.min_score) is not None:
             require(self.nms, "export.min_score", score, "unset without export.nms=true")
             require(0 <= score <= 1, "export.min_score", score, "from 0 to 1")

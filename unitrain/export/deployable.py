@@ -17,7 +17,7 @@ from unitrain.graph.tracer import Tracer
 from unitrain.inference import ExportMetadata
 from unitrain.inference.metadata import PROBABILITIES
 from unitrain.ops.free_sizes import ANY_BATCH, Length
-from unitrain.ops.selection import largest, nms
+from unitrain.ops.selection import SELECTION_OPS
 from unitrain.ops.spec import Array, Spec
 from unitrain.ops.tensors import Tensor
 from unitrain.tasks.ending import Ending
@@ -59,7 +59,7 @@ class Deployable:
         # The model's own composites are decomposed, but a format may have the ending's.
         tracer = Tracer(
             model.variables,
-            fuses=lambda call: call.op in (largest.name, nms.name),
+            fuses=lambda call: call.op in SELECTION_OPS,
             lengths=None if self.fixed_lengths else lengths,
         )
         self.graph = tracer.trace(self._wrapped, specs)

@@ -15,6 +15,7 @@ from unitrain.data import Batch
 from unitrain.errors import ConfigError, ExportError
 from unitrain.export.config import ExportConfig
 from unitrain.export.deployable import Deployable
+from unitrain.export.full_disk import blaming_full_disk
 from unitrain.export.process import failure
 from unitrain.export.writers import OnnxWriter, Writer
 from unitrain.inference import ExportMetadata, RuntimeConfig
@@ -84,7 +85,8 @@ class LiteWriter(Writer):
                 f"{_ACTION} failed: {error}.", "No file was written. Check export.lite.converter."
             ) from error
         if done.returncode or not (folder / "model.ms").exists():
-            raise failure(_ACTION, ProcessDiedError(done.returncode, done.stdout))
+            with blaming_full_disk(folder):
+                raise failure(_ACTION, ProcessDiedError(done.returncode, done.stdout))
         (folder / "model.ms").replace(path)
         # The converter leaves the file readable by its owner alone.
         path.chmod(0o644)

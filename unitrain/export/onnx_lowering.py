@@ -220,20 +220,15 @@ def largest(w: Builder, x: str, *, count: int) -> str:
 
 
 @lowering
-def nms(w: Builder, boxes: str, labels: str, *, classes: int, iou: float, count: int) -> str:
-    # Ranks stand in for the scores, so that no two are equal. A rank of 0 is no box.
-    size = w.call.inputs[0].shape[1]
-    ranks, zero = w.constant(range(size, 0, -1), "float32"), w.like_input(0)
-    kinds = w.constant([[kind] for kind in range(classes)], w.call.inputs[1].dtype)
-    by_class = w("Where", w("Equal", w.with_axes("Unsqueeze", labels, 1), kinds), ranks, zero)
+def nms(w: Builder, boxes: str, ranks: str, *, iou: float, count: int) -> str:
+    by_class = w("Transpose", ranks, perm=(0, 2, 1))
     limits = w.integers(count), w.constant([iou], "float32"), w.constant([0.5], "float32")
     # Each row of its result is an image, a class and a box.
-    kept = w("NonMaxSuppression", boxes, by_class, *limits)
-    values = w("Gather", ranks, w("Gather", kept, w.constant(2, "int64"), axis=1))
-    places = w("Gather", kept, w.integers(0, 2), axis=1)
-    by_image = w("ScatterND", w("Expand", zero, w("Shape", labels)), places, values)
-    best = w.several("TopK", 2, by_image, w.integers(count), axis=1)[0]
-    return cast(w, w("Sub", w.like_input(size), best), dtype="int64")
+    kept = w("Gather", w("NonMaxSuppression", boxes, by_class, *limits), w.integers(0, 2), axis=1)
+    by_box = w.reduce("ReduceMax", ranks, (2,), False)
+    zeros = w("Expand", w.like_input(0), w("Shape", by_box))
+    survivors = w("ScatterND", zeros, kept, w("GatherND", by_box, kept))
+    return w.several("TopK", 2, survivors, w.integers(count), axis=1)[0]
 
 
 @lowering

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from unitrain.errors import ConfigError
 from unitrain.export.config import HF, PEFT, ExportConfig, LiteConfig
+from unitrain.export.full_disk import blaming_full_disk
 from unitrain.export.lite import LiteWriter
 from unitrain.export.writers import NativeWriter, OnnxWriter, Writer
 from unitrain.inference import RuntimeConfig
@@ -78,7 +79,8 @@ def drafting(path: Path) -> Iterator[tuple[Path, Path]]:
         with tempfile.TemporaryDirectory(prefix=".export-", dir=path.parent) as name:
             scratch, drafts = Path(name), Path(name, "drafts")
             drafts.mkdir()
-            yield drafts / path.name, scratch
+            with blaming_full_disk(scratch):
+                yield drafts / path.name, scratch
             for file in [file for file in drafts.rglob("*") if file.is_file()]:
                 final = path.parent / file.relative_to(drafts)
                 final.parent.mkdir(exist_ok=True)

@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 from unitrain.errors import CheckpointError, ConfigError
 
 PARTIAL_SUFFIX = ".partial"
+FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextlib.contextmanager
@@ -19,7 +20,7 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        full = error.errno in FULL_DISK
         raise CheckpointError(
             f"{path} cannot be written: {error.strerror or error}.",
             "Free some space; earlier files are whole."
