@@ -15,6 +15,8 @@ from tests.detection.scenes import pictures, write_voc
 from tests.detection.with_libraries import ANCHORS
 from tests.toys import losses
 from unitrain import Detection, DetectionConfig, ops
+from unitrain.cli import assembly
+from unitrain.config.loading import load_config
 from unitrain.engine.checkpoint import Checkpoints
 from unitrain.errors import CheckpointError
 from unitrain.models import ModelConfig, Weights, build_model, read_weights
@@ -109,7 +111,7 @@ def test_every_command_starts_from_such_a_file(cli, saved, backend_name):
     cli(*model, *data, *recipe, *still, "data.batch_size=4", backend, "out=run")
     anchors = Checkpoints(Path("run")).load("last").task["detection"]["anchors"]
     assert np.reshape(anchors, (3, 6)).tolist() == ANCHORS
-    assert np.mean(losses(Path("run"))[-4:]) < 0.8 * np.mean(losses(Path("run"))[:4])
+    assert max(losses(Path("run"))[-4:]) < min(losses(Path("run"))[:4])
 
 
 @pytest.mark.slow
@@ -172,3 +174,17 @@ def test_a_detector_of_transformers_is_refused_with_what_works(cli):
     Path("detr/config.json").write_text(json.dumps(config))
     Path("detr/model.safetensors").touch()
     assert "Use the YOLOv5" in cli("export", "model.pretrained=detr", code=2).err
+
+
+def test_fine_tuning_has_settings_of_its_own_unless_some_are_given(monkeypatch):
+    monkeypatch.setattr(assembly, "pretrained_weights", lambda config: published())
+    write_voc(Path("voc"), "train", pictures(8))
+
+    def settings(*words):
+        words = ["model.pretrained=file", "data=voc", "data.root=voc", "data.size=64", *words]
+        made = assembly.assemble(load_config(words))
+        assert made.task.anchors == COCO_ANCHORS
+        return type(made.optimizer).__name__, made.config.train.epochs
+
+    assert settings() == settings("model=yolov5n") == ("AdamW", 30)
+    assert settings("optimizer=sgd", "train.epochs=2") == ("SGD", 2)

@@ -31,7 +31,7 @@ from unitrain.models.adapting import adapt_for_training
 from unitrain.models.architecture import require_shipped_network
 from unitrain.models.catalog import InputShape
 from unitrain.models.config import AUTO, IMPORTED, LoraConfig, ModelConfig
-from unitrain.models.fine_tuning import fine_tuning_optimizer
+from unitrain.models.fine_tuning import DETECTOR_EPOCHS, fine_tuning_optimizer
 from unitrain.models.freezing import freeze
 from unitrain.models.imported import build_imported, load_by_name
 from unitrain.nn import Module
@@ -99,8 +99,13 @@ def assemble(resolved: ResolvedConfig) -> Assembly:
         resolved, weights, data.classes, count, input_shape(config, weights, data, task)
     )
     adapt_for_training(model, config.model, weights)
-    if is_from_weights and not resolved.stated.get("optimizer"):
+    is_published = bool(weights and weights.library) and "model" not in config.replaced
+    if (is_from_weights or is_published) and not resolved.stated.get("optimizer"):
         config = _for_fine_tuning(config, model)
+    if is_published and not {"epochs", "steps"} & set(resolved.stated.get("train", ())):
+        log.info("No length is set, so this fine-tunes with train.epochs=%d.", DETECTOR_EPOCHS)
+        train = dataclasses.replace(config.train, epochs=DETECTOR_EPOCHS)
+        config = dataclasses.replace(config, train=train)
     optimizer = own_optimizer or config.optimizer
     return Assembly(
         model,

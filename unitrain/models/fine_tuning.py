@@ -13,6 +13,8 @@ from unitrain.optim import AdamW, Optimizer
 # transformers lose their pretrained features at the rates that suit convolutional networks.
 _RATES = {True: (3e-4, 10.0), False: (2e-5, 50.0)}
 _TEXT_HEAD_RATE = 1e-3
+DETECTOR_EPOCHS = 30
+"""Sets of boxes are small, and YOLOv5's BatchNorm takes some 100 steps to follow new images."""
 
 
 def fine_tuning_optimizer(config: ModelConfig, model: Module, default: Optimizer) -> AdamW | None:

@@ -1,4 +1,4 @@
-"""Choosing a detector's final boxes. These are composites, so that exports use their own operators."""
+"""Choosing a detector's final boxes. As composites, they reach the formats' own operators."""
 
 import numpy as np
 

@@ -33,7 +33,7 @@ def run(resolved: ResolvedConfig) -> int:
         mode=config.mode,
         seed=config.seed,
         out=config.out,
-        train=config.train,
+        train=made.config.train,
         checkpoint=config.checkpoint,
         monitor=config.monitor,
         callbacks=callbacks_of(resolved),
