@@ -1,4 +1,8 @@
-"""A small U-Net that finds the disc, and not the square, in noise: python unet.py [BACKEND]"""
+"""A small U-Net that finds the disc, and not the square, in noise: python unet.py [BACKEND]
+
+It shows a model and a metric of your own. For images with masks, `data=masks` and the task
+`Segmentation` bring a U-Net, crops, tiles and mIoU: see docs/segmentation.md.
+"""
 
 import sys
 

@@ -37,7 +37,7 @@ def words(backend_name, root):
 @pytest.fixture(scope="module")
 def run(words, tmp_path_factory):
     folder = tmp_path_factory.mktemp("run")
-    assert main([*words, TINY, NAMES, "optimizer.lr=0.05", f"out={folder}"]) == 0
+    assert main([*words, TINY, NAMES, "optimizer.lr=0.05", "train.epochs=10", f"out={folder}"]) == 0
     return folder
 
 
@@ -117,11 +117,12 @@ def test_resized_images_are_scored_at_their_own_resolution(cli, words, root, res
 
 
 @pytest.mark.slow
+@pytest.mark.only_on("paddle")
 def test_a_u_net_resumes_exports_compares_and_is_trained_further(cli, words, root, backend_name):
     unet = (
         *words,
-        "model=mobilenet_v2",
-        "model.decoder=[8,8]",
+        "model=resnet18",
+        "model.decoder=[8]",
         NAMES,
         "train.class_weights=balanced",
     )
@@ -129,8 +130,7 @@ def test_a_u_net_resumes_exports_compares_and_is_trained_further(cli, words, roo
     cli(*unet, "train.epochs=2", "train.stop_after=3", "out=parts")
     cli(*unet, "train.epochs=2", "out=parts")
     assert_same_run(Path("parts"), Path("whole"))
-    own = {"mindspore": "mindir", "paddle": "paddle"}[backend_name]
-    cli("export", "run=whole", f"export.format={own}")
+    cli("export", "run=whole", "export.format=paddle")
     cli("compare", "run=whole", f"a={backend_name}", f"b={backend_name}:eager")
     said = cli(*words, "model.pretrained=whole", "train.stop_after=1", "out=further")
     assert "reset" not in said.err

@@ -123,30 +123,22 @@ def test_every_encoder_gives_logits_of_the_images_size_and_is_recognised(encoder
     assert (config.name, config.encoder) == ("unet", encoder)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("ours", "theirs"),
+    ("name", "layers"),
     [
-        ("resnet18", "resnet18"),
-        ("mobilenet_v2", "mobilenetv2_100"),
-        ("mobilenet_v3_small", "mobilenetv3_small_100"),
+        ("resnet20", ["layer1", "layer2", "layer3"]),
+        ("mobilenet_v3_small", ["blocks.0", "blocks.1", "blocks.3", "blocks.5"]),
     ],
 )
-def test_the_encoders_maps_are_timms(ours, theirs):
-    import timm
-    import torch
-
-    state = timm.create_model(theirs).state_dict()
-    extractor = timm.create_model(theirs, features_only=True).eval()
-    extractor.load_state_dict(state, strict=False)
-    arrays = {name: x.numpy() for name, x in state.items() if "batches_tracked" not in name}
-    config, image = ModelConfig("unet"), np.float32(RNG.normal(size=(1, 3, 32, 64)))
-    weights = Weights(arrays, None, None, theirs)
-    model = build_model(config, num_classes=2, input_shape=(3, 32, 64), weights=weights).init(0)
-    maps = on_host(lambda x: model.eval().encoder(x))(image)
-    for found, expected in zip(maps, extractor(torch.from_numpy(image)), strict=True):
-        expected = expected.detach().numpy()
-        np.testing.assert_allclose(found.numpy(), expected, atol=1e-4 * np.abs(expected).max())
+def test_the_encoders_maps_are_what_the_classifiers_layers_give(name, layers, monkeypatch):
+    classifier, seen = MODELS[name].build(1, (3, 32, 32)).init(0).eval(), []
+    encoder, image = UNet(classifier, 2).encoder.eval(), np.float32(RNG.normal(size=(1, 3, 32, 32)))
+    maps = on_host(lambda x: encoder(x))(image)
+    for layer in map(classifier.named_modules().get, layers):
+        noting = lambda x, forward=layer.forward: seen.append(forward(x)) or seen[-1]  # noqa: E731
+        monkeypatch.setattr(layer, "forward", noting)
+    on_host(lambda x: classifier(x))(image)
+    np.testing.assert_equal([x.numpy() for x in maps[-len(layers) :]], [x.numpy() for x in seen])
 
 
 def test_a_classifier_gives_the_encoder_and_a_u_net_gives_all_but_another_head():

@@ -95,9 +95,7 @@ def with_model_of(config: Config, weights: Weights | None) -> Config:
             f"model={model.name} takes its sizes from the config.json of model.pretrained.",
             "Name a text model there: a Hugging Face id, or its folder.",
         )
-    if model.encoder and model != config.model:
-        log.info("The model is a U-Net with model.encoder=%s.", model.encoder)
-    elif model != config.model:
+    if config.model.name in (AUTO, IMPORTED) and model != config.model and not model.encoder:
         log.info("The architecture of %s is model=%s.", model.pretrained, model.name)
     return dataclasses.replace(config, model=model)
 

@@ -72,7 +72,12 @@ class _Transformers(Library):
         with torch.no_grad():
             is_one_image = len(tensors) == 1 and "input_ids" not in tensors
             output = model(*tensors.values()) if is_one_image else model(**tensors)
-        return np.asarray(output.logits)
+        logits = output.logits
+        if logits.ndim == 4:
+            # As its image processor enlarges a segmentation model's.
+            size = next(iter(tensors.values())).shape[2:]
+            logits = torch.nn.functional.interpolate(logits, size, mode="bilinear")
+        return np.asarray(logits)
 
     def image_processor(self, folder: Path) -> ImageProcessor:
         with building("transformers", f"the image processor in {folder}"), quiet():

@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 # The keys of `data` that decide which samples are the validation set.
 _VALIDATION_KEYS = ("name", "root", "label_names", "val_fraction", "val_every", "limit", "on_error")
 _TEXT_KEYS = ("max_length", "text_column", "label_column", "pack")
+_MASK_KEYS = ("mask_values", "mask_names", "mask_ignore", "mask_pattern")
 
 
 def run(resolved: ResolvedConfig) -> int:
@@ -77,7 +78,11 @@ def _data(resolved: ResolvedConfig, trained: sources.Trained) -> ExportData | No
 def _settings(config: Config) -> dict[str, Any]:
     if "data" in config.replaced:
         return {}
-    keys = [*_VALIDATION_KEYS, *_TEXT_KEYS * config.data.is_text]
+    keys = [
+        *_VALIDATION_KEYS,
+        *_TEXT_KEYS * config.data.is_text,
+        *_MASK_KEYS * config.data.has_masks,
+    ]
     data = {key: getattr(config.data, key) for key in keys}
     data |= {key: portable(value) for key, value in data.items() if isinstance(value, Path)}
     return {"data": data, "seed": config.seed}

@@ -206,7 +206,7 @@ class Segmentation(ImageTask):
             "model": {"name": "unet"},
             "optimizer": {"name": "adamw", "lr": 1e-3, "decay_vectors": False},
             "schedule": {"name": "cosine", "warmup_ratio": 0.05},
-            "train": {"epochs": 10},
+            "train": {"epochs": 20},
         }
 
     def with_stated_settings(self, stated: Mapping[str, Any]) -> Segmentation:

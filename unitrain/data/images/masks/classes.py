@@ -52,6 +52,8 @@ def settle_classes(
     """`trained` is a model's coding. Unless it `is_binding`, it only serves data that fits it."""
     config = root.config
     legend = _stated_legend(config, trained if is_binding else None) or legend
+    if is_binding and trained and legend and not legend.values and legend.names == trained.classes:
+        legend = None  # It says less than the model does, for data that lacks a class.
     expected = dict.fromkeys(legend.values or (), 0) if legend else trained and trained.labels
     census = Census(surveys, needs_colours(surveys, expected or None))
     if trained and trained.palette and not legend and _has_colours_of(trained, surveys):
@@ -100,8 +102,8 @@ def _has_colours_of(trained: MaskCoding, surveys: Sequence[Survey]) -> bool:
 
 
 def _fits(trained: MaskCoding, census: Census) -> bool:
-    found = set(_apparent_classes(census, ()))
-    return found <= trained.labels.keys() and len(found) >= len(trained.classes) / 2
+    found = {trained.labels.get(value) for value in _apparent_classes(census, ())}
+    return found - {IGNORED} == set(range(len(trained.classes)))
 
 
 def _own_classes(
@@ -140,6 +142,8 @@ def _values_for(
     count = len(legend.names)
     if max(found, default=0) < count:
         return list(range(count))
+    if 0 in ignored and max(found) == count:
+        return list(range(1, count + 1))
     with_ignored = sorted({*found, *(census.pixels.keys() & set(ignored))})
     for values in (found, with_ignored):
         if len(values) == count:

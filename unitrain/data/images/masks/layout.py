@@ -75,7 +75,7 @@ class Layout:
 
     def _lists(self) -> list[Path]:
         root = self._root
-        found = sorted(root.path.glob("ImageSets/Segmentation/*.txt"))
+        found = sorted(root.path.glob("ImageSets/[Ss]egmentation/*.txt"))
         for folder in _LIST_FOLDERS * (not found):
             found += sorted(x for x in (root.path / folder).glob("*.txt") if parse_split(x.stem))
         found = [file for file in found if not file.name.startswith(".")]
