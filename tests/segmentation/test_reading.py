@@ -63,6 +63,11 @@ CODINGS = {
     "palette": (with_palette, TRUTHS, ("0", "1", "2")),
     "a palette for each file": (own_palette, TRUTHS, OF_COLOURS),
     "grey levels": (lambda x: GREYS[x], TRUTHS, ("0", "127", "255")),
+    "grey levels in a palette": (
+        lambda x: with_palette(GREYS[x], np.arange(256, dtype=np.uint8).repeat(3)),
+        TRUTHS,
+        ("0", "127", "255"),
+    ),
     "close grey levels": (lambda x: x + 100, TRUTHS, ("100", "101", "102")),
     "grey with alpha": (lambda x: opaque(GREYS[x]), TRUTHS, ("0", "127", "255")),
     "colours": (lambda x: COLOURS[x], TRUTHS, OF_COLOURS),
@@ -226,8 +231,8 @@ LAYOUTS = {
         {},
     ),
     "Roboflow": (
-        "{split}/{n}_jpg.rf.9a1.jpg",
-        "{split}/{n}_jpg.rf.9a1_mask.png",
+        "{split}/face_mask{n}_jpg.rf.9a1.jpg",
+        "{split}/face_mask{n}_jpg.rf.9a1_mask.png",
         {"train/_classes.csv": ROBOFLOW, "val/_classes.csv": ROBOFLOW},
     ),
     "VOC": (

@@ -85,6 +85,8 @@ def needs_colours(surveys: Sequence[Survey], known: Mapping[int, int] | None) ->
     """Whether a palette's indices say less than its colours. `known` are the values expected."""
     entries = palette_entries(surveys)
     indices, colours = ({entry[part] for entry in entries} for part in (0, 1))
+    if entries and all(index == colour for index, colour in entries):
+        return True  # A ramp of greys is no palette.
     if known and colours <= known.keys() and len(colours) == len(indices) == len(entries):
         return not indices <= known.keys()
     # An optimiser gives each file a palette of its own, and turns only some files into palettes.

@@ -66,6 +66,8 @@ def _table(path: Path) -> list[tuple[str, int]]:
     keys = next((keys for keys in _VALUE_COLUMNS if columns >= set(keys)), None)
     if name is None or keys is None:
         raise ValueError("its columns are neither `Pixel Value, Class` nor `name, r, g, b`")
+    if not all(row[name].strip() for row in rows):
+        raise ValueError("a class has no name")
     return [(row[name], _value([row[key] for key in keys])) for row in rows]
 
 
@@ -77,11 +79,13 @@ def _coloured_lines(path: Path) -> list[tuple[str, int]]:
             if wrong := [number for number, match in matches.items() if not match]:
                 raise ValueError(f"line {wrong[0]} is not like the others")
             return [(m["name"], _value(m.group(*"rgb"))) for m in matches.values() if m]
+    if path.name in _FILE_NAMES and rows and all(text.count(":") > 1 for _, text in rows):
+        raise ValueError("its lines are not like `cat:128,0,0::`")
     return []
 
 
 def _value(cells: list[str] | tuple[str, ...]) -> int:
-    numbers = [int(cell.strip().removesuffix(".0")) for cell in cells]
+    numbers = [int(class_name(cell)) for cell in cells]
     if not all(0 <= number <= (0xFFFF if len(numbers) == 1 else 255) for number in numbers):
         raise ValueError(f"{', '.join(cells)} is out of range")
     return numbers[0] if len(numbers) == 1 else int(colour_values(numbers))

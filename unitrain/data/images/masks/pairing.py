@@ -41,10 +41,13 @@ class Pairing(NamedTuple):
 
 def pair_files(files: Sequence[str], pattern: str | None) -> Pairing:
     """`pattern` is `data.mask_pattern`."""
-    files = [name for name in files if not _OTHER_WORD.search(_words(_folder(name)))]
+    files = [name for name in files if pattern or not _OTHER_WORD.search(_words(_folder(name)))]
     likely = {name for name in files if _is_in_mask_folder(name)}
     if len(likely) in (0, len(files)):
         likely = {name for name in files if _MASK_WORD.search(_words(_stem(name)))}
+        # face_mask.jpg is the image of face_mask_mask.png.
+        stems = {name.rpartition("_mask.")[0] for name in likely}
+        likely = {name for name in likely if name.rpartition(".")[0] not in stems}
     if pattern:
         masks = [n for n in files if fnmatchcase(n, pattern) or fnmatchcase(n, f"*/{pattern}")]
     else:
