@@ -8,7 +8,7 @@ import pytest
 from tests.detection.scenes import CLASSES, Tiny
 from tests.export.test_check import frozen
 from tests.toys import tiny_cnn
-from unitrain import Classification, Detection, DetectionConfig, ExportConfig
+from unitrain import Classification, Detection, DetectionConfig, ExportConfig, Trainer, optim
 from unitrain.data.images.preprocessing import Frame
 from unitrain.errors import ConfigError, ExportError
 from unitrain.export import onnx_lowering
@@ -126,3 +126,14 @@ def test_what_it_does_not_apply_to_is_refused():
         ExportConfig(nms=True, via="paddle2onnx")
     with pytest.raises(ConfigError, match=r"without export\.nms"):
         ExportConfig(min_score=0.5)
+
+
+@pytest.mark.slow
+@pytest.mark.only_on("paddle")
+def test_a_trainer_exports_final_boxes(backend):
+    samples = [{"image": x, "boxes": [[8, 8, 40, 50]], "labels": [1]} for x in IMAGES]
+    task = Detection(CLASSES, config=DetectionConfig(max_boxes=7))
+    trainer = Trainer(Tiny(), optim.SGD(lr=0.01), task=task, backend=backend, mode="eager")
+    trainer.fit(samples, epochs=1, batch_size=3)
+    path = trainer.export("m.onnx", ExportConfig(nms=True, min_score=0.1))
+    assert load_artifact(path)(image=IMAGES, frame=np.int32(FRAMES))["count"].tolist() == [7] * 3

@@ -62,6 +62,8 @@ class ExportReport:
     """The value of each length in each batch of the check."""
     unchecked: str = ""
     """Why the model could not be run here, if it was not. `difference` is then NaN."""
+    has_ending: bool = False
+    """Whether it ends in final results. `difference` is then that of the model without them."""
 
     def render(self) -> str:
         if self.unchecked:
@@ -72,6 +74,7 @@ class ExportReport:
             f"Loaded in a fresh process and run on {self.checked_on} in batches of {sizes}, "
             f"{subject} is within {self.difference:.1e} of the checkpoint's output."
         )
+        check += " That is before suppression, whose results agree too." * self.has_ending
         lengths = (self._about(name, length) for name, length in self.free_lengths.items())
         return "\n".join([check, *lengths, *([self.tradeoff.render()] if self.tradeoff else [])])
 

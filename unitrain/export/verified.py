@@ -91,9 +91,8 @@ def export_model(
                 require_small_drop(tradeoff, config.max_drop)
             _warn_if_defaults_differ(runner, draft, batches, source)
         sizes, lengths = check.batch_sizes(source), tuple(batch.lengths for batch in batches)
-        return ExportReport(
-            path, difference, checked_on, sizes, tradeoff, source.graph.lengths, lengths
-        )
+        checked = difference, checked_on, sizes, tradeoff, source.graph.lengths, lengths
+        return ExportReport(path, *checked, has_ending=source.ending is not None)
 
     if not source.graph.lengths:
         return write(source)
