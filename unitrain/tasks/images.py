@@ -19,7 +19,7 @@ from unitrain.tasks.task import Task
 
 
 class ImageTask(Task):
-    inputs = ("image",)
+    inputs: tuple[str, ...] = ("image",)
     inputs_noun = "images"
     classes: tuple[str, ...]
     preprocessing: Preprocessing | None

@@ -31,7 +31,8 @@ class FinalBoxes(Ending):
 
     def inputs_for(self, batch: Batch) -> Batch:
         count, _, height, width = batch["image"].shape
-        return {"frame": np.int32(batch.get("frame", [Frame.whole(width, height)] * count))}
+        frames = batch.get("frame", [Frame.whole(width, height)] * count)
+        return {"frame": np.asarray(frames, np.int32)}
 
     def apply(
         self, outputs: Mapping[str, Tensor], inputs: Mapping[str, Tensor]
