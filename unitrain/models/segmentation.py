@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import cast
 
 from unitrain.errors import CheckpointError, ConfigError, require
 from unitrain.models.catalog import MODELS, InputShape, recognise, unet_classifier, unet_parts
@@ -47,7 +46,7 @@ def _encoder(name: str | None, source: str) -> EncoderName:
             f"Use one of {', '.join(ENCODERS)}, or weights for one, such as "
             "model.pretrained=timm/resnet18.a1_in1k.",
         )
-    return cast(EncoderName, name)
+    return name
 
 
 def build_unet(

@@ -39,6 +39,7 @@ class ImageTask(Task):
             )
 
     def read_predict_inputs(self, path: Path) -> Iterator[PredictInput | Prediction]:
+        assert self.preprocessing is not None
         for file in image_files(path):
             try:
                 image = decode_image(file, self.preprocessing.value_range)

@@ -1,10 +1,10 @@
-"""The values of all masks together, and which of them look like classes."""
+"""The values of all masks together, and what kind of mask they suggest."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from unitrain.data.images.masks.coding import COLOUR, channels_of
@@ -36,7 +36,7 @@ class Census:
                 self.files.setdefault(value, []).append(place)
         self.palette = None if by_colour else dict(sorted(palette_entries(surveys))) or None
 
-    def values_in(self, survey: Survey) -> NDArray[np.integer]:
+    def values_in(self, survey: Survey) -> NDArray[Any]:
         return survey.colours if self.by_colour and survey.colours is not None else survey.values
 
     def first_file(self, value: int) -> str:

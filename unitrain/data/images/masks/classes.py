@@ -4,8 +4,6 @@ import logging
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from unitrain.data.config import DataConfig
 from unitrain.data.images.examples import Complain
 from unitrain.data.images.masks.census import TOPS, Census, needs_colours
@@ -13,9 +11,17 @@ from unitrain.data.images.masks.coding import (
     COLOUR,
     IGNORED,
     MaskCoding,
-    channels_of,
     parse_value,
     spelt,
+)
+from unitrain.data.images.masks.heuristics import (
+    MAX_CLASSES,
+    NEAR_IN_JPEG,
+    apparent_classes,
+    distance_between,
+    is_alias,
+    nearest_of,
+    void_values,
 )
 from unitrain.data.images.masks.legends import Legend
 from unitrain.data.images.masks.survey import Survey
@@ -25,11 +31,6 @@ from unitrain.errors import ConfigError, DataError
 
 log = logging.getLogger(__name__)
 
-MAX_CLASSES = 1000
-# The colour of the outlines in Pascal VOC's masks.
-_VOC_VOID = COLOUR + 0xE0E0C0
-# Grey levels and colours this close are one class: after rounding, and after JPEG.
-_NEAR, _NEAR_IN_JPEG = 4, 24
 _MOST_STRAY_SHARE = 0.25
 _SAY = "List the classes' values in data.mask_values=, and those to leave out in data.mask_ignore=."
 
@@ -73,7 +74,7 @@ def settle_classes(
 
 
 def _stated_legend(config: DataConfig, trained: MaskCoding | None) -> Legend | None:
-    names = config.mask_names and tuple(map(str, config.mask_names))
+    names = tuple(map(str, config.mask_names or ()))
     if config.mask_values is None:
         return Legend("data.mask_names", names) if names else None
     values = _parsed(config.mask_values, "mask_values")
@@ -102,7 +103,7 @@ def _has_colours_of(trained: MaskCoding, surveys: Sequence[Survey]) -> bool:
 
 
 def _fits(trained: MaskCoding, census: Census) -> bool:
-    found = {trained.labels.get(value) for value in _apparent_classes(census, ())}
+    found = {trained.labels.get(value) for value in apparent_classes(census, ())}
     return found - {IGNORED} == set(range(len(trained.classes)))
 
 
@@ -113,8 +114,8 @@ def _own_classes(
     if legend and legend.values and not _has_indices_for_colours(census, legend):
         values = list(legend.values)
     else:
-        void = _void_values(census) if root.config.mask_ignore is None else stated
-        values = _apparent_classes(census, void)
+        void = void_values(census) if root.config.mask_ignore is None else stated
+        values = apparent_classes(census, void)
         values = _values_for(legend, values, census, stated) if legend else values
     entries = zip(values, legend.names if legend else _named_by(values), strict=True)
     named = {value: name for value, name in entries if value not in stated}
@@ -155,58 +156,10 @@ def _values_for(
     )
 
 
-def _apparent_classes(census: Census, void: Collection[int]) -> list[int]:
-    regions = census.regions - set(void)
-    if census.has_indices:
-        # However rare, an index among the others or next to them is a class.
-        last = max(regions - set(TOPS), default=0)
-        found = census.pixels.keys() - set(void)
-        while last + 1 in found:
-            last += 1
-        return sorted(x for x in found if x <= last or x in regions or x in TOPS or census.palette)
-    kept: list[int] = []
-    candidates = sorted(regions | (census.pixels.keys() & set(TOPS)) - set(void))
-    if len(candidates) < 2 and len(census.pixels) == 2:
-        candidates = sorted(census.pixels.keys() - set(void))
-    for value in sorted(candidates, key=lambda value: -census.pixels[value]):
-        if (
-            len(kept) > MAX_CLASSES
-            or not kept
-            or not _is_alias(value, _nearest(value, kept), census)
-        ):
-            kept.append(value)
-    return sorted(kept)
-
-
-def _is_alias(value: int, other: int, census: Census) -> bool:
-    """Such as 128 for 127, in masks that another program saved."""
-    distance = _distance(value, other)
-    if census.is_noisy:
-        return distance <= _NEAR_IN_JPEG
-    is_apart = set(census.files[value]).isdisjoint(census.files.get(other, ()))
-    return distance <= _NEAR and is_apart
-
-
-def _distance(value: int, other: int) -> int:
-    return int(np.abs(channels_of(value) - channels_of(other)).max())
-
-
-def _nearest(value: int, others: Sequence[int]) -> int:
-    return others[np.abs(channels_of(others) - channels_of(value)).sum(1).argmin()]
-
-
-def _void_values(census: Census) -> list[int]:
-    """255 is a class among grey levels, and by convention no class among indices."""
-    if not census.has_indices:
-        return [_VOC_VOID] if _VOC_VOID in census.pixels else []
-    is_binary = len(census.pixels) <= 2 and 0 in census.pixels
-    return [] if is_binary else [value for value in TOPS if value in census.pixels]
-
-
 def _ignored(census: Census, known: Collection[int], root: DataRoot) -> Sequence[int]:
     if root.config.mask_ignore is not None:
         return _parsed(root.config.mask_ignore, "mask_ignore")
-    void = [value for value in _void_values(census) if value not in known]
+    void = [value for value in void_values(census) if value not in known]
     for value in void:
         is_binary = census.pixels.keys() == {0, 1, value} and max(known) == 1
         if is_binary and set(census.files[1]).isdisjoint(census.files[value]):
@@ -229,13 +182,11 @@ def _others(
     """Give a label to each value that is no class's, or complain of it."""
     known, labels, far = list(coding.labels), {}, 0
     for value in sorted(census.pixels.keys() - coding.labels.keys()):
-        nearest = _nearest(value, known)
-        if value not in census.regions and _distance(value, nearest) > _NEAR_IN_JPEG:
+        nearest = nearest_of(value, known)
+        if value not in census.regions and distance_between(value, nearest) > NEAR_IN_JPEG:
             far += census.pixels[value]
         labels[value] = IGNORED if census.has_indices else coding.labels[nearest]
-        if value in census.regions and (
-            census.has_indices or not _is_alias(value, nearest, census)
-        ):
+        if value in census.regions and (census.has_indices or not is_alias(value, nearest, census)):
             complain(
                 DataError(
                     f"{len(census.files[value])} mask(s), such as {census.first_file(value)}, have "

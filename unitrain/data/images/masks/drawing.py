@@ -16,7 +16,7 @@ _OPACITY, _MOST_NAMED = 0.45, 12
 def class_colours(count: int) -> NDArray[np.uint8]:
     """The first class, which is mostly the background, is dark."""
     bright = [colorsys.hsv_to_rgb(label * GOLDEN_TURN % 1, 0.9, 1) for label in range(count - 1)]
-    return (255 * np.array([(0.1, 0.1, 0.1), *bright])).astype(np.uint8)
+    return np.multiply([(0.1, 0.1, 0.1), *bright], 255).astype(np.uint8)
 
 
 def overlay(image: Image.Image, labels: NDArray[Any], classes: Sequence[str] = ()) -> Image.Image:
