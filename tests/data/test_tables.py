@@ -68,6 +68,7 @@ def test_several_labels_are_read_however_they_are_written(tmp_path, text):
         (rows("image,label", "polar bear", "sea lion"), "polar bear", "sea lion"),
         (rows("image,label", '"tench, Tinca"', "carp"), "tench, Tinca", "carp"),
         (rows("image,Multiple Diseases,Rust", "1,0", "0,1"), "Multiple Diseases", "Rust"),
+        (rows("Path,Width,ClassId", "9,7", "8,6"), "7", "6"),
         (rows("", "cat", "dog"), "cat", "dog"),
         ("id,breed\n1.0,pug\n2,collie", "pug", "collie"),
         (",picture,kind\n0,images\\1.JPG,5\n1,C:\\my\\2.jpg,3.0", "5", "3"),
@@ -86,6 +87,25 @@ def test_spaces_that_leave_doubt_are_settled_by_a_setting(tmp_path):
         table(tmp_path, files)
     assert read(table(tmp_path, files, multi_label=False))[1] == "red apple"
     assert read(table(tmp_path, files, label_separator="space"))[1] == ["apple", "red"]
+
+
+def test_a_comma_in_a_name_does_not_make_several_labels(tmp_path):
+    files = {"a.csv": rows("image,labels", '"Pepper, healthy"', '"Pepper, spot"', "Apple")}
+    with pytest.raises(DataError, match="label_separator=comma"):
+        table(tmp_path, files)
+    assert read(table(tmp_path, files, multi_label=False))[1] == "Pepper, healthy"
+
+
+def test_flags_named_for_a_split_are_a_class_only_where_they_can_be(tmp_path):
+    text = rows("image,bus,train,Unlabeled,is_test", "1,1,0,0", "0,0,1,0", "0,1,0,1")
+    data = table(tmp_path, {"a.csv": text})
+    assert (read(data), read(data, "val")) == ({1: ["bus", "train"], 2: []}, {3: ["train"]})
+
+
+def test_a_numbered_split_is_read_with_a_warning(tmp_path, caplog):
+    data = table(tmp_path, {"a.csv": WHOLE.format("partition", 0, 0, 0, 1)})
+    assert (len(data.train), read(data, "val")) == (3, {4: "a"})
+    assert "Taking 0 in partition for training" in caplog.text
 
 
 def test_an_image_on_several_rows_has_several_labels_only_if_asked(tmp_path):
@@ -117,6 +137,9 @@ WHOLE = rows("image,label,{}", "a,{}", "b,{}", "b,{}", "a,{}")
         ({"a.csv": "path,label\ntrain/1.jpg,a\ntrain/2.jpg,b\ntest/1.jpg,b\ntest/2.jpg,a"}, KAGGLE),
         ({"a.csv": WHOLE.format("Split", "Training", "train", "valid", "VAL")}, IN_IMAGES),
         ({"a.csv": WHOLE.format("fold", "train", "train", "test", "test")}, IN_IMAGES),
+        ({"a.csv": WHOLE.format("train", 1, 1, 0, 0)}, IN_IMAGES),
+        ({"a.csv": WHOLE.format("is_training_image", 1, 1, 0, 0)}, IN_IMAGES),
+        ({"a.csv": WHOLE.format("Usage", *["Training"] * 2, *["PublicTest"] * 2)}, IN_IMAGES),
         ({"a.csv": WHOLE.format("is_valid", False, False, True, True)}, IN_IMAGES),
     ],
 )

@@ -245,8 +245,8 @@ class DataConfig:
     """Whether a table's images have any number of labels, or one each. Unset: as its rows show."""
 
     label_separator: str | None = None
-    """What parts several labels in one cell, such as "|", or the word space. Unset: | or ; or a
-    comma; a space where that leaves no doubt."""
+    """What parts several labels in one cell, such as "|", or the word space or comma. Unset: |
+    or ;, and a comma or a space where that leaves no doubt."""
 
     value_range: tuple[int, int] | None = None
     """The values of 16-bit images that become black and white. Unset: those of the weights; else

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from unitrain.data.config import DataConfig
 from unitrain.data.images.decode import IMAGE_SUFFIXES
 from unitrain.data.images.table.labels import FLAGS, cell_of
+from unitrain.data.images.table.split_column import SplitColumn, find_split_column
 from unitrain.data.listing import abridged
-from unitrain.data.split_names import split_of
 from unitrain.data.tables.columns import LABEL_NAMES, ROW_NUMBER, chosen_columns, keys_of, one_of
 from unitrain.data.tables.records import Complain, Record, read_records
 from unitrain.errors import DataError
@@ -27,9 +27,8 @@ _IMAGE_NAMES = {
     *("images", "path", "fname", "image_index", "id_code", "图片", "图像", "文件名", "路径"),
 }
 _LABEL_NAMES = {*LABEL_NAMES, "classes", "categories", "tag", "tags", "choice", "finding_labels"}
-_SPLIT_NAMES = ("split", "set", "subset", "partition", "data_set", "dataset", "usage", "划分")
-IS_VALIDATION = ("is_valid", "is_val")
 _NUMBERED_LABEL = re.compile(r"(label|tag|class)_?\d+")
+_QUALIFIED_LABEL = re.compile(r"(label|class|category)_?(id|name|index)")
 _BOX_CORNERS = ({"xmin", "ymin"}, {"x_min", "y_min"}, {"x1", "y1"}, {"bbox"})
 _SEVERAL = ", or to several as [a,b,c]"
 
@@ -37,7 +36,7 @@ _SEVERAL = ", or to several as [a,b,c]"
 class Columns(NamedTuple):
     image: str
     labels: tuple[str, ...]
-    split: str | None
+    split: SplitColumn | None
 
 
 def read_table(path: Path, config: DataConfig, complain: Complain) -> list[Record]:
@@ -65,15 +64,16 @@ def find_columns(records: Sequence[Record], config: DataConfig) -> Columns:
     free = [key for key in keys if key not in chosen]
     usual = [(key,) for key in _image_columns(records, free)]
     (image,) = one_of(path, keys, chosen_columns(config.image_column), usual, "image")
-    split = next((key for key in free if _is_split_column(records, key)), None)
-    free = [key for key in free if key not in (image, split)]
+    has_label = bool(chosen or _LABEL_NAMES & set(free))
+    split = find_split_column(records, [key for key in free if key != image], has_label)
+    free = [key for key in free if key not in (image, split and split.key)]
     labels = one_of(
         path, keys, chosen, [] if chosen else _label_columns(records, free), "label", _SEVERAL
     )
     unused = [key for key in free if key and key not in labels]
     logger.info(
         "%s: the image is in %s, %sand the label in %s.%s",
-        *(path, image, f"the split in {split}, " if split else "", abridged(labels)),
+        *(path, image, f"the split in {split.key}, " if split else "", abridged(labels)),
         f" Not used: {abridged(unused)}." if unused else "",
     )
     return Columns(image, labels, split)
@@ -91,20 +91,10 @@ def _image_columns(records: Sequence[Record], keys: Sequence[str]) -> list[str]:
     return named or with_files or [key for key in keys if key in ("id", "name")][:1]
 
 
-def _is_split_column(records: Sequence[Record], key: str) -> bool:
-    if key in IS_VALIDATION:
-        return True
-    values = {cell_of(record, key) for record in records}
-    splits = [value for value in values if split_of(value)]
-    # Under any other name, a column of only train and test is still no label.
-    return key == "split" or (
-        bool(splits) if key in _SPLIT_NAMES else len(splits) == len(values) > 1
-    )
-
-
 def _label_columns(records: Sequence[Record], keys: Sequence[str]) -> list[tuple[str, ...]]:
     """Return the choices that there are for the labels."""
-    if named := [key for key in keys if key in _LABEL_NAMES]:
+    named = [key for key in keys if key in _LABEL_NAMES]
+    if named := named or list(filter(_QUALIFIED_LABEL.fullmatch, keys)):
         return [(key,) for key in named]
     keys = [key for key in keys if not ROW_NUMBER.fullmatch(key)] or [key for key in keys if key]
     if len(keys) == 1:

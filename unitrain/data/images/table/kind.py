@@ -28,6 +28,8 @@ _RARE = 0.02
 
 
 class TableKind(ImageKind):
+    unit = "labels"
+
     def read(
         self,
         root: DataRoot,

@@ -24,6 +24,8 @@ _LIST = re.compile(r'(?:\{"choices":\s*)?\[(.*)\]\}?', re.DOTALL)
 _ITEM = re.compile(r"""("(?:[^"\\]|\\.)*")|'([^']*)'|([^,\s][^,]*)""")
 _SEPARATORS = ("|", ";", "；", "、")
 _COMMAS = (",", "，")
+_NO_LABEL = "Unlabeled"
+"""Roboflow's column for images with no label."""
 _PLURALS = ("labels", "tags", "classes", "categories")
 
 
@@ -81,9 +83,9 @@ def _flag_columns(first: Record, columns: Sequence[str], cells: Counter[str]) ->
                 raise record.error(
                     f"{name} is {flag or 'empty'}, and not 1 or {min(absent) or 'empty'}"
                 )
-        return [name for name, flag in zip(names, flags, strict=True) if FLAGS[flag]]
+        return [x for x, flag in zip(names, flags, strict=True) if FLAGS[flag] and x != _NO_LABEL]
 
-    return LabelReader(read, tuple(names))
+    return LabelReader(read, tuple(name for name in names if name != _NO_LABEL))
 
 
 def _vectors(column: str, cells: Counter[str]) -> LabelReader | None:
@@ -129,32 +131,51 @@ def _separator(
     first: Record, column: str, cells: Counter[str], config: DataConfig, known: Collection[str]
 ) -> str | None:
     if given := config.label_separator:
-        return r"\s" if given == "space" else re.escape(given)
+        return _pattern(given)
     names = [cell for cell in cells if cell and not _LIST.fullmatch(cell)]
     if config.multi_label is False or set(names) <= set(known):
         return None
     marks = [mark for mark in _SEPARATORS if any(mark in name for name in names)]
-    # A comma may be part of a name, as in "tench, Tinca tinca".
-    marks += [mark for mark in _COMMAS if _shared_share(names, mark) > 0]
-    if not marks and (share := _shared_share(names, r"\s")) > 0:
-        words = {word for name in names for word in name.split()}
-        is_sure = all(map(str.isdecimal, words)) or words <= set(known) or bool(config.multi_label)
-        if is_sure or (share == 1 and column in _PLURALS):
-            marks = [" "]
-        elif share >= 0.5 or any(" " in x and set(x.split()) <= cells.keys() for x in names):
-            example = next(name for name in names if " " in name)
-            raise DataError(
-                f"In {first.path}, {example!r} could be one class, or several labels.",
-                "Set data.multi_label=false for one, or data.label_separator=space for several.",
-            )
+    # These may also be part of a name, as in "tench, Tinca tinca" and "sea lion".
+    for mark in (*_COMMAS, " "):
+        if (mark != " " or not marks) and _separates(mark, names, first, column, config, known):
+            marks.append(mark)
     if marks:
         logger.info("Labels are separated by %s.", " or ".join(map(repr, marks)))
-    return "|".join(r"\s" if mark == " " else re.escape(mark) for mark in marks) or None
+    return "|".join(map(_pattern, marks)) or None
 
 
-def _shared_share(names: Collection[str], separator: str) -> float:
-    """Of the cells with several parts, the share that has a part in common with another cell."""
-    split = [set(_parts(name, separator)) for name in names]
-    counts = Counter(part for parts in split for part in parts)
-    shared = [any(counts[part] > 1 for part in parts) for parts in split if len(parts) > 1]
-    return sum(shared) / len(shared) if shared else 0
+def _pattern(mark: str) -> str:
+    return {" ": r"\s", "space": r"\s", "comma": "[,，]"}.get(mark) or re.escape(mark)
+
+
+def _separates(
+    mark: str,
+    names: Collection[str],
+    first: Record,
+    column: str,
+    config: DataConfig,
+    known: Collection[str],
+) -> bool:
+    """Labels come again in other company, and the words of a name seldom all do."""
+    split = {name: set(_parts(name, _pattern(mark))) for name in names}
+    counts = Counter(part for parts in split.values() for part in parts)
+    if not (several := {name: parts for name, parts in split.items() if len(parts) > 1}):
+        return False
+    shared = [[counts[part] > 1 for part in parts] for parts in several.values()]
+    is_announced = mark != " " or column in _PLURALS
+    if (
+        all(map(str.isdecimal, counts))
+        or counts.keys() <= set(known)
+        or (config.multi_label and (mark != " " or any(map(any, shared))))
+        or (is_announced and 2 * sum(map(all, shared)) >= len(shared))
+    ):
+        return True
+    is_made_of_others = any(parts <= set(names) for parts in several.values())
+    if is_made_of_others or 2 * sum(map(any, shared)) >= len(shared):
+        raise DataError(
+            f"In {first.path}, {next(iter(several))!r} could be one class, or several labels.",
+            "Set data.multi_label=false for one, or "
+            f"data.label_separator={'space' if mark == ' ' else 'comma'} for several.",
+        )
+    return False

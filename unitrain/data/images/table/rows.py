@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from unitrain.data.images.table.columns import IS_VALIDATION, Columns, find_columns, read_table
+from unitrain.data.images.table.columns import Columns, find_columns, read_table
 from unitrain.data.images.table.finder import ImageFinder, split_of_path
-from unitrain.data.images.table.labels import FLAGS, cell_of, label_reader
+from unitrain.data.images.table.labels import cell_of, label_reader
 from unitrain.data.ledger import TEST_REASON
 from unitrain.data.listing import subfolders, visible_entries
 from unitrain.data.root import DataRoot
@@ -52,10 +52,10 @@ def read_rows(root: DataRoot, known: Collection[str], complain: Complain) -> Row
     splits: dict[Split, list[Row]] = {"train": [], "val": [], "test": []}
     for of_table, record in ((split, record) for split, records in tables for record in records):
         try:
-            split = _split_in(record, columns) or of_table
+            own = columns.split.of(record) if columns.split else None
             name = record.text(record.fields.get(columns.image), columns.image).strip()
-            image = finder.find(record, name, _split_in(record, columns) or named[record.path])
-            split = split or split_of_path(image)
+            image = finder.find(record, name, own or named[record.path])
+            split = own or of_table or split_of_path(image)
             is_blank = split == "test" and not any(cell_of(record, x) for x in columns.labels)
             row = Row(record.name, image, [] if is_blank else reader.read(record))
             splits["train" if split in (None, "trainval") else split].append(row)
@@ -72,6 +72,8 @@ def read_rows(root: DataRoot, known: Collection[str], complain: Complain) -> Row
             "train": f"the train rows of {whole}",
             "val": f"the {rows} rows of {whole}",
         }
+    tests = (each for each in subfolders(root.path) if split_of(each.name) == "test")
+    root.leave_out(() if root.file else tests, TEST_REASON, expected=True)
     root.leave_out([root.path], "no row that is read names it")
     return Rows(splits["train"], val, folder, reader.classes)
 
@@ -89,12 +91,15 @@ def _read_tables(
     tables: list[tuple[Split | None, list[Record]]] = []
     columns = None
     for path in (*train, *val):
+        if path.is_dir():
+            remedy = "Name a table there. The folder of the images is data.image_folder."
+            raise DataError(f"data.train or data.val names the folder {path}.", remedy)
         split = _split_of_table(path, root)
         if not (records := read_table(path, root.config, complain)):
             raise DataError(f"{path} has no rows.", "Give it a header, and a row for each image.")
         columns = columns or find_columns(records, root.config)
-        if split == "test" and tables and not root.config.val and not _has_labels(records, columns):
-            root.leave_out([path], _NO_LABELS, expected=True)
+        if path in val and tables and not root.config.val and not _has_labels(records, columns):
+            root.leave_out([path], _NO_LABELS, expected=split == "test")
             val.remove(path)
             continue
         keys = keys_of(records)
@@ -129,14 +134,3 @@ def _split_of_table(path: Path, root: DataRoot) -> Split | None:
 
 def _has_labels(records: Sequence[Record], columns: Columns) -> bool:
     return any(cell_of(record, key) for record in records for key in columns.labels)
-
-
-def _split_in(record: Record, columns: Columns) -> Split | None:
-    if columns.split is None or columns.split not in record.fields:
-        return None
-    cell = cell_of(record, columns.split)
-    if columns.split in IS_VALIDATION and cell.lower() in FLAGS:
-        return "val" if FLAGS[cell.lower()] else "train"
-    if split := split_of(cell):
-        return "train" if split == "trainval" else split
-    raise record.error(f"{columns.split} is {cell!r}, and not train, val or test")
