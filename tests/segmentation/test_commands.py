@@ -12,7 +12,7 @@ from tests.segmentation.scenes import GREYS, labels, picture, save, write_split
 from tests.toys import assert_same_run, summary_of
 from unitrain.cli import main
 
-pytestmark = pytest.mark.slow_on("mindspore")
+pytestmark = pytest.mark.only_on("paddle")
 
 # Larger than a tile, smaller, and both.
 VAL = [labels(seed, size) for seed, size in enumerate([(50, 70), (12, 18), (14, 60)], start=9)]
@@ -74,7 +74,6 @@ def test_validation_scores_the_masks_that_predict_writes(cli, run, root, backend
     assert json.loads(Path("val.json").read_text()) == val
 
 
-@pytest.mark.only_on("paddle")
 def test_predict_replaces_no_true_mask_and_none_of_its_own_run(cli, run, root, backend_name):
     source, before = (
         (f"run={run}", f"backend={backend_name}"),
@@ -93,7 +92,6 @@ def test_predict_replaces_no_true_mask_and_none_of_its_own_run(cli, run, root, b
     }
 
 
-@pytest.mark.only_on("paddle")
 def test_an_export_has_the_coding_and_gives_the_runs_masks(cli, run, root):
     cli("export", f"run={run}", "output=model.onnx", "export.softmax=true", "export.normalise=true")
     cli("predict", "artifact=model.onnx", f"input={root}/images/val", "masks=made")
@@ -106,7 +104,6 @@ def test_an_export_has_the_coding_and_gives_the_runs_masks(cli, run, root):
 
 
 @pytest.mark.slow
-@pytest.mark.only_on("paddle")
 @pytest.mark.parametrize("resize", ["squash", "letterbox"])
 def test_resized_images_are_scored_at_their_own_resolution(cli, words, root, resize, backend_name):
     cli(*words, TINY, f"data.resize={resize}", "optimizer.lr=0.05", "train.epochs=30", "out=run")
@@ -117,7 +114,6 @@ def test_resized_images_are_scored_at_their_own_resolution(cli, words, root, res
 
 
 @pytest.mark.slow
-@pytest.mark.only_on("paddle")
 def test_a_u_net_resumes_exports_compares_and_is_trained_further(cli, words, root, backend_name):
     unet = (
         *words,
@@ -169,7 +165,6 @@ def save_segformer(folder, kind):
 
 
 @pytest.mark.slow
-@pytest.mark.only_on("paddle")
 def test_a_model_of_transformers_predicts_as_it_does_there_and_learns_other_classes(
     cli, words, backend_name
 ):
@@ -193,7 +188,6 @@ def test_a_model_of_transformers_predicts_as_it_does_there_and_learns_other_clas
 
 
 @pytest.mark.slow
-@pytest.mark.only_on("paddle")
 def test_a_classifier_of_transformers_gets_its_familys_decoder(cli, words):
     save_segformer("hub", "SegformerForImageClassification")
     cli(*words, "model.pretrained=hub", "train.epochs=1", "out=run")

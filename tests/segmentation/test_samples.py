@@ -10,6 +10,7 @@ import pytest
 from tests.segmentation.scenes import GREYS, labels, save
 from unitrain import Segmentation
 from unitrain.data import AugmentConfig, DataConfig, Loader, Preprocessing, load_data
+from unitrain.data.dataset import labels_of
 from unitrain.data.images.masks import images
 from unitrain.data.images.masks.tiles import tile_count, tile_of
 from unitrain.errors import ConfigError
@@ -74,7 +75,7 @@ def test_an_epoch_has_crops_for_the_area_and_decodes_each_image_once(monkeypatch
         loader = Loader(dataset, 4, collate=Segmentation(splits.classes).collate, seed=3)
         return [(batch["image"], batch["mask"]) for batch in loader.train_batches(first, 6)]
 
-    assert len(splits.train) == 12
+    assert (len(splits.train), labels_of(splits.train)) == (12, None)
     whole = batches(splits.train, 0)
     assert len(decoded) == 1
     assert len({image.tobytes() for batch, _ in whole for image in batch}) > 12

@@ -66,8 +66,8 @@ def labels_of(dataset: object) -> NDArray[Any] | None:
 
     It has a class's index for each sample, or for several labels a row of 0 and 1.
     """
-    labels = np.asarray(getattr(dataset, "labels", ()))
-    if not labels.size:
+    given = getattr(dataset, "labels", None)
+    if given is None or not (labels := np.asarray(given)).size:
         return None
     is_valid = labels.dtype.kind in ("iub" if labels.ndim == 1 else "iubf") and labels.ndim in (
         1,
