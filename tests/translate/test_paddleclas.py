@@ -235,3 +235,13 @@ def test_a_run_resumes_and_evaluates_without_the_file(cli, backend_name):
     assert "Resuming" in cli("-c", "花/config.yaml", "out=花", "train.stop_after=null").out
     assert json.loads(Path("花/summary.json").read_text())["steps"] == 2
     assert "count 3" in cli("eval", "run=花", f"backend={backend_name}", "mode=eager").out
+
+
+@pytest.mark.parametrize(
+    ("text", "is_used"), [("0 rose\n1 lily\n", True), ("0 a\n1 b\n2 c\n", False), (None, False)]
+)
+def test_the_class_map_names_the_classes_if_it_exists_and_fits(settings, text, is_used):
+    if text:
+        Path("names.txt").write_text(text)
+    found = settings(*command("Infer.PostProcess.class_id_map_file=names.txt"))
+    assert found["data.label_names"] == (str(Path("names.txt").absolute()) if is_used else None)

@@ -9,6 +9,7 @@ from unitrain.errors import ConfigError
 from unitrain.translate import common
 from unitrain.translate.translation import Translation, are_close
 from unitrain.utils.address import Address, portable
+from unitrain.utils.text import read_text
 
 _TRAIN, _EVAL = "DataLoader.Train", "DataLoader.Eval"
 _GEOMETRY = "RandCropImage", "ResizeImage", "CropImage"
@@ -50,6 +51,7 @@ def translate_data(t: Translation) -> None:
         t.give_way("DataLoader")
         return
     _files(t)
+    _class_names(t)
     _batches(t, splits[0])
     inputs = [_input(t, split) for split in splits]
     if all(inputs):
@@ -94,6 +96,21 @@ def _files(t: Translation) -> None:
     if "val" not in lists:
         t.set("data.val_fraction", 0)
         t.differs(_EVAL, "there is none, so a run validates on its training images")
+
+
+def _class_names(t: Translation) -> None:
+    """Many files still name ImageNet's list, so it counts only if it fits the classes."""
+    key = "Infer.PostProcess.class_id_map_file"
+    if t.command in ("predict", "export") or not t.has(key):
+        return
+    if not os.path.isfile(name := t.shown(key)):  # noqa: PTH113 (pathlib raises for a long name)
+        return
+    lines = len([line for line in read_text(Path(name)).split("\n") if line.strip()])
+    classes = {**t.settings, **t.typed}.get("model.num_classes", str(lines))
+    if classes == str(lines):
+        t.carry(key, "data.label_names")
+    else:
+        t.differs(key, f"it has {lines} names for {classes} classes, so they are not used")
 
 
 def _batches(t: Translation, split: str) -> None:

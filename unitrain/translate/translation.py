@@ -30,6 +30,7 @@ _REPLACED_BY = {
     "model.pretrained": _WEIGHTS,
     "run": _WEIGHTS,
     "data.train": _DATA,
+    "data.label_names": _DATA,
     "data.val": (*_DATA, "data.val_fraction", "data.val_every"),
     "data.val_fraction": (*_DATA, "data.val", "data.val_every"),
     "data.width": ("data.size",),
