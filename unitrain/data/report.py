@@ -16,6 +16,8 @@ class DataReport:
     picture: Path | None = None
     """Where the augmented batch was drawn, if any training image could be read."""
     inventory: Inventory = field(default_factory=Inventory, kw_only=True)
+    logged_warnings: int = field(default=0, kw_only=True)
+    """Those that were printed as the data was read."""
 
     def render(self) -> str:
         sections = [
@@ -23,9 +25,16 @@ class DataReport:
             self._count_table() if self.counts else "",
             f"An augmented training batch is drawn in {self.picture}." if self.picture else "",
             *self._problems_by_remedy(),
-            f"{len(self.problems) or 'No'} problem{'' if len(self.problems) == 1 else 's'} found.",
+            self._verdict(),
         ]
         return "\n\n".join(filter(None, sections))
+
+    def _verdict(self) -> str:
+        unexpected = sum(not each.expected for each in self.inventory.left_out)
+        warnings = unexpected + len(self.inventory.notes) + self.logged_warnings
+        counts = {"warning": warnings, "problem": len(self.problems)}
+        found = [f"{count} {kind}{'s' * (count > 1)}" for kind, count in counts.items() if count]
+        return f"{' and '.join(found) or 'No problems'} found."
 
     def _count_table(self) -> str:
         _, train, val = zip(*self.counts, strict=True)
