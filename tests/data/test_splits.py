@@ -41,10 +41,10 @@ def left_out(splits):
 @pytest.mark.parametrize(
     ("split", "names"),
     [
-        ("train", "Training training_set train2017 TRAIN trainData train_images 训练集"),
+        ("train", "Training training_set train2017 TRAIN trainData train_images 训练集 訓練集"),
         ("trainval", "trainval train_val TrainVal2012"),
-        ("val", "Validation valid val_set dev eval validationset 验证集"),
-        ("test", "Testing test-dev test_set holdout 测试集"),
+        ("val", "Validation valid val_set dev eval validationset 验证集 驗證集 vali"),
+        ("test", "Testing test-dev test_set holdout 测试集 測試資料 tst"),
         (None, "trainer testudo freight_train interval invalid contest train_test_split"),
     ],
 )

@@ -11,7 +11,7 @@ from unitrain.data.config import WITH_FIXED_SPLITS, DataConfig
 from unitrain.data.images.decode import IMAGE_SUFFIXES
 from unitrain.data.ledger import TEST_REASON, Ledger
 from unitrain.data.listing import abridged, is_documentation, visible_entries
-from unitrain.data.split_names import SplitName, parse_split, split_of
+from unitrain.data.split_names import Split, SplitName, parse_split, split_of
 from unitrain.errors import ConfigError, DataError
 
 YAML_SUFFIXES = (".yaml", ".yml")
@@ -52,6 +52,8 @@ class DataRoot(Ledger):
         """Words for the source of train or val, where the `chosen` paths do not say it."""
         self.train_holds_val = False
         """Whether training is trainval, or all the data, so that validation must be taken out."""
+        self.stated_splits: dict[tuple[Path, Split], list[Path]] = {}
+        """The images that a label file itself puts in a split."""
         self.notes: list[str] = []
         """Doubts about the reading. Each is a warning."""
         self.flaws: list[DataError] = []
@@ -70,6 +72,11 @@ class DataRoot(Ledger):
                 "To validate on the training data, leave data.val out and set data.val_fraction=0.",
             )
         return named
+
+    @property
+    def all_are_classes(self) -> bool:
+        """data.train=. turns off all guesses about class folders."""
+        return self.config.name == "folder" and Path() in (self.config.train or ())
 
     def choose(self, candidates: Iterable[Path], stated: Chosen | None = None) -> Chosen:
         """Pick each split's files or folders by their names, and leave the others out.
@@ -163,6 +170,9 @@ class DataRoot(Ledger):
                 self.leave_out(others, f"it overlaps with {train}", expected=True)
             elif split == "val":
                 self.leave_out(others, f"validation is on {val}; data.val=[...] joins several")
+            elif split is None:
+                reason = f"training is on {train}; data.val= or data.train=[...] names other files"
+                self.leave_out(others, reason)
             else:
                 self.leave_out(others, f"training is on {train}; data.train=[...] joins several")
 

@@ -9,18 +9,19 @@ Split = Literal["train", "trainval", "val", "test"]
 
 # In order of preference, where several mean one split.
 _WORDS = {
-    "train": ("train", "training", "训练"),
+    "train": ("train", "training", "训练", "訓練"),
     "trainval": ("trainval",),
-    "val": ("val", "valid", "validation", "eval", "验证"),
-    "dev": ("dev", "开发"),
-    "test": ("test", "testing", "测试"),
+    "val": ("val", "valid", "validation", "eval", "验证", "驗證"),
+    "dev": ("dev", "开发", "開發"),
+    "test": ("test", "testing", "测试", "測試"),
 }
 _MEANINGS = {word: meaning for meaning, words in _WORDS.items() for word in words}
 _RARE_WORDS = {"validate": "val", "evaluation": "val", "holdout": "test", "trn": "train"}
+_RARE_WORDS |= {"vali": "val", "tst": "test"}
 _RANKS = [*_MEANINGS, *_RARE_WORDS]
 _FILLER = (
     "(?:data)?sets?|data|im(?:age|g)s?|pics|photos|files?|lists?|splits?|dir|folder|part"
-    "|labels?|annotations?|annos?|instances?|coco|preprocess|数据集?|图片|图像|集"
+    "|labels?|annotations?|annos?|instances?|coco|preprocess|(?:数据|數據|資料)集?|[图圖][片像]|集"
 )
 _WORD = re.compile(f"(?<![a-z])({'|'.join(_MEANINGS)})(?:{_FILLER})?(?![a-z])")
 _RARE_WORD = re.compile(f"^({'|'.join(_RARE_WORDS)})(?![a-z])")

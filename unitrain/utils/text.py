@@ -18,17 +18,17 @@ _HEAD_BYTES = 2**20
 _UNDECODED = re.compile("[\0\udc00-\udcff]")
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, known: str | None = None) -> str:
     """Return a file's text with `\\n` line ends and no byte order mark.
 
-    It may be in UTF-8, UTF-16, UTF-32, GBK or Windows-1252.
+    It may be in UTF-8, UTF-16, UTF-32, GBK or Windows-1252, unless its encoding is `known`.
     """
     remedy = "Save it as plain text in UTF-8."
     try:
         content = path.read_bytes()
     except OSError as error:
         raise DataError(f"{path} cannot be read: {error.strerror}.", "Check the path.") from error
-    encoding = guess_encoding(content)
+    encoding = known or guess_encoding(content)
     try:
         text = content.decode(encoding)
     except UnicodeDecodeError as error:
@@ -39,7 +39,7 @@ def read_text(path: Path) -> str:
         raise DataError(
             f"{path} has zero bytes in it, on line {line}: it is not a text file.", remedy
         )
-    if not encoding.startswith("utf"):
+    if not known and not encoding.startswith("utf"):
         logger.warning("%s is not in UTF-8. Reading it as %s.", path, encoding)
     # Files that were joined together have marks in the middle too.
     return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")

@@ -209,6 +209,16 @@ def files_of(examples: Examples) -> Iterator[Path]:
             yield images.path(row)
 
 
+def folders_of(examples: Examples) -> set[Path]:
+    """Those that hold the images' files. This makes no path for each, so it is quick."""
+    if isinstance(images := examples.images, JoinedImages):
+        return {folder for part in images.parts for folder in folders_of(part)}
+    if not isinstance(images, FileImages):
+        return set()
+    rows = {images.relative_name(row).rpartition(b"/")[0]: row for row in examples.rows.tolist()}
+    return {images.path(row).parent for row in rows.values()}
+
+
 def set_value_range(examples: Examples, value_range: ValueRange) -> None:
     if isinstance(images := examples.images, FileImages):
         images.value_range = value_range

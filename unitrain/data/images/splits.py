@@ -20,10 +20,12 @@ from unitrain.data.images.examples import (
 )
 from unitrain.data.images.folder_splits import divided_by_folders
 from unitrain.data.images.formats import opened
+from unitrain.data.images.held_out import with_held_out
 from unitrain.data.images.image_dataset import ImageDataset
 from unitrain.data.images.kind import ImageKind
 from unitrain.data.images.masks.coding import MaskCoding
 from unitrain.data.images.masks.kind import MaskKind
+from unitrain.data.images.name_lists import take_name_lists
 from unitrain.data.images.preprocessing import Preprocessing
 from unitrain.data.images.table.kind import TableKind
 from unitrain.data.images.value_range import choose_value_range
@@ -93,8 +95,9 @@ def load_data(
         )
     kind, is_check = kind_of(config, mask_coding), complain is not _stop
     with opened(config, classes or ()) as root:
+        lists = take_name_lists(root)
         collection, names = kind.read(root, classes, num_classes, complain)
-    collection = divided_by_folders(collection, root)
+    collection = with_held_out(divided_by_folders(collection, root), root, lists, names)
     train, val, sources = _split(collection, kind, root, seed)
     value_range = choose_value_range(root, preprocessing, train or val)
     for split in (train, val):

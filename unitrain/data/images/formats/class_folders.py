@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from unitrain.data.images.decode import IMAGE_SUFFIXES
-from unitrain.data.images.formats.layout import folders_named, split_lists
+from unitrain.data.images.formats.layout import files_in, folders_named, split_lists
+from unitrain.data.images.formats.locating import without_roles
 from unitrain.data.listing import abridged, subfolders, visible_entries
 from unitrain.data.root import Chosen, DataRoot
 from unitrain.data.split_names import parse_split, split_folders, split_of
@@ -22,10 +23,14 @@ class Source(NamedTuple):
 def choose_folders(root: DataRoot) -> tuple[list[list[Source]], list[Path]]:
     """Return the sources of training and of validation, and the folders that are no classes."""
     named = root.named()
-    if root.path in named.train:
+    if root.path in named.train or root.all_are_classes:
         splits, candidates = named.val, []
     else:
-        splits = _splits_in(root.path) or _nested_splits(root)
+        splits = splits_in(root.path)
+        if not any(_is_for_training(root, each) for each in splits):
+            splits += _nested_splits(root, splits)
+        splits += [inner for each in splits for inner in _splits_among_classes(each)]
+        _require_class_folders(root, splits)
         candidates = _labelled(root, splits)
     if not splits and not named.train:
         candidates = [each for each in split_lists(root.path) if split_of(each.stem)]
@@ -36,7 +41,7 @@ def choose_folders(root: DataRoot) -> tuple[list[list[Source]], list[Path]]:
         alike = [each for each in others if wanted & _class_names(each)]
         is_rest = not wanted or wanted & {each.name for each in others}
         candidates = [each for each in candidates if each.is_dir()]
-        candidates += [root.path] if is_rest else alike
+        candidates += [_whole(root)] if is_rest else alike
     else:
         rest = [each for each in others if not any(x.is_relative_to(each) for x in candidates)]
         if root.path not in named.train and not any(map(Path.is_file, (*candidates, *named.train))):
@@ -48,6 +53,8 @@ def choose_folders(root: DataRoot) -> tuple[list[list[Source]], list[Path]]:
     chosen = root.choose(candidates)
     if chosen == Chosen([root.path], []) and not named.train:
         _doubt_classes(root)
+    if not named.train:
+        _doubt_test_class(root, chosen, splits)
     known = {*root.classes, *(name for each in chosen.train for name in _class_names(each))}
 
     def source(path: Path) -> Source:
@@ -58,7 +65,7 @@ def choose_folders(root: DataRoot) -> tuple[list[list[Source]], list[Path]]:
     return [list(map(source, paths)) for paths in chosen], [*splits, *named.val]
 
 
-def _splits_in(folder: Path) -> list[Path]:
+def splits_in(folder: Path) -> list[Path]:
     inside = subfolders(folder)
     plain = split_folders(inside)
 
@@ -75,12 +82,14 @@ def _splits_in(folder: Path) -> list[Path]:
     return [each for each in splits if _class_names(each) and len(twins(each)) < 2]
 
 
-def _nested_splits(root: DataRoot) -> list[Path]:
+def _nested_splits(root: DataRoot, known: list[Path]) -> list[Path]:
     """Those in the one folder that has any, where other folders keep it from being unwrapped."""
     found = [
         splits
         for folder in subfolders(root.path)
-        if (splits := split_folders(subfolders(folder))) and any(map(_class_names, splits))
+        if folder not in known
+        and (splits := split_folders(subfolders(folder)) or splits_in(_inner(folder)))
+        and any(map(_class_names, splits))
     ]
     if len(found) > 1 and not root.config.train:
         raise DataError(
@@ -94,13 +103,51 @@ def _labelled(root: DataRoot, splits: list[Path]) -> list[Path]:
     """Leave out a test split that has its images loose, or in a folder that is no class."""
     tests = [each for each in splits if (name := root.name_of(each)) and name.split == "test"]
     classes = {name for each in splits if each not in tests for name in _class_names(each)}
+    trained = {name for x in splits if _is_for_training(root, x) for name in _class_names(x)}
+    classes -= {"images"} - trained
     bare = [
         each
         for each in tests
         if len(tests) < len(splits) and len(names := _class_names(each)) < 2 and not names & classes
     ]
     root.unlabelled(bare)
-    return [each for each in splits if each not in bare]
+    # ImageNet and Tiny ImageNet keep the labels of val/ in a file.
+    flat = [
+        each
+        for each in splits
+        if trained and split_of(each.name) == "val" and each not in root.named().val
+        if _class_names(each) <= {"images"} - trained and files_in(each)
+    ]
+    root.leave_out(
+        flat, "they are in no class folders; sort them into such, or list them for data=list"
+    )
+    return [each for each in splits if each not in (*bare, *flat)]
+
+
+def _splits_among_classes(split: Path) -> list[Path]:
+    """As train/val/ is, if it has folders for the classes beside it."""
+    inside = subfolders(_inner(split))
+    named = (each for each in inside if split_of(each.name) in ("val", "test"))
+    return [x for x in named if _class_names(x) & {other.name for other in inside if other != x}]
+
+
+def _require_class_folders(root: DataRoot, splits: list[Path]) -> None:
+    train = [each for each in splits if _is_for_training(root, each)]
+    if len(train) > 1 and all(_has_images(x) and not split_of(x.name) for x in train):
+        raise DataError(
+            f"{root.relative(train)} in {root.given} each name a class and a split at once.",
+            "Move the images to folders like train/cats/ and test/cats/, or set data.train=. to "
+            "make every folder a class.",
+        )
+
+
+def _whole(root: DataRoot) -> Path:
+    """The root, or its images/ if that has the classes and the other folders have no images."""
+    for images in folders_named("images", root.path):
+        others = [each for each in subfolders(root.path) if each != images]
+        if others and _class_names(images) and not any(map(files_in, others)):
+            return images
+    return root.path
 
 
 def _is_for_training(root: DataRoot, path: Path) -> bool:
@@ -109,16 +156,30 @@ def _is_for_training(root: DataRoot, path: Path) -> bool:
 
 def _doubt_classes(root: DataRoot) -> None:
     classes = subfolders(root.path)
-    inner = [_class_names(each) for each in classes]
-    if len(inner) > 1 and len(shared := sorted(set.intersection(*inner))) > 1:
-        if not any(map(split_of, shared)):
-            root.notes.append(
-                f"The classes are {root.relative(classes)}, and each has the folders "
-                f"{abridged(shared, 3)}. If those are the classes, name the splits with "
-                "data.train= and data.val=."
-            )
-    elif tests := [each for each in classes if split_of(each.name) == "test"]:
-        root.notes.append(f"{tests[0]} is read as a class. If it is a split, move it away.")
+    others = without_roles(each.name for each in classes if each.name.lower() != "masks")
+    if len(classes) > 1 and folders_named("images", root.path) and not others:
+        raise DataError(
+            f"{root.given} has the folders {root.relative(classes)}, which are no classes.",
+            "For labels in a file, use data=table or data=list, and for masks, data=masks. "
+            "data.train=. makes every folder a class.",
+        )
+    inner = [_class_names(each) - {"masks"} for each in classes]
+    shared = sorted(set.intersection(*inner)) if len(inner) > 1 else []
+    if len(shared) > 1 and not any(map(split_of, shared)):
+        root.notes.append(
+            f"The classes are {root.relative(classes)}, and each has the folders "
+            f"{abridged(shared, 3)}. If those are the classes, name the splits with "
+            "data.train= and data.val=."
+        )
+
+
+def _doubt_test_class(root: DataRoot, chosen: Chosen, splits: list[Path]) -> None:
+    """A class that validation has too is a class for certain."""
+    certain = {*root.classes, *(name for each in chosen.val for name in _class_names(each))}
+    folders = (x for each in chosen.train if each.is_dir() for x in subfolders(_inner(each)))
+    for each in folders:
+        if split_of(each.name) == "test" and each.name not in certain and each not in splits:
+            root.notes.append(f"{each} is read as a class. If it is a split, move it away.")
 
 
 def _inner(split: Path, classes: Collection[str] = ()) -> Path:

@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,7 @@ from unitrain.data.images.formats.layout import (
     missing,
     size_of,
 )
-from unitrain.data.images.formats.locating import relocated
+from unitrain.data.images.formats.locating import partly_relocated, relocated
 from unitrain.data.listing import subfolders
 from unitrain.data.root import DataRoot
 from unitrain.data.split_names import split_folders, split_of
@@ -117,6 +118,7 @@ def _read(root: DataRoot, file: Path, parents: set[str], complain: Complain) -> 
     folder, files = _image_folder(root, file, files)
     if posed := sum(bool(each.get("keypoints")) for each in document["annotations"]):
         root.notes.append(f"{file} has keypoints for {posed} object(s). Only their boxes are read.")
+    is_whole = file in root.chosen.train and not root.name_of(file)
     annotations = Annotations(file, {name: number for number, name in names.items()})
     for (key, image), name in zip(images.items(), files, strict=True):
         try:
@@ -124,6 +126,8 @@ def _read(root: DataRoot, file: Path, parents: set[str], complain: Complain) -> 
         except _FAULTS as error:
             raise _malformed(f"{file}, image {key}", error) from None
         annotations.add_image(image["id"], size)
+        if is_whole and (split := split_of(str(image.get("split")))):
+            root.stated_splits.setdefault((file, split), []).append(folder / name)
         for box in boxes[key]:
             where = f"{file.name}, annotation {box.get('id')} of {name}"
             try:
@@ -135,7 +139,20 @@ def _read(root: DataRoot, file: Path, parents: set[str], complain: Complain) -> 
                 annotations.add_box(corners, names[category], kind, where)
             except _FAULTS as error:
                 complain(_malformed(where, error))
+    _doubt_fractions(root, file, document["annotations"], complain)
     return Split(folder, files, annotations)
+
+
+def _doubt_fractions(root: DataRoot, file: Path, boxes: list[Any], complain: Complain) -> None:
+    with suppress(*_FAULTS):
+        if not 0 < max(float(value) for box in boxes for value in box["bbox"]) <= 1:
+            return
+        cause = f"{file} has no box larger than a pixel: they look like fractions of the image."
+        if root.config.on_error == "skip":
+            root.notes.append(cause)
+        else:
+            remedy = "Write each bbox in pixels. data.on_error=skip takes them as they are."
+            complain(DataError(cause, remedy))
 
 
 def _parsed(file: Path) -> dict[str, Any]:
@@ -173,7 +190,7 @@ def _image_folder(root: DataRoot, file: Path, names: list[str]) -> tuple[Path, l
     inner = [folder / "images" for folder in own]
     for folder in (*own, *inner, top / "images", file.parent, top):
         if any((folder / name).exists() for name in names[:: len(names) // 100 + 1]):
-            return folder, names
+            return folder, partly_relocated(folder, names, root, file)
     if moved := relocated(names, root, file):
         return top, moved
     remedy = "Put the images under data.root. If this is an export, make it again with its images."

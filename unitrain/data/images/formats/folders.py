@@ -15,13 +15,14 @@ from unitrain.data.images.examples import Collection, Complain, Examples, FileIm
 from unitrain.data.images.formats.class_folders import choose_folders
 from unitrain.data.images.formats.label_names import find_label_names
 from unitrain.data.images.formats.rows import read_rows
-from unitrain.data.listing import decoded_names, visible_entries
+from unitrain.data.listing import decoded_names, subfolders, visible_entries
 from unitrain.data.root import DataRoot
 from unitrain.errors import DataError
 
 # Where CVAT and Roboflow put the images that nobody has labelled.
 _NO_CLASS = ("no_label", "Unlabeled")
 _LISTED = re.compile(rf"(.+?)(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})(?!\w)", re.IGNORECASE)
+_MASK = re.compile(r"[_-]mask(_\d+)?$", re.IGNORECASE)
 
 _Files = dict[str, list[str]]
 
@@ -34,6 +35,8 @@ def read_folders(root: DataRoot, complain: Complain) -> Collection:
     }
     train, val = ({name for x in each for name in files[x.folder]} for each in sources)
     classes = tuple(sorted(train or val))
+    if len(classes) == 1 and sources[0] and not root.classes:
+        _require_no_wrapper(root, sources[0][0].folder, *files[sources[0][0].folder].values())
     for source in sources[1]:
         for name in sorted(files[source.folder].keys() - classes):
             complain(
@@ -78,6 +81,7 @@ def _files_by_class(root: DataRoot, folder: Path, splits: Names[Path]) -> _Files
         elif entry.is_symlink() and not path.exists():
             # It may stand for a class, and dropping that would renumber the others.
             raise DataError(f"{path} is a broken link.", "Repair or remove it.")
+    _leave_out_lookalikes(root, folder, classes)
     if not classes:
         raise DataError(
             f"{folder} has no class folders with images in them.",
@@ -86,6 +90,35 @@ def _files_by_class(root: DataRoot, folder: Path, splits: Names[Path]) -> _Files
             "If this folder is itself a class, set data.train=. for the root.",
         )
     return classes
+
+
+def _require_no_wrapper(root: DataRoot, folder: Path, files: list[str]) -> None:
+    """The one folder with images may hold the data further down."""
+    inner = os.path.commonpath([file.rpartition("/")[0] for file in files])
+    if subfolders(folder / inner):
+        raise DataError(
+            f"All images of {root.given} are in {inner}, which would be the only class.",
+            f"Set data.root={root.shown([folder / inner])}.",
+        )
+
+
+def _leave_out_lookalikes(root: DataRoot, folder: Path, classes: _Files) -> None:
+    """A second copy of the class folders is no class, and a photo's mask is no photo."""
+    if root.all_are_classes:
+        return
+    for name, files in list(classes.items()):
+        inner = {file.split("/")[1] for file in files}
+        if len(inner) > 1 and inner <= classes.keys() - {name} and name not in root.classes:
+            reason = "it has the class folders once more; data.train=. makes it a class"
+            root.leave_out([folder / files[0].partition("/")[0]], reason)
+            del classes[name]
+        elif marked := {x for x in files if "mask" in x.partition("/")[2].lower()}:
+            photos = {Path(x).stem for x in files if x not in marked}
+            masks = {x for x in marked if _MASK.sub("", Path(x).stem) in photos}
+            masks = {x for x in masks if _MASK.search(Path(x).stem) or "/masks/" in x.lower()}
+            reason = "they are masks of other images; data=masks reads such pairs"
+            root.leave_out((folder / file for file in masks), reason)
+            classes[name] = [file for file in files if file not in masks]
 
 
 def _walk(folder: Path, prefix: str, ancestors: tuple[Path, ...]) -> Iterator[str]:

@@ -38,8 +38,7 @@ class Locator:
 
     def namesakes(self, name: str) -> list[Path]:
         """The files of that name, in any folder and with any suffix."""
-        last = _composed(_SEPARATOR.split(name)[-1])
-        bare = last.rpartition(".")[0] if last.lower().endswith(_KNOWN_SUFFIXES) else last
+        bare = bare_name(name)
         return self._by_stem.get(bare) or self._by_stem.get(unquote(bare), [])
 
     def find(self, name: str, near: Path, split: Split | None = None) -> Path | None:
@@ -73,6 +72,12 @@ class Locator:
         return file.parent.parts[len(self._folder.parts) :]
 
 
+def bare_name(name: str) -> str:
+    """Without its folders, and the suffix of an image or of its annotations."""
+    last = _composed(_SEPARATOR.split(name)[-1])
+    return last.rpartition(".")[0] if last.lower().endswith(_KNOWN_SUFFIXES) else last
+
+
 def without_roles(folders: Iterable[str]) -> list[str]:
     """images/train/a and Annotations/train/a are both train/a."""
     return [folder for folder in folders if not _BY_ROLE.fullmatch(folder)]
@@ -87,6 +92,18 @@ def relocated(names: Sequence[str], root: DataRoot, source: Path) -> list[str] |
         return None
     pairs = zip(names, found, strict=True)
     return [os.path.relpath(file, root.path) if file else name for name, file in pairs]
+
+
+def partly_relocated(folder: Path, names: list[str], root: DataRoot, source: Path) -> list[str]:
+    """Where most names are right for `folder`, find those whose own folders are not there."""
+    parents = {name.rpartition("/")[0] for name in names}
+    lost = {parent for parent in parents if not os.path.isdir(folder / parent)}  # noqa: PTH112
+    foreign = [name for name in names if name.rpartition("/")[0] in lost]
+    if not foreign or not (moved := relocated(foreign, root, source)):
+        return names
+    pairs = zip(foreign, moved, strict=True)
+    found = {old: os.path.relpath(root.path / new, folder) for old, new in pairs if old != new}
+    return [found.get(x, x) for x in names] if set(names).isdisjoint(found.values()) else names
 
 
 def _composed(name: str) -> str:

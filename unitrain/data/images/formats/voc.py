@@ -13,6 +13,7 @@ from unitrain.data.images.annotations import (
 )
 from unitrain.data.images.examples import Complain
 from unitrain.data.images.formats.sidecars import Sidecar, Sidecars
+from unitrain.data.images.formats.xml_encoding import XmlEncodings
 from unitrain.data.root import DataRoot
 from unitrain.errors import DataError
 from unitrain.utils.text import read_text
@@ -22,11 +23,11 @@ _LAYOUT = "Point data.root at the folder that holds the images and an XML file f
 
 
 def voc_files(root: DataRoot) -> Sidecars:
-    return Sidecars(root, ".xml", _read, _LAYOUT)
+    return Sidecars(root, ".xml", partial(_read, XmlEncodings(root)), _LAYOUT)
 
 
-def _read(file: Path) -> Sidecar:
-    tree = _parsed(file)
+def _read(encodings: XmlEncodings, file: Path) -> Sidecar:
+    tree = _parsed(file, encodings.of(file))
     name, width, height = (_text(tree, path) for path in ("filename", "size/width", "size/height"))
     return Sidecar(name, width, height, partial(_add_boxes, file, tree))
 
@@ -48,8 +49,8 @@ def _add_boxes(
             complain(DataError(f"{where}: {error}.", remedy))
 
 
-def _parsed(file: Path) -> ElementTree.Element:
-    text = read_text(file).strip()
+def _parsed(file: Path, encoding: str | None) -> ElementTree.Element:
+    text = read_text(file, encoding).strip()
     try:
         # Entities can swell without bound, and no annotation needs one.
         if "<!ENTITY" in text:

@@ -68,8 +68,8 @@ def _names(root: DataRoot, layout: YoloLayout, label_files: list[Path]) -> tuple
         elif names := described.names():
             return names
     places = (root.path, root.path / "labels", *layout.label_folders())
-    usual = (x for place in places if (x := find_label_names(place, "classes.txt")))
-    if not (file := file or next(usual, None)):
+    usual = [] if file else [x for each in places if (x := find_label_names(each, "classes.txt"))]
+    if not (file := file or next(iter(usual), None)):
         if not root.classes:
             root.notes.append("The classes go by their numbers. data.label_names=FILE names them.")
         return ()
@@ -79,7 +79,16 @@ def _names(root: DataRoot, layout: YoloLayout, label_files: list[Path]) -> tuple
         return max((int(x[0]) + 1 for text in rows if (x := re.match(r"\d{1,9}", text))), default=0)
 
     root.use(place / file.name for place in (file.parent, *places))
-    return read_label_names(file, needed, root.classes)
+    names = read_label_names(file, needed, root.classes)
+    for other in (x for x in dict.fromkeys(usual) if x != file and x.name == file.name):
+        for label, name in enumerate(read_label_names(other, needed, root.classes)):
+            if name in names and names[label : label + 1] != (name,):
+                raise DataError(
+                    f"{name!r} is class {names.index(name)} in {file}, but {label} in {other}.",
+                    "Renumber the labels of one folder. If they agree already, name the right "
+                    "file with data.label_names=.",
+                )
+    return names
 
 
 def _explain_other_labels(root: DataRoot, layout: YoloLayout, used: list[Path]) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from unitrain.data.images.name_lists import has_only_names
 from unitrain.data.images.table.columns import Columns, find_columns, read_table
 from unitrain.data.images.table.finder import ImageFinder, split_of_path
 from unitrain.data.images.table.labels import cell_of, label_reader
@@ -82,7 +83,7 @@ def _read_tables(
     root: DataRoot, complain: Complain
 ) -> tuple[list[tuple[Split | None, list[Record]]], Columns]:
     """Return each table's records under its split, which is None if only its rows can say."""
-    train, val = root.choose(() if root.file else _candidates(root))
+    train, val = root.choose(() if root.file else _with_labels(list(_candidates(root)), root))
     if not train and not val:
         raise DataError(
             f"{root.given} has no table: no CSV, TSV or JSON file.",
@@ -125,6 +126,14 @@ def _candidates(root: DataRoot) -> Iterator[Path]:
             root.leave_out([path], _NO_LABELS, expected=True)
         elif suffix in (".csv", ".tsv", ".jsonl") or split_of(path.stem):
             yield path
+
+
+def _with_labels(tables: list[Path], root: DataRoot) -> list[Path]:
+    """Lists of names may divide a table, which is done once that is read."""
+    if not (labelled := [path for path in tables if not has_only_names(path)]):
+        return tables
+    root.leave_out(set(tables) - set(labelled), _NO_LABELS, expected=True)
+    return labelled
 
 
 def _split_of_table(path: Path, root: DataRoot) -> Split | None:
