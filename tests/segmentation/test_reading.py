@@ -172,8 +172,9 @@ def test_jpeg_masks_that_cannot_be_restored_are_refused(encode, said):
     write(encode)
     for file in Path("set/masks").rglob("*.png"):
         Image.open(file).copy().save(file, "JPEG")
-    with pytest.raises(DataError, match=said):
-        load()
+    for names in (None, ("a", "b", "c")):
+        with pytest.raises(DataError, match=said):
+            load(mask_names=names)
 
 
 def test_an_area_of_a_value_that_is_not_listed_is_refused():

@@ -1,5 +1,6 @@
 """From the values that masks have to classes: as the user says, else by how they look."""
 
+import itertools
 import logging
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
@@ -32,6 +33,7 @@ from unitrain.errors import ConfigError, DataError
 log = logging.getLogger(__name__)
 
 _MOST_STRAY_SHARE = 0.25
+_NO_JPEG = "JPEG blurs indices beyond repair: save the masks as PNG."
 _SAY = "List the classes' values in data.mask_values=, and those to leave out in data.mask_ignore=."
 
 
@@ -69,8 +71,17 @@ def settle_classes(
             names, labels = trained.classes, _by_name(names, labels, trained.classes)
     labels |= dict.fromkeys(_ignored(census, labels.keys(), root), IGNORED)
     coding = MaskCoding(names, labels, census.palette)
+    _require_apart_in_jpegs(coding, surveys)
     log.info("The masks' values are read as %s.", _in_words(coding))
     return Settled(coding, labels | _others(census, coding, root, complain), census)
+
+
+def _require_apart_in_jpegs(coding: MaskCoding, surveys: Sequence[Survey]) -> None:
+    if lossy := next((survey.pair.mask for survey in surveys if survey.is_lossy), None):
+        for (low, label), (high, other) in itertools.pairwise(sorted(coding.labels.items())):
+            if label != other and high - low <= NEAR_IN_JPEG:
+                cause = f"{lossy} is a JPEG, in which {spelt(low)} and {spelt(high)} run together."
+                raise DataError(cause, _NO_JPEG)
 
 
 def _stated_legend(config: DataConfig, trained: MaskCoding | None) -> Legend | None:
@@ -124,7 +135,7 @@ def _own_classes(
         raise DataError(
             f"The masks have {len(names):,} class(es) ({abridged(names)}), and 2 to "
             f"{MAX_CLASSES:,} are needed.",
-            "JPEG blurs indices beyond repair: save the masks as PNG." if census.is_noisy else _SAY,
+            _NO_JPEG if census.is_noisy else _SAY,
         )
     return names, {value: names.index(name) for value, name in named.items()}
 
