@@ -74,4 +74,4 @@ def test_every_layer_has_a_case():
 def test_every_optimizer_and_schedule_has_a_case():
     tested = {kind for kind, _, _ in RULES} | {type(schedule) for schedule, _ in SCHEDULES}
     untested = {name for name in optim.__all__ if getattr(optim, name) not in tested}
-    assert untested == {"Optimizer", "Schedule"}
+    assert untested == {"Optimizer", "PlateauState", "Schedule"}

@@ -14,6 +14,7 @@ def half_cosine(start, end, progress):
 SCHEDULES = [
     (optim.Constant(), [1] * 20),
     (optim.Constant(warmup_epochs=0.75), [1 / 3, 2 / 3] + [1] * 18),
+    (optim.Plateau(warmup_epochs=0.75), [1 / 3, 2 / 3] + [1] * 18),
     (optim.Constant(warmup_epochs=10), np.arange(1, 21) / 40),
     (optim.Step(milestones=(1, 3), gamma=0.5), [1] * 4 + [0.5] * 8 + [0.25] * 8),
     (optim.Step(milestones=(2,), warmup_epochs=1), [0.25, 0.5, 0.75] + [1] * 5 + [0.1] * 12),

@@ -52,7 +52,7 @@ class _Parser(argparse.ArgumentParser):
 
 def _take_file(argv: Sequence[str]) -> tuple[list[str], ConfigFile | None]:
     """Read the config file that the command names. PaddleClas's -o leaves its key=value."""
-    rest, paths, words = [], [], list(argv)
+    rest, paths, words = list[str](), list[str](), list(argv)
     while words:
         word = words.pop(0)
         flag, has_value, value = word.partition("=")
