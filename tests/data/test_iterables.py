@@ -69,6 +69,51 @@ def test_validation_counts_each_sample_once_each_time(source):
         assert [x for b, rows in reader.eval_batches() for x in b["x"][:rows]] == list(range(10))
 
 
+def test_a_source_may_fill_the_same_sample_again():
+    def reusing():
+        sample = {"x": np.zeros(())}
+        for number in range(8):
+            sample["x"][...] = number
+            yield sample
+
+    reader = Loader(lambda: reusing(), 4, collate=lambda xs: {"x": np.stack([x["x"] for x in xs])})
+    assert [batch["x"].tolist() for batch in reader.train_batches(1, 2)] == [[4, 5, 6, 7]]
+
+
+def test_samples_past_the_length_are_named(caplog):
+    class Longer(SizedTen):
+        def __iter__(self):
+            return iter(range(11))
+
+    values(SizedTen(), 0, 4)
+    assert "more than" not in caplog.text
+    assert values(Longer(), 0, 4).ravel().tolist() == list(range(8)) * 2
+    assert caplog.text.count("more than the 10 samples") == 1
+
+
+@on_paddle
+def test_a_source_with_state_is_named_and_its_error_costs_no_step(backend, tmp_path, caplog):
+    class Unreliable:
+        samples, count = blobs(12), 0
+
+        def __len__(self):
+            return 12
+
+        def __iter__(self):
+            np.random.shuffle(self.samples)
+            for sample in self.samples:
+                self.count += 1
+                if self.count > 24:
+                    raise OSError("The share has gone.")
+                yield sample
+
+    trainer = trainer_for(backend, tmp_path, linear_model())
+    with pytest.raises(OSError, match="has gone"):
+        trainer.fit(Unreliable(), epochs=2, batch_size=4)
+    assert "keeps state from pass to pass" in caplog.text
+    assert saved_steps(tmp_path) == [3, 4]
+
+
 def test_what_cannot_be_read_is_refused(monkeypatch):
     with pytest.raises(DataError, match="ran out after 10 samples, in step 3"):
         values(iter(Ten()), 0, 3)

@@ -58,6 +58,12 @@ def test_the_weighted_loss_is_pytorchs_over_the_whole_set(smoothing):
     assert scored(restored)["loss"] == pytest.approx(float(expected), rel=1e-5)
 
 
+def test_weights_may_be_given_by_name_or_index():
+    task = Classification(NAMES, class_weights={"dog": 2, 2: 7})
+    assert task.class_weights == (1, 2, 7, 1, 1)
+    assert balanced_weights({0: 6, 2: 2}) == pytest.approx([2 / 3, 1, 2])
+
+
 def test_balanced_weights_are_scikit_learns():
     expected = compute_class_weight("balanced", classes=np.arange(3), y=LABELS)
     assert balanced_weights(np.bincount(LABELS, minlength=4)) == pytest.approx([*expected, 1])
@@ -80,6 +86,7 @@ def test_weighted_micro_batches_add_up(backend, tmp_path):
     [
         ({"class_weights": [1, 2]}, r"2 weight\(s\) for 5 classes"),
         ({"class_weights": [1, -2, 1, 1, 1]}, "from 0 on"),
+        ({"class_weights": {"cow": 2}}, "'cow'"),
         ({"class_weights": "balanced"}, "balanced_weights"),
         ({"class_weights": WEIGHTS, "loss": ops.cross_entropy}, "a loss of your own"),
     ],

@@ -100,8 +100,8 @@ def assemble(resolved: ResolvedConfig) -> Assembly:
     )
     adapt_for_training(model, config.model, weights)
     is_published = bool(weights and weights.library) and "model" not in config.replaced
-    if (is_from_weights or is_published) and not resolved.stated.get("optimizer"):
-        config = _for_fine_tuning(config, model)
+    if is_from_weights or is_published:
+        config = _for_fine_tuning(config, model, resolved.stated.get("optimizer") or {})
     if is_published and not {"epochs", "steps"} & set(resolved.stated.get("train", ())):
         log.info("No length is set, so this fine-tunes with train.epochs=%d.", DETECTOR_EPOCHS)
         train = dataclasses.replace(config.train, epochs=DETECTOR_EPOCHS)
@@ -141,9 +141,19 @@ def _adaptation(config: ModelConfig) -> dict[str, Any]:
     return settings if config.dtype == ModelConfig.dtype else {**settings, "dtype": config.dtype}
 
 
-def _for_fine_tuning(config: Config, model: Module) -> Config:
+def _for_fine_tuning(config: Config, model: Module, stated: Mapping[str, Any]) -> Config:
+    if stated.keys() & {"name", TARGET}:
+        return config
     optimizer = fine_tuning_optimizer(config.model, model, config.optimizer)
     if optimizer is None:
+        return config
+    if stated:
+        if type(optimizer) is not type(config.optimizer):
+            log.warning(
+                "With optimizer.%s set, the optimizer is momentum at a learning rate of %g, and "
+                "not the AdamW that fine-tunes by default. optimizer=adamw chooses that.",
+                *(next(iter(stated)), config.optimizer.lr),
+            )
         return config
     scales = ",".join(f"{pattern}:{scale:g}" for pattern, scale in optimizer.lr_scales.items())
     log.info(

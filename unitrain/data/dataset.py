@@ -75,7 +75,8 @@ def labels_of(dataset: object) -> NDArray[Any] | None:
     )
     if not (is_valid and isinstance(dataset, Sized) and len(labels) == len(dataset)):
         raise DataError(
-            f"The dataset's `labels` are {labels.dtype} of shape {labels.shape}.",
+            f"The dataset's `labels` are {labels.dtype} of shape {labels.shape}"
+            + (f", for {len(dataset)} samples." if isinstance(dataset, Sized) else "."),
             "Give a class's index for each sample, or for several labels a row of 0 and 1.",
         )
     if labels.min() < 0:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
 import itertools
@@ -34,7 +35,11 @@ _END = object()
 
 def is_dataset(thing: object) -> bool:
     has_index = hasattr(thing, "__len__") and hasattr(thing, "__getitem__")
-    return has_index or isinstance(thing, Iterable) or inspect.isgeneratorfunction(thing)
+    return has_index or isinstance(thing, Iterable) or _is_function(thing)
+
+
+def _is_function(thing: object) -> bool:
+    return inspect.isfunction(thing) or inspect.isgeneratorfunction(thing)
 
 
 def indexable(dataset: Any, seed: int = 0) -> Dataset:
@@ -84,7 +89,21 @@ def _seeded_samples(source: Any, seed: int) -> Iterator[Sample]:
             sample = next(samples, _END)
         if sample is _END:
             return
-        yield sample
+        yield _copied(sample)
+
+
+def _copied(sample: Sample) -> Sample:
+    """A source may fill the same dict or array again for its next sample.
+
+    `copy.deepcopy` would copy the whole tensor of which a PyTorch sample is one row.
+    """
+    if isinstance(sample, dict):
+        sample = copy.copy(sample)
+        sample.update({key: _copied(value) for key, value in sample.items()})
+        return sample
+    if isinstance(sample, tuple | list):
+        return getattr(sample, "_make", type(sample))(map(_copied, sample))
+    return sample.clone() if hasattr(sample, "clone") else copy.copy(sample)
 
 
 def _seed_of_pass(seed: int, number: int) -> int:
@@ -96,6 +115,8 @@ class _Pass:
     """One reading of a `Stream`."""
 
     seed: int
+    end: int
+    """How many samples are taken of it."""
     samples: Iterator[Sample] | None = None
     position: int = 0
 
@@ -105,7 +126,8 @@ class Stream:
 
     def __init__(self, read: Reader, length: int, has_workers: bool = False) -> None:
         self._reader, self._length, self.has_workers = read, length, has_workers
-        self._evaluation, self._training = _Pass(0), _Pass(0)
+        self._evaluation, self._training = _Pass(0, length), _Pass(0, length)
+        self._is_counted = has_workers
 
     def __len__(self) -> int:
         return self._length
@@ -116,15 +138,18 @@ class Stream:
     def augmented(self, index: int, stream: np.random.Generator) -> Sample:
         return self._read(self._training, index)
 
-    def begin(self, seed: int, epoch: int, skipped: int) -> NDArray[Any]:
-        """Start an epoch, of which `skipped` batches are done. Return the order of its indices."""
+    def begin(self, seed: int, epoch: int, skipped: int, end: int) -> NDArray[Any]:
+        """Start an epoch, of which `skipped` batches are done. Return the order of its indices.
+
+        It takes `end` samples, since its last short batch is dropped.
+        """
         if skipped:
             logger.info(
                 "A pipeline resumes only at an epoch's start, so its first %d batches are read "
                 "again and left out.",
                 skipped,
             )
-        self._training = _Pass(_seed_of_pass(seed, epoch))
+        self._training = _Pass(_seed_of_pass(seed, epoch), end)
         return np.arange(self._length)
 
     def _read(self, reading: _Pass, index: int) -> Sample:
@@ -135,11 +160,24 @@ class Stream:
         for sample in reading.samples:
             reading.position += 1
             if reading.position > index:
+                if reading.position == reading.end and not self._is_counted:
+                    self._check_length(reading.samples, reading.end)
+                    reading.samples = None
                 return sample
         raise DataError(
             f"The iterable ended after {reading.position} samples, but counts {self._length}.",
             "Have it yield the same number of samples in each pass.",
         )
+
+    def _check_length(self, rest: Iterator[Sample], taken: int) -> None:
+        """This is no error, since an endless source may have a `__len__` to set its epoch."""
+        self._is_counted = True
+        if next(itertools.islice(rest, self._length - taken, None), _END) is not _END:
+            logger.warning(
+                "The iterable yields more than the %d samples of its __len__. Each pass leaves "
+                "the others out.",
+                self._length,
+            )
 
 
 class Unsized:

@@ -159,7 +159,9 @@ class Loader:
             if position == 0 or step == steps.start:
                 order = self._training_order(epoch)
                 if isinstance(self.dataset, Stream):
-                    order = self.dataset.begin(self._seed, epoch, position)
+                    order = self.dataset.begin(
+                        self._seed, epoch, position, steps_per_epoch * self.batch_size
+                    )
             start = position * self.batch_size
             yield Request(order[start : start + self.batch_size].tolist(), epoch)
 

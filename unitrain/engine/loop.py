@@ -4,8 +4,8 @@ import itertools
 import logging
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Protocol, TypeVar
 
 from unitrain.data import Batch, Loader
 from unitrain.distributed.group import Group
@@ -22,6 +22,8 @@ from unitrain.tasks.predictions import plain
 from unitrain.utils.files import write_json
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 MAX_SKIPPED_IN_A_ROW = 10
 # A loss scale may take 16 more to come down to 1.
@@ -51,6 +53,7 @@ class Loop:
         self._folder, self._vote = RunFolder(run.folder), StopVote(group, signals)
         # Outcomes stay on the device until a point where the host has to wait anyway.
         self._unread: dict[int, Outcome] = {}
+        self._loading_failed = False
         self._counts_tokens = run.trainer.task.count_tokens(run.batch) is not None
 
     def fit(self, train: Loader, val: Loader | None) -> dict[str, Any]:
@@ -58,9 +61,10 @@ class Loop:
         resumed_at = self._run.progress.step
         try:
             self._train(train, val)
-        except DataError:
-            # The weights are sound, so a bad file should not cost the steps since the last save.
-            if self._run.progress.step > resumed_at:
+        except Exception as error:
+            # The weights are sound, so bad data should not cost the steps since the last save.
+            is_of_data = self._loading_failed or isinstance(error, DataError)
+            if is_of_data and self._run.progress.step > resumed_at:
                 self._read_outcomes()
                 self._save()
             raise
@@ -79,7 +83,7 @@ class Loop:
         if progress.step >= last or self._must_end(vote=True):
             return
         first, started = progress.step + 1, time.perf_counter()
-        batches = train.train_batches(progress.step, last, progress.batch_checksum)
+        batches = self._loaded(train.train_batches(progress.step, last, progress.batch_checksum))
         # Micro-batches reach the card one by one, each when it is needed.
         if self._config.prefetch and trainer.mode == "graph" and self._config.accumulate == 1:
             batches = trainer.backend.graph.prefetch(batches)
@@ -120,6 +124,14 @@ class Loop:
             if ending:
                 return
             started = time.perf_counter()
+
+    def _loaded(self, batches: Iterator[T]) -> Iterator[T]:
+        """A user's dataset may raise any error."""
+        try:
+            yield from batches
+        except Exception:
+            self._loading_failed = True
+            raise
 
     @property
     def _out_of_patience(self) -> bool:
@@ -180,7 +192,9 @@ class Loop:
 
     def _validate(self, loader: Loader) -> None:
         progress, task = self._run.progress, self._run.trainer.task
-        batches = itertools.takewhile(lambda _: not self._vote.signals, loader.eval_batches())
+        batches = itertools.takewhile(
+            lambda _: not self._vote.signals, self._loaded(loader.eval_batches())
+        )
         totals = self._evaluator.tally(batches)
         signalled, _ = self._vote.hold(progress.step, False)
         if signalled:

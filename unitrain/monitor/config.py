@@ -43,7 +43,9 @@ class MonitorConfig:
         names = get_args(SinkName)
         known = set(self.sinks) <= set(names)
         require(known, "monitor.sinks", self.sinks, f"a list of {', '.join(names)}")
-        if re.search(r"://[^/]*:.*@|^https?://[^/]*@|\?", self.mlflow_uri or ""):
+        if re.fullmatch(r"[^:]*\.(db|sqlite3?)", uri := self.mlflow_uri or ""):
+            raise ConfigError(f"monitor.mlflow_uri is the path {uri}.", f"Write sqlite:///{uri}.")
+        if re.search(r"://[^/]*:.*@|^https?://[^/]*@|\?", uri):
             raise ConfigError(
                 "monitor.mlflow_uri has a login or a query, and config.yaml would store it.",
                 "Put that address into the environment variable MLFLOW_TRACKING_URI instead.",

@@ -40,6 +40,10 @@ class TrainingData:
         has_epochs = not (isinstance(self.train, Unsized) and config.steps)
         self.steps_per_epoch = probe.steps_per_epoch if has_epochs else None
         self.first_batch: Batch = next(probe.train_batches(0, 1))
+        self._repeats_itself = True
+        if isinstance(self.train, Stream) and not self.train.has_workers:
+            again = next(probe.train_batches(0, 1))
+            self._repeats_itself = batch_digest(again) == batch_digest(self.first_batch)
 
     def origin(self) -> dict[str, Any]:
         """Return what a resume knows the data by, if nothing else names it."""
@@ -85,6 +89,11 @@ class TrainingData:
             log.warning("An iterable is read in the training process, without data.workers.")
         if plain and plain[0] is self.train:
             log.warning("The training data is an iterable, so it is not shuffled here.")
+        if not self._repeats_itself:
+            log.warning(
+                "The iterable keeps state from pass to pass, so a resume will not be exact. "
+                "Shuffle a copy of its samples, with the global generator of random or NumPy."
+            )
         if self.steps_per_epoch is None:
             if self.val is not None and not config.validate_every_steps:
                 log.warning(
