@@ -16,7 +16,7 @@ from unitrain.data.split_names import Split, split_of
 _SEPARATOR = re.compile(r"[/\\]|\?d=")
 _IMAGE_FOLDER = re.compile(r"(jpeg)?images?|imgs?", re.IGNORECASE)
 _BY_ROLE = re.compile(rf"{_IMAGE_FOLDER.pattern}|annotations?|anns?|labels?|xmls?|jsons?", re.I)
-_DERIVED = re.compile(r"(Segmentation(Class|Object)|\w*Visualization)\w*|masks?")
+_DERIVED = re.compile(r"(SegmentationClass|SegmentationObject|\w*Visualization)\w*|masks?")
 _KNOWN_SUFFIXES = (*IMAGE_SUFFIXES, ".xml", ".json")
 
 
