@@ -46,7 +46,8 @@ def test_it_learns_and_prints_only_its_own_lines(first_run, backend_name):
     assert (summary["val"]["count"], summary["classes"][9]) == (1000, "Ankle boot")
     # This one line depends on how busy the machine is. tests/monitor checks when it is due.
     assert re.fullmatch(r"(warning: The loader starves the device: .*\n)?", result.err)
-    assert all(re.match("Training|epoch|Finished|best", line) for line in result.out.splitlines())
+    starts = "model:|classes:|train:|val:|Training|epoch|Finished|best"
+    assert all(re.match(starts, line) for line in result.out.splitlines())
     assert [path.name for path in run.parents[1].iterdir()] == ["runs"]
 
 

@@ -41,7 +41,9 @@ def test_three_processes_match_one_and_the_other_backend_goes_on_alone(
     output = launch(*words, *first_part, A_SECRET_KEY="hunter2-hunter2").finish()
 
     run = tmp_path / "run"
-    assert output.splitlines()[0].endswith(f"{backend_name} on cpu x 3, 2 x 10 steps")
+    starts = [line.split()[0] for line in output.splitlines()[:5]]
+    assert starts == ["model:", "classes:", "train:", "val:", "Training"]
+    assert output.splitlines()[4].endswith(f"{backend_name} on cpu x 3, 2 x 10 steps")
     assert output.splitlines()[-1] == "Stopped after step 5. The run is in run."
     np.testing.assert_allclose(losses(run), losses(tmp_path / "one")[:5], atol=1e-4)
     assert not any(b"hunter2" in content for content in folder_content(run).values())

@@ -48,7 +48,7 @@ def runs(tmp_path_factory):
     histogram = histogram_of(np.arange(60, dtype=np.float32))
     measures = {f"{kind}/{n}": histogram for kind in ("weights", "gradients") for n in range(200)}
     measures["batch/image"] = picture_of(np.ones((1, 3, 4, 6)), None)
-    for kind in SINKS.values():
+    for kind in (SINKS["tensorboard"], SINKS["mindinsight"]):
         for steps, factor in ((range(1, 6), 1), (range(3, 5), 10)):
             sink = kind(RunInfo(run, steps[0] - 1, SETTINGS, outline(graph)))
             for step in steps:

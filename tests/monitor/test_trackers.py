@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from tests.conftest import LOCAL_ONLY
 from tests.monitor import tracked_runs
 from tests.network import isolated
 from tests.toys import blobs, linear_model, python_path_with_tests, records, summary_of, trainer_for
@@ -16,13 +17,6 @@ from unitrain.monitor import MonitorConfig
 from unitrain.monitor.events import stream
 
 pytestmark = pytest.mark.only_on("paddle")
-LOCAL_ONLY = {
-    "MLFLOW_DISABLE_TELEMETRY": "true",
-    "DO_NOT_TRACK": "true",
-    "WANDB_MODE": "offline",
-    "WANDB_ERROR_REPORTING": "false",
-    "WANDB_X_DISABLE_STATS": "true",
-}
 
 
 @pytest.fixture(scope="module")

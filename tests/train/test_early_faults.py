@@ -8,7 +8,7 @@ import pytest
 from tests.toys import blobs, linear_model, records, saved_steps, trainer_for
 from unitrain import Classification, Supervised, TrainConfig, ops
 from unitrain.cli.sources import settings_of
-from unitrain.errors import CheckpointError, ConfigError
+from unitrain.errors import CheckpointError
 from unitrain.monitor import MonitorConfig
 
 pytestmark = pytest.mark.only_on("paddle")
@@ -82,7 +82,7 @@ def test_a_damaged_recipe_is_named_if_no_checkpoint_has_it(backend, tmp_path):
             fit(backend, tmp_path)
 
 
-def test_a_config_that_is_cut_short_is_named(tmp_path):
+def test_a_config_that_is_cut_short_is_named(tmp_path, caplog):
     (tmp_path / "config.yaml").write_text("seed: 0\nmodel:")
-    with pytest.raises(ConfigError, match=r"config\.yaml is damaged"):
-        settings_of(tmp_path)
+    assert settings_of(tmp_path) == {"seed": 0}
+    assert "config.yaml is damaged, so its model is not used" in caplog.text

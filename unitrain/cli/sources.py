@@ -124,8 +124,10 @@ def settings_of(run: Path) -> dict[str, Any]:
     if not file.is_file():
         return {}
     settings = cast(dict[str, Any], OmegaConf.to_container(read_yaml(file)))
-    if not all(isinstance(settings.get(section, {}), dict) for section in GROUPS):
-        raise ConfigError(f"{file} is damaged.", "Restore it, or remove it and give data= too.")
+    for section in GROUPS:
+        if not isinstance(settings.get(section, {}), dict):
+            log.warning("%s is damaged, so its %s is not used.", file, section)
+            del settings[section]
     return settings
 
 

@@ -63,7 +63,7 @@ class Tensor(PyTorchMethods):
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         try:
-            return np.empty(0).__array_function__(function, (np.ndarray,), args, kwargs)
+            return super().__array_function__(function, types, args, kwargs)
         except TypeError as error:
             # np.sum and the like call the tensor's method, with arguments that only NumPy has.
             raise _numpy_error(function.__name__) from error

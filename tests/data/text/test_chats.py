@@ -181,7 +181,7 @@ def test_truncation_is_counted_and_a_sample_with_no_answer_is_named(chatml, tmp_
     assert val[1]["input_ids"].tolist() == chatml.chat_ids(chats[1])[:24]
     assert "val: 2 samples, 1 truncated to 24 tokens" in caplog.text
     report = check_text_data(config, chatml, seed=0)
-    assert len(report.problems) == 2
+    assert [problem.cause for problem in report.problems[2:]] == ["There are no training texts."]
     for text in (caplog.text, report.render()):
         assert "line 3 is left out: it has no answer left" in text
         assert "line 4 is left out: an answer is empty" in text

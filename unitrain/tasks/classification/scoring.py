@@ -132,7 +132,8 @@ class Classifier(Task):
 
     def metrics(self, tallies: Mapping[str, Any]) -> dict[str, Any]:
         seen, right = tallies["seen"], tallies["top1"]
-        figures = precision_recall_f1(right, tallies["guessed"], seen)
+        # The frameworks' argmax differ on NaN, and may miss a guess that counts as right.
+        figures = precision_recall_f1(right, np.maximum(tallies["guessed"], right), seen)
         names = self.classes or tuple(map(str, range(len(seen))))
         return {
             "top1": float(right.sum() / seen.sum()),
