@@ -61,6 +61,13 @@ def test_it_learns_and_the_report_shows_it(run):
     assert f"{val['by_class']['brick']['iou']:.4f}" in page
 
 
+def test_predict_in_the_current_folder_passes_over_its_own_masks(cli, run, backend_name):
+    save("photo.png", picture(labels()))
+    for _ in range(2):
+        out = cli("predict", f"run={run}", f"backend={backend_name}", "input=.").out
+        assert [json.loads(line)["file"] for line in out.splitlines()] == ["photo.png"]
+
+
 def test_validation_scores_the_masks_that_predict_writes(cli, run, root, backend_name):
     source = f"run={run}", f"backend={backend_name}"
     out = cli("predict", *source, f"input={root}/images/val", "pictures=drawn").out

@@ -54,13 +54,17 @@ def run(resolved: ResolvedConfig) -> int:
     masks = None
     if "masks" in task.output_options:
         masks = MaskWriter(task, config.masks or DEFAULT_FOLDER)
-        _require_folder_outside("masks", masks.folder, config.input)
+        _require_folder("masks", masks.folder)
     predictions = predictor.predict(
         config.input,
         top_k=config.top_k,
         min_score=config.min_score,
         batch_size=config.data.batch_size,
     )
+    if masks and config.input.resolve() in masks.folder.resolve().parents:
+        # The default folder is inside input=., and earlier masks are no input.
+        own = config.input / masks.folder.resolve().relative_to(config.input.resolve())
+        predictions = (each for each in predictions if not each.file.is_relative_to(own))
     count, failures = 0, []
     with _recording(config.output) as record:
         for prediction in predictions:
@@ -89,9 +93,13 @@ def run(resolved: ResolvedConfig) -> int:
     return 0
 
 
-def _require_folder_outside(key: str, folder: Path | None, source: Path) -> None:
+def _require_folder(key: str, folder: Path | None) -> None:
     if folder and folder.is_file():
         raise ConfigError(f"{key}={folder} is a file.", "Name a folder.")
+
+
+def _require_folder_outside(key: str, folder: Path | None, source: Path) -> None:
+    _require_folder(key, folder)
     if folder and source.is_dir() and folder.resolve().is_relative_to(source.resolve()):
         raise ConfigError(
             f"{key}={folder} is inside input=, so they would be taken for input.",
