@@ -243,3 +243,19 @@ def test_coco_paths_of_another_machine_are_found_among_local_ones(tmp_path):
     )
     splits = load("coco", write(tmp_path, FLAT, {"result.json": text}), val_fraction=0)
     assert list(files_of(splits.train.examples)) == [Path(tmp_path, name) for name in FLAT]
+
+
+@pytest.mark.parametrize(
+    ("places", "files", "named"),
+    [
+        (("a/train_", "a/testA_", "b/train_"), {}, "a/train_1.png, a/testA_1.png"),
+        (("a/set-TR/", "a/set-TE/", "b/set-TR/"), {}, "a/set-TR, a/set-TE"),
+        (("a/", "b/"), {"metadata.csv": "id,split\n"}, "metadata.csv"),
+        (("freight train/train_", "test tube/test_"), {}, None),
+        (("a/blood_test_", "b/"), {}, None),
+    ],
+)
+def test_names_that_suggest_a_split_get_a_warning(tmp_path, places, files, named):
+    root = write(tmp_path, [f"{place}{n}.png" for place in places for n in ALL], files)
+    notes = load("folder", root).inventory.notes
+    assert [f"though {named} may give" in note for note in notes] == [True] * bool(named)

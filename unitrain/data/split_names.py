@@ -18,6 +18,8 @@ _WORDS = {
 _MEANINGS = {word: meaning for meaning, words in _WORDS.items() for word in words}
 _RARE_WORDS = {"validate": "val", "evaluation": "val", "holdout": "test", "trn": "train"}
 _RARE_WORDS |= {"vali": "val", "tst": "test"}
+_NNUNET = {"imagesTr": "train images", "labelsTr": "train labels"}
+_NNUNET |= {"imagesTs": "test images", "labelsTs": "test labels"}
 _RANKS = [*_MEANINGS, *_RARE_WORDS]
 _FILLER = (
     "(?:data)?sets?|data|im(?:age|g)s?|pics|photos|files?|lists?|splits?|dir|folder|part"
@@ -87,4 +89,5 @@ def split_folders(folders: Iterable[Path]) -> list[Path]:
 
 
 def _spaced(name: str) -> str:
+    name = re.sub(r"^[a-z][.)] ", "", _NNUNET.get(name, name))  # As in "a. Training Set".
     return re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()

@@ -1,6 +1,7 @@
 """For every format: what the data sets apart for validation or testing is not trained on."""
 
 import os
+import re
 from collections.abc import Collection as Names
 from collections.abc import Iterator
 from dataclasses import replace
@@ -19,12 +20,17 @@ from unitrain.data.images.name_lists import (
     named_image,
     names_in,
     of_one_version,
+    tables_with_splits,
 )
 from unitrain.data.root import Chosen, DataRoot
-from unitrain.data.split_names import Split, split_of
+from unitrain.data.split_names import Split, SplitName, parse_split, split_of
 from unitrain.errors import DataError
 
 _PROBED_FILES = 2000
+# Too short to divide data by, but enough for a warning, as in DUTS-TR beside DUTS-TE.
+_SHORT_WORD = re.compile(r"(?<=[-_ ])(?:tr|te|ts|va)$", re.IGNORECASE)
+_SHORT_WORDS = {"tr": "train", "te": "test", "ts": "test", "va": "val"}
+_LEAST_NAMED_SHARE = 0.05
 
 
 class _Claim(NamedTuple):
@@ -76,13 +82,41 @@ def with_held_out(
     collection = _divided(collection, whole, claims, root, named)
     if collection.val is None and config.val_fraction and not config.val_every:
         doubts = (x for x in unread if divides_all(x) or split_of(x.stem) in ("val", "test"))
-        if unused := [x for x in doubts if lists.get(x) != "test"]:
+        unused = [x for x in doubts if lists.get(x) != "test"] + tables_with_splits(root)
+        if not unused and not trained and collection.train:
+            unused = _named_for_a_split(collection.train, root, classes)
+        if unused := list(dict.fromkeys(unused)):
             root.notes.append(
                 f"Validation is held out at random, though {root.relative(unused)} may give a "
-                "split, so test images may be trained on. To use it, list the images' names in "
-                "one file for each split, and name those with data.train= and data.val=."
+                "split, so test images may be trained on. To use it, give data.train= and "
+                "data.val= a folder each, or a file that lists the images' names."
             )
     return collection
+
+
+def _named_for_a_split(examples: Examples, root: DataRoot, classes: Names[str]) -> list[Path]:
+    """One folder or image for each split that the names suggest, as test_1.png does."""
+    of_classes = {name.split for name in map(parse_split, classes) if name}
+    chosen = {*root.chosen.train, *(folder for x in root.chosen.train for folder in x.parents)}
+
+    @cache
+    def innermost(path: Path) -> tuple[SplitName, Path] | None:
+        if path in chosen or root.path not in path.parents:
+            return None
+        text = _SHORT_WORD.sub(lambda x: _SHORT_WORDS[x[0].lower()], path.name)
+        name = parse_split(text if path.is_dir() else path.stem)
+        return (name, path) if name and name.split not in of_classes else innermost(path.parent)
+
+    rows = np.array(evenly_spread(np.arange(len(examples)), _PROBED_FILES), np.int64)
+    found = list(filter(None, map(innermost, files_of(examples.select(rows)))))
+    train = [path for name, path in found if name.split.startswith("train")]
+    apart = [
+        path
+        for name, path in found
+        if name.split in ("val", "test") and (train or not name.qualifier)
+    ]
+    is_split = max(_LEAST_NAMED_SHARE * len(rows), 2) <= len(apart) < len(rows)
+    return [*train[:1], apart[0]] if is_split else []
 
 
 def _divided(

@@ -25,6 +25,7 @@ _IMAGE = re.compile(rf"""(?:^|(?<=[,;\t"]))[^,;\t"]+?(?:{_SUFFIX})(?!\w)""", re.
 _FILE_NAME = re.compile(r'"file_name"\s*:\s*"([^"]*)"')
 _COLUMNS = (r"(image|img|file)[ _]?(name|path|id|index)?s?|path", r"id([ _]\w+)?|name")
 _OF_SPLITS = re.compile(r"(?<![a-z])(split|partition)s?(?![a-z])", re.IGNORECASE)
+_SPLIT_COLUMN = re.compile(r'(?:^|[,;\t_])[" ]*(?:split|partition|subset)\b', re.IGNORECASE)
 # A folder with more such files than this has one for each image.
 _MOST_FILES = 100
 
@@ -73,6 +74,14 @@ def files_about_splits(root: DataRoot, image_folders: Iterable[Path]) -> list[Pa
             files = [x for x in map(Path, entries) if parse_split(x.stem) or divides_all(x)]
             found += files if len(files) <= _MOST_FILES else []
     return [file for file in found if file not in chosen and file.is_file()]
+
+
+def tables_with_splits(root: DataRoot) -> list[Path]:
+    """Those in the root that were not read, and have a column such as `split`."""
+    files = [] if root.file else map(Path, visible_entries(root.path))
+    tables = [x for x in files if x.suffix.lower() in (".csv", ".tsv")][:_MOST_FILES]
+    unread = (file for file in tables if file not in root.chosen.train)
+    return [x for x in unread if _SPLIT_COLUMN.search(_text(x, 4096).partition("\n")[0])]
 
 
 def divides_all(file: Path) -> bool:
