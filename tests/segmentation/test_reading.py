@@ -17,6 +17,7 @@ from tests.segmentation.scenes import (
     write_split,
 )
 from unitrain.data import DataConfig, check_data, load_data
+from unitrain.data.images.preprocessing import Preprocessing
 from unitrain.errors import ConfigError, DataError
 
 TRUTHS = [labels(seed) for seed in range(3)]
@@ -226,6 +227,22 @@ LAYOUTS = {
     "prefixes": ("{split}/Images/img_{n}.tif", "{split}/Masks/mask_{n}.tif", {}),
     "whole names": ("images/{split}/{n}.jpg", "masks/{split}/{n}.jpg.png", {}),
     "flat masks": ("images/{split}/{split}{n}.png", "masks/{split}{n}.png", {}),
+    "x and y": ("x_{split}/{n}.png", "y_{split}/{n}.png", {}),
+    "img and lab": ("{split}_img/{n}.png", "{split}_lab/{n}.png", {}),
+    "IDRiD": ("images/a. {long} set/{n}.png", "masks/a. {long} set/{n}.png", {}),
+    "only validation has a list": (
+        "images/{split}{n}.png",
+        "masks/{split}{n}.png",
+        {"valid.txt": "val0.png"},
+    ),
+    "masks first": (
+        "images/{split}{n}.png",
+        "masks/{split}{n}.png",
+        {
+            "train.txt": "masks/train0.png images/train0.png\nmasks/train1.png images/train1.png",
+            "val.txt": "masks/val0.png images/val0.png",
+        },
+    ),
     "Cityscapes": (
         "leftImg8bit/{split}/ulm/ulm_{n}_leftImg8bit.png",
         "gtFine/{split}/ulm/ulm_{n}_gtFine_labelIds.png",
@@ -288,6 +305,119 @@ def test_files_without_a_partner_and_test_images_are_counted_and_not_trained_on(
     assert names(load(val="images/test").val) == ["images/test/0.png"]
     reasons = {each.reason: each.counts["image"] for each in splits.inventory.left_out}
     assert [count for reason, count in reasons.items() if "test split" in reason] == [2]
+
+
+def write_pairs(image, mask, truths=TRUTHS):
+    for n, truth in enumerate(truths):
+        save(Path("set", image.format(n)), picture(truth))
+        save(Path("set", mask.format(n)), truth)
+
+
+def test_an_image_never_gets_the_mask_of_another_folder():
+    for patient in "ab":
+        write_split("set", patient, TRUTHS)
+    Path("set/masks/a/2.png").unlink()
+    Path("set/images/b/2.png").unlink()
+    expected = [f"images/{patient}/{n}.png" for patient in "ab" for n in range(2)]
+    assert names(load(val_fraction=0).train) == expected
+
+
+@pytest.mark.parametrize(
+    ("image", "mask", "pattern"),
+    [
+        ("imagesTr/case_{}_0000.png", "labelsTr/case_{}.png", None),
+        ("images/2{}_training.tif", "1st_manual/2{}_manual1.png", "1st_manual/*"),
+        ("a{}.png", "a{}_1stHO.png", "*_1stHO.png"),
+    ],
+)
+def test_a_suffix_that_all_files_share_is_dropped(image, mask, pattern):
+    write_pairs(image, mask)
+    np.testing.assert_array_equal(read(load(mask_pattern=pattern, val_fraction=0))[:3], TRUTHS)
+
+
+def test_names_that_do_not_fit_are_shown_side_by_side():
+    write_pairs("images/a{}.png", "masks/b{}.png")
+    with pytest.raises(DataError, match=r"images/a0.png, fit none of its 3 .* masks/b0.png"):
+        load()
+
+
+def test_nnu_nets_test_images_are_not_trained_on():
+    write_pairs("imagesTr/a{}.png", "labelsTr/a{}.png", TRUTHS[:2])
+    write_pairs("imagesTs/b{}.png", "labelsTs/b{}.png", TRUTHS[2:])
+    assert names(load().val) == ["imagesTs/b0.png"]
+
+
+def test_a_folder_named_for_training_loses_the_images_that_validation_lists():
+    write_split("set", "", TRUTHS)
+    Path("set/valid.txt").write_text("1.png")
+    assert names(load(train="images", val="valid.txt").train) == ["images/0.png", "images/2.png"]
+
+
+def test_the_masks_folder_is_named_and_so_is_another_that_fits(caplog):
+    write_pairs("images/{}_h.png", "mask/{}_h_mask.png")
+    write_pairs("images/{}_h.png", "manual1/{}_h.png")
+    assert load(val_fraction=0).inventory.sources["train"] == "set (masks: mask)"
+    assert "data.mask_pattern='manual1/*'" in caplog.text
+
+
+def test_vocs_other_folders_and_unlabelled_test_images_are_expected():
+    write_pairs("JPEGImages/{}.png", "SegmentationClass/{}.png")
+    for name in ("SegmentationObject/0.png", "test/9.png"):
+        save(f"set/{name}", TRUTHS[0])
+    Path("set/Annotations").mkdir()
+    Path("set/Annotations/0.xml").touch()
+    assert [each.expected for each in load(val_fraction=0).inventory.left_out] == [True] * 3
+
+
+def test_a_model_that_ignores_255_refuses_masks_whose_objects_are_255():
+    write(outlined, BINARY)
+    known = {"classes": ("0", "1"), "mask_coding": load().train.images.coding}
+    write(lambda x: 255 * x, BINARY)
+    with pytest.raises(DataError, match="only 0 and 255, and the model ignores 255"):
+        load(known)
+    np.testing.assert_array_equal(read(load(known, mask_values=(0, 255))), BINARY)
+    assert np.max(read(load(known, mask_ignore=(255,)))) == 0
+
+
+def test_one_patch_of_an_index_does_not_get_255_ignored():
+    masks = [255 * BINARY[n % 3] for n in range(5)]
+    masks[3][:6, :6] = 1
+    write_split("set", "", [0 * mask for mask in masks])
+    for n, mask in enumerate(masks):
+        save(f"set/masks/{n}.png", mask)
+    with pytest.raises(DataError, match=r"such as masks/3.png, have 1 "):
+        load()
+    assert load(mask_ignore=(1,)).classes == ("0", "255")
+    assert load(mask_ignore=(255,)).classes == ("0", "1")
+
+
+@pytest.mark.parametrize(
+    ("encode", "settings", "said"),
+    [
+        (outlined, {"mask_ignore": (0,)}, "255 (11% of all pixels) is a class"),
+        (COLOURS.__getitem__, {"mask_names": ("a", "b", "c")}, "0, #008000, #800000 in that order"),
+    ],
+)
+def test_a_doubtful_reading_of_values_gets_a_warning(encode, settings, said):
+    write(encode)
+    assert [said in note for note in load(**settings).inventory.notes] == [True]
+
+
+def test_blurred_indices_get_a_warning(caplog):
+    mask = np.zeros((200, 200), np.uint8)
+    mask[:, 100:] = 4
+    mask[:, 97:100] = 1, 2, 3
+    save("set/images/0.png", 0 * mask)
+    save("set/masks/0.png", mask)
+    load(val_fraction=0)
+    assert "The classes 1, 2, 3 fill no area" in caplog.text
+
+
+def test_letterbox_drops_the_crop_fraction_of_a_classifiers_weights():
+    write(GREYS.__getitem__)
+    of_weights = Preprocessing((32, 32), 3, (0.5,) * 3, (0.5,) * 3, crop_fraction=0.95)
+    used = load({"preprocessing": of_weights}, resize="letterbox").preprocessing
+    assert (used.resize, used.crop_fraction) == ("letterbox", 1)
 
 
 def test_several_masks_for_an_image_need_a_pattern():

@@ -24,6 +24,8 @@ def choose_preprocessing(
 ) -> Preprocessing:
     if of_weights and config.has_boxes:
         of_weights = replace(of_weights, resize="letterbox", crop_fraction=1.0)
+    if of_weights and config.has_masks:
+        of_weights = replace(of_weights, crop_fraction=1.0)
     return with_overrides(of_weights or _suited_to(examples, config), config)
 
 

@@ -110,7 +110,7 @@ def load_data(
     elif root.flaws:
         root.notes.append(
             f"{len(root.flaws)} {root.flaws_summary}; `unitrain check-data` lists them. "
-            f"The first is in {root.flaws[0].cause}"
+            f"The first: {root.flaws[0].cause}"
         )
     inventory = _inventory(root, collection, sources, is_check)
     if not is_check:

@@ -13,7 +13,7 @@ from unitrain.data.images.masks.survey import Survey
 TOPS = (255, 65535)
 """The largest values of 8 and 16 bits. Among indices, they mark pixels to be ignored."""
 # Nobody paints with a grey or a colour darker than this, so such a value is an index.
-_DARK = 16
+DARK = 16
 # A value is a region if it has this many solid blocks, and for this share of its own pixels.
 _LEAST_SOLID, _SOLID_SHARE = 8, 0.1
 # Thin lines are one too with this share of all pixels, unless so many values suggest a blur.
@@ -63,7 +63,7 @@ class Census:
         """Whether values count classes, so that neighbours have nothing to do with each other."""
         if self.palette or self.is_noisy:
             return bool(self.palette)
-        dark = {value for value in self.pixels if 0 < channels_of(value).max() < _DARK}
+        dark = {value for value in self.pixels if 0 < channels_of(value).max() < DARK}
         if dark & self.regions:
             return True
         others = self.pixels.keys() - dark - {0}

@@ -19,7 +19,9 @@ from unitrain.data.images.masks.heuristics import (
     MAX_CLASSES,
     NEAR_IN_JPEG,
     apparent_classes,
+    blurred_indices,
     distance_between,
+    doubtful_indices,
     is_alias,
     nearest_of,
     void_values,
@@ -65,6 +67,7 @@ def settle_classes(
         trained = MaskCoding(trained.classes, colours)
     if trained and not legend and (is_binding or _fits(trained, census)):
         names, labels = trained.classes, dict(trained.labels)
+        _check_foreground(trained, census, root)
     else:
         names, labels = _own_classes(census, legend, root)
         if trained and is_binding:
@@ -127,6 +130,7 @@ def _own_classes(
     else:
         void = void_values(census) if root.config.mask_ignore is None else stated
         values = apparent_classes(census, void)
+        _check_guess(values, census, legend, root)
         values = _values_for(legend, values, census, stated) if legend else values
     entries = zip(values, legend.names if legend else _named_by(values), strict=True)
     named = {value: name for value, name in entries if value not in stated}
@@ -138,6 +142,46 @@ def _own_classes(
             _NO_JPEG if census.is_noisy else _SAY,
         )
     return names, {value: names.index(name) for value, name in named.items()}
+
+
+def _check_foreground(trained: MaskCoding, census: Census, root: DataRoot) -> None:
+    """A model that ignores 255 would score perfectly on masks whose objects are 255."""
+    top = max(census.pixels)
+    if top in TOPS and census.pixels.keys() <= {0, top} and trained.labels.get(top) == IGNORED:
+        cause = f"The masks have only 0 and {top}, and the model ignores {top}."
+        remedy = f"If it marks objects, list it for their class in data.mask_values=, as [0,{top}]."
+        if root.config.mask_ignore is None:
+            raise DataError(cause, f"{remedy} Else set data.mask_ignore={top}.")
+        root.notes.append(f"{cause} {remedy}")
+
+
+def _check_guess(values: list[int], census: Census, legend: Legend | None, root: DataRoot) -> None:
+    """`values` are those that look like classes."""
+    stated = root.config.mask_ignore
+    for void in void_values(census):
+        if stated is None and (indices := doubtful_indices(census, void)):
+            raise DataError(
+                f"A few masks, such as {census.first_file(indices[0])}, have {_listed(indices)} "
+                f"({_share(indices, census)}). If those are indices, {void} is to be ignored, and "
+                f"it is {_share([void], census)}.",
+                f"If they are slips, set data.mask_ignore=[{','.join(map(str, indices))}]. Else "
+                f"set data.mask_ignore={void}.",
+            )
+        if stated and void in values:
+            root.notes.append(
+                f"{spelt(void)} ({_share([void], census)}) is a class, since data.mask_ignore does "
+                "not list it. If it marks outlines, as in Pascal VOC, add it there."
+            )
+    if not legend and (blurred := blurred_indices(census, values)):
+        root.notes.append(
+            f"The classes {_listed(blurred)} fill no area. If they are blurred edges, list the "
+            "true classes in data.mask_values=."
+        )
+    if legend and max(values, default=0) >= COLOUR:
+        root.notes.append(
+            f"{legend.source} gives no colours, so its names go to {_listed(values)} in that "
+            "order, which is a guess. Give data.mask_values= with data.mask_names=."
+        )
 
 
 def _has_indices_for_colours(census: Census, legend: Legend) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from unitrain.data.images.masks.census import TOPS, Census
+from unitrain.data.images.masks.census import DARK, TOPS, Census
 from unitrain.data.images.masks.coding import COLOUR, channels_of
 
 MAX_CLASSES = 1000
@@ -60,3 +60,20 @@ def void_values(census: Census) -> list[int]:
         return [_VOC_VOID] if _VOC_VOID in census.pixels else []
     is_binary = len(census.pixels) <= 2 and 0 in census.pixels
     return [] if is_binary else [value for value in TOPS if value in census.pixels]
+
+
+def doubtful_indices(census: Census, void: int) -> list[int]:
+    """The indices, if they are so rare beside `void` that they may be slips among grey levels."""
+    indices = sorted(value for value in census.pixels if 0 < value < DARK)
+    files = {place for value in indices for place in census.files[value]}
+    is_rare = 10 * sum(census.pixels[value] for value in indices) < census.pixels[void]
+    is_local = 4 * len(files) <= len(census.files[void])
+    return indices if is_rare and is_local and not census.palette else []
+
+
+def blurred_indices(census: Census, values: Sequence[int]) -> list[int]:
+    """Resizing a mask of 0 and 4 smoothly leaves lines of 1, 2 and 3 wherever there is a 4."""
+    last = max(census.regions.intersection(values), default=0)
+    thin = [value for value in values if value < last and value not in census.regions]
+    thin = [value for value in thin if 2 * len(census.files[value]) > len(census.files[last])]
+    return thin if len(thin) > 1 else []

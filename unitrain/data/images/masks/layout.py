@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -10,7 +11,14 @@ from unitrain.data.images.decode import IMAGE_SUFFIXES
 from unitrain.data.images.examples import Complain
 from unitrain.data.images.formats.layout import files_in
 from unitrain.data.images.formats.rows import read_rows
-from unitrain.data.images.masks.pairing import Pair, Pairing, pair_files
+from unitrain.data.images.masks.pairing import (
+    Pair,
+    Pairing,
+    in_order,
+    pair_files,
+    rival_folders,
+    split_of_folder,
+)
 from unitrain.data.listing import abridged, subfolders, visible_entries
 from unitrain.data.root import DataRoot
 from unitrain.data.split_names import parse_split, split_folders
@@ -30,23 +38,64 @@ class Layout:
         root = self._root
         lists = self._lists()
         chosen = root.choose(lists or dict.fromkeys(self._folders.values()))
+        if lists and chosen.val:
+            root.train_on_the_rest(root.path)
+            root.train_holds_val |= any(map(Path.is_dir, chosen.train))
         train, val = ([pair for path in paths for pair in self._pairs_of(path)] for paths in chosen)
         if not train and not val:
-            held = abridged(
-                [entry.name + "/" * entry.is_dir() for entry in visible_entries(root.path)]
-            )
-            raise DataError(
-                f"{root.given} has no image with a mask. It holds {held}.",
-                "Put the files in images/ and masks/ under the same names, or say which are the "
-                "masks, as in data.mask_pattern='truth/*'.",
-            )
+            raise self._no_pairs()
         if not lists:
             train = sorted(set(train) - set(val))
+        for key, paths, pairs in zip(chosen._fields, chosen, (train, val), strict=True):
+            if folders := sorted({pair.mask.rpartition("/")[0] for pair in pairs} - {""}):
+                root.sources[key] = f"{root.shown(paths)} (masks: {abridged(folders, 2)})"
         if "_pairing" in vars(self):
-            _, images, masks = self._pairing
-            root.leave_out((root.path / name for name in images), "no mask has such a name")
-            root.leave_out((root.path / name for name in masks), "no image has such a mask's name")
+            self._explain_the_unpaired()
+        if (root.path / "SegmentationClass").is_dir():
+            others = (root.path / "Annotations", root.path / "ImageSets")
+            root.leave_out(others, "they serve Pascal VOC's other tasks", expected=True)
         return train, val if chosen.val else None
+
+    def _no_pairs(self) -> DataError:
+        root, (_, images, masks, _) = self._root, self._pairing
+        if images and masks:
+            return DataError(
+                f"{root.given} has no image with a mask. The names of its {len(images)} image(s), "
+                f"such as {images[0]}, fit none of its {len(masks)} mask(s), such as {masks[0]}.",
+                "Give each mask its image's name, or list `IMAGE MASK` on each line of train.txt.",
+            )
+        held = abridged([entry.name + "/" * entry.is_dir() for entry in visible_entries(root.path)])
+        remedy = "say which are the masks, as in data.mask_pattern='truth/*'"
+        if pattern := root.config.mask_pattern:
+            remedy = f"correct data.mask_pattern: {pattern!r} matches {len(masks)} file(s)"
+        return DataError(
+            f"{root.given} has no image with a mask. It holds {held}.",
+            f"Put the files in images/ and masks/ under the same names, or {remedy}.",
+        )
+
+    def _explain_the_unpaired(self) -> None:
+        root, (pairs, images, masks, extras) = self._root, self._pairing
+        reason = "they show instances, or are pictures for people"
+        root.leave_out((root.path / folder for folder in extras), reason, expected=True)
+        rivals = {} if root.config.mask_pattern else rival_folders(self._pairing)
+        for folder, used in rivals.items():
+            name = folder.rpartition("/")[2]
+            root.leave_out(
+                [root.path / folder],
+                f"the masks are taken from {used.rpartition('/')[2]}/, though these fit the images "
+                f"too. If they are the labels, set data.mask_pattern={shlex.quote(f'{name}/*')}",
+            )
+        has_test = any(split_of_folder(pair.image.rpartition("/")[0]) == "test" for pair in pairs)
+        for names, reason in (
+            (images, "no mask has such a name"),
+            (masks, "no image has such a mask's name"),
+        ):
+            for name in names:
+                folder = name.rpartition("/")[0]
+                if names is images and not has_test and split_of_folder(folder) == "test":
+                    root.unlabelled([root.path / folder])
+                elif folder not in rivals:
+                    root.leave_out([root.path / name], reason)
 
     @cached_property
     def _pairing(self) -> Pairing:
@@ -96,6 +145,9 @@ class Layout:
             root.use([path])
             return self._listed(path)
         pairs = self._pairing.pairs
+        if path == root.path and any(map(Path.is_file, root.chosen.val)):
+            apart = ("val", "test")
+            return [x for x in pairs if split_of_folder(x.image.rpartition("/")[0]) not in apart]
         if path == root.path:
             return [pair for pair in pairs if self._folders[pair.image.rpartition("/")[0]] == path]
         inside = f"{Path(os.path.relpath(path, root.path)).as_posix()}/"
@@ -109,7 +161,7 @@ class Layout:
         pairs = []
         for line, text in read_rows(file):
             if paths := _TWO_PATHS.fullmatch(text):
-                pairs.append(Pair(*(self._located(name, file) for name in paths.groups())))
+                pairs.append(in_order(*(self._located(name, file) for name in paths.groups())))
             elif len(found := self._named(text)) == 1:
                 pairs += found
             else:
