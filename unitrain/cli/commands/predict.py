@@ -63,8 +63,8 @@ def run(resolved: ResolvedConfig) -> int:
     )
     if masks and config.input.resolve() in masks.folder.resolve().parents:
         # The default folder is inside input=., and earlier masks are no input.
-        own = config.input / masks.folder.resolve().relative_to(config.input.resolve())
-        predictions = (each for each in predictions if not each.file.is_relative_to(own))
+        earlier = config.input / masks.folder.resolve().relative_to(config.input.resolve())
+        predictions = (each for each in predictions if not each.file.is_relative_to(earlier))
     count, failures = 0, []
     with _recording(config.output) as record:
         for prediction in predictions:

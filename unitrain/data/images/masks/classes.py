@@ -159,7 +159,8 @@ def _check_guess(values: list[int], census: Census, legend: Legend | None, root:
     """`values` are those that look like classes."""
     stated = root.config.mask_ignore
     for void in void_values(census):
-        if stated is None and (indices := doubtful_indices(census, void)):
+        indices = doubtful_indices(census, void)
+        if stated is None and indices:
             raise DataError(
                 f"A few masks, such as {census.first_file(indices[0])}, have {_listed(indices)} "
                 f"({_share(indices, census)}). If those are indices, {void} is to be ignored, and "
@@ -167,7 +168,7 @@ def _check_guess(values: list[int], census: Census, legend: Legend | None, root:
                 f"If they are slips, set data.mask_ignore=[{','.join(map(str, indices))}]. Else "
                 f"set data.mask_ignore={void}.",
             )
-        if stated and void in values:
+        if stated and void in values and not indices:
             root.notes.append(
                 f"{spelt(void)} ({_share([void], census)}) is a class, since data.mask_ignore does "
                 "not list it. If it marks outlines, as in Pascal VOC, add it there."
