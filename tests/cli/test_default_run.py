@@ -127,6 +127,7 @@ def test_a_diverging_run_stops_with_a_remedy(cli, backend_name):
 
 
 @pytest.mark.only_on("paddle")
+@pytest.mark.slow
 def test_a_terminal_gets_a_bar_with_loss_speed_and_time_left(backend_name):
     reader, terminal = pty.openpty()
     command = [sys.executable, "-m", "unitrain", f"backend={backend_name}", "train.stop_after=50"]

@@ -61,6 +61,7 @@ def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(process, backend_n
     assert not is_saving()
 
 
+@pytest.mark.slow_on("mindspore")
 def test_ctrl_c_checkpoints_and_exits(backend_name):
     words = "train.epochs=100", "train.log_every=1", "data.workers=1"
     with start(f"backend={backend_name}", "out=run", *words) as job:

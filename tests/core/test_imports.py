@@ -2,6 +2,8 @@ import pkgutil
 import subprocess
 import sys
 
+import pytest
+
 import unitrain
 
 HEAVY = {"hydra", "omegaconf", "mindspore", "paddle", "onnx", "onnxruntime"}
@@ -19,6 +21,7 @@ def test_the_package_starts_light_and_no_public_name_needs_hydra_or_a_framework(
     assert set(unitrain.__all__) <= set(dir(unitrain))
 
 
+@pytest.mark.slow
 def test_any_package_can_be_the_first_to_be_imported():
     """Workers and fresh processes start from whichever module a pickle names."""
     modules = pkgutil.walk_packages(unitrain.__path__, "unitrain.")

@@ -154,6 +154,7 @@ def test_float16_follows_float32(cli, data, backend_name):
 
 
 @pytest.mark.parametrize("backend_name", ["paddle"])
+@pytest.mark.slow
 def test_fine_tuning_keeps_head_and_anchors_only_for_the_same_classes(
     cli, data, root, backend_name
 ):

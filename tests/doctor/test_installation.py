@@ -18,6 +18,7 @@ def faults(findings):
     return [f"{f.text} {f.remedy}" for f in findings if f.level in ("FAILED", "warning")]
 
 
+@pytest.mark.slow
 def test_a_framework_that_crashes_on_import_hides_nothing_else(doctor, site):
     (site / "mindspore.py").write_text("import os, signal; os.kill(os.getpid(), signal.SIGILL)")
     broken, sound = doctor(code=1).split("Backend paddle")
@@ -148,6 +149,7 @@ def test_an_old_cann_a_missing_te_and_no_card_are_each_named(cann, site, tmp_pat
     assert "-m pip install $ASCEND_HOME_PATH/lib64/te-*.whl" in te
 
 
+@pytest.mark.slow
 def test_ascend_without_cann_fails_and_runs_nothing_on_the_cpu(doctor, monkeypatch):
     monkeypatch.delenv("ASCEND_HOME_PATH", raising=False)
     out = doctor("device=ascend", code=1)

@@ -48,7 +48,7 @@ def test_the_reference_gradients_are_the_analytic_ones():
     np.testing.assert_allclose(answer.gradients[1], a.T @ answer.upstream, atol=1e-6)
 
 
-@pytest.mark.slow_on("mindspore")
+@pytest.mark.slow
 def test_a_sound_installation_passes_on_cpu(doctor, backend_name):
     out = doctor("device=cpu", f"backend={backend_name}")
     checks = 2 * sum(1 + bool(answer_to(name).gradients) for name in PROBES)
@@ -103,6 +103,7 @@ def test_a_call_that_hangs_is_given_up_and_the_next_gets_a_new_process(monkeypat
         assert process.call(len, "alive") == 5
 
 
+@pytest.mark.slow
 def test_a_mode_in_which_nothing_works_is_reported_once(faulty):
     faulty("add:graph")
     failure, total = texts("relu", "exp")

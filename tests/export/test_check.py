@@ -105,6 +105,7 @@ def test_quantising_without_data_is_refused():
 
 
 @pytest.mark.parametrize("backend_name", ["paddle"])
+@pytest.mark.slow
 def test_a_model_that_paddle_inference_gets_wrong_by_default_is_pointed_out(backend_name, caplog):
     class SharedOperand(nn.Module):
         """With oneDNN on, the in-place pass lets the cosine overwrite its operand."""

@@ -72,6 +72,7 @@ def assert_same_predictions(trainer, path, lengths):
         np.testing.assert_allclose(exported(ids=ids)["scores"], expected, atol=2e-5)
 
 
+@pytest.mark.slow_on("mindspore")
 def test_exports_take_a_free_batch_and_length(backend, tmp_path, caplog):
     trainer = trained(backend, tmp_path / "run")
     native = {"mindspore": ("model.mindir", None), "paddle": ("model", "paddle")}[backend.name]

@@ -51,6 +51,7 @@ def recorded_settings():
     return settings
 
 
+@pytest.mark.slow
 def test_full_quantisation_gets_preprocessed_training_images(export, photos, tmp_path):
     assert "float32" in export("export.int8=true", "export.calibration_images=6").out
     settings = recorded_settings()

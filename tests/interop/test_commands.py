@@ -62,6 +62,7 @@ def test_two_processes_train_a_native_model_as_one_does(backend, tmp_path):
 
 
 @pytest.mark.parametrize("backend_name", ["paddle"])
+@pytest.mark.slow
 def test_a_custom_op_is_exported_only_if_its_module_is_named_again(backend_name, tmp_path):
     model = "model._target_=tests.interop.own_ops.GapNet"
     assert run(model, *SMALL, f"backend={backend_name}", f"out={tmp_path}") == 0

@@ -186,6 +186,7 @@ class EveryOutput(Classification):
         return model(inputs["image"])
 
 
+@pytest.mark.slow_on("mindspore")
 def test_a_model_with_several_outputs_trains_and_exports(backend, tmp_path):
     fit(tmp_path / "one", native_cnn(backend.name))
     config = TrainConfig(epochs=2, log_every=1)

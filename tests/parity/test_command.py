@@ -8,6 +8,7 @@ import pytest
 TINY = ("data.limit=20", "data.size=8")
 
 
+@pytest.mark.slow
 def test_a_recording_is_compared_elsewhere_without_model_or_data(cli):
     name = "卡 1/run.zip"
     cli("compare", *TINY, "compare.steps=3", "backend=paddle", f"compare.record={name}")

@@ -24,7 +24,8 @@ from unitrain.distributed.hosts import Hosts
 from unitrain.errors import LaunchError, UnitrainError
 from unitrain.utils.signals import deferred_signals
 
-_LINES_SHOWN = 30
+_LINES_SHOWN, _TRACEBACK_LINES = 30, 200
+"""The end of a rank's log is shown, and more of it if that would cut a traceback."""
 # For other ranks and hosts to report after a failure, and for all to clean up at the end.
 _SECONDS_FOR_NEWS, _SECONDS_TO_EXIT = 2, 15
 _RESUME = "The other ranks were ended. The same command resumes from the last checkpoint."
@@ -195,5 +196,7 @@ def _receive(connection: socket.socket) -> dict[str, int]:
 
 
 def _tail(file: Path) -> str:
-    lines = file.read_text(errors="replace").strip().splitlines()[-_LINES_SHOWN:]
+    lines = file.read_text(errors="replace").strip().splitlines()[-_TRACEBACK_LINES:]
+    starts = (n for n, line in enumerate(lines) if line.startswith("Traceback"))
+    lines = lines[min(max(starts, default=len(lines)), max(len(lines) - _LINES_SHOWN, 0)) :]
     return "\n".join(f"  {line[:300]}" for line in lines)
