@@ -207,6 +207,13 @@ def test_a_tools_file_names_the_classes(file, encode):
     np.testing.assert_array_equal(read(splits), TRUTHS)
 
 
+def test_a_spreadsheets_total_is_no_class():
+    write(COLOURS.__getitem__)
+    Path("set/class_dict.csv").write_text(LEGENDS["class_dict.csv"] + "Total,128,128,0", "utf-8")
+    with pytest.raises(DataError, match="its last row, Total"):
+        load()
+
+
 def test_a_legends_colours_come_before_a_palettes_indices():
     write(lambda x: with_palette(2 - x, COLOURS[::-1]))
     Path("set/labelmap.txt").write_text(LEGENDS["labelmap.txt"], "utf-8")

@@ -1,6 +1,7 @@
 """`train`: train a model, or resume the run in `out`."""
 
 import dataclasses
+import logging
 
 from unitrain.backend import Device
 from unitrain.backend.registry import choose_backend
@@ -13,6 +14,8 @@ from unitrain.engine.display import format_metrics, say
 from unitrain.errors import ConfigError
 from unitrain.train import Trainer
 
+log = logging.getLogger(__name__)
+
 
 def run(resolved: ResolvedConfig) -> int:
     config = resolved.config
@@ -23,6 +26,9 @@ def run(resolved: ResolvedConfig) -> int:
     if Placement.from_environment().rank == 0:
         for line in banner(made):
             say(line)
+        steps, epochs = config.train.steps, resolved.stated.get("train", {}).get("epochs")
+        if steps and epochs:
+            log.info("train.steps=%d takes the place of train.epochs=%s.", steps, epochs)
     trainer = Trainer(
         made.model,
         made.optimizer,

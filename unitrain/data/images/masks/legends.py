@@ -25,6 +25,7 @@ _LINES = (rf"(?P<name>[^:]+):{_RGB}(:.*)?", rf"{_RGB}\s+(?P<name>.+)")
 _NAME_COLUMNS = ("class", "name", "class_name", "class_names", "label")
 _VALUE_COLUMNS = (("pixel_value",), ("r", "g", "b"), ("red", "green", "blue"), ("value",), ("id",))
 _TABLES = (".csv", ".tsv")
+_TOTALS = ("total", "totals", "sum", "合计", "总计")
 _NO_CLASSES = ("__ignore__", "_ignore_")
 
 
@@ -68,6 +69,8 @@ def _table(path: Path) -> list[tuple[str, int]]:
         raise ValueError("its columns are neither `Pixel Value, Class` nor `name, r, g, b`")
     if not all(row[name].strip() for row in rows):
         raise ValueError("a class has no name")
+    if (last := rows[-1][name].strip()).lower() in _TOTALS:
+        raise ValueError(f"its last row, {last}, looks like a spreadsheet's sum")
     return [(row[name], _value([row[key] for key in keys])) for row in rows]
 
 
