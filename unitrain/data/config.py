@@ -39,8 +39,9 @@ _TEXT_KEYS = {
     "chat": ("max_length", "chat_template", "pack"),
     "corpus": ("max_length", "text_column"),
 }
+MASK_KEYS = ("mask_values", "mask_names", "mask_ignore", "mask_pattern")
 _OWN_KEYS = {
-    "masks": ("mask_values", "mask_names", "mask_ignore", "mask_pattern"),
+    "masks": MASK_KEYS,
     **_TEXT_KEYS,
     "table": ("image_column", "label_column", "label_separator", "multi_label", "image_folder"),
 }

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path, PurePath
 
-from unitrain.data.images.decode import IMAGE_SUFFIXES
+from unitrain.data.images.decode import is_image_name
 from unitrain.data.inventory import LeftOut
 from unitrain.data.listing import abridged, is_documentation, visible_entries
 from unitrain.data.split_names import split_of
@@ -113,7 +113,7 @@ def _stem(name: str) -> str:
 
 
 def _kind(name: str) -> str:
-    if name.lower().endswith(IMAGE_SUFFIXES):
+    if is_image_name(name):
         return "image"
     return "label file" if name.lower().endswith(_LABEL_SUFFIXES) else "other file"
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from unitrain.data.archives import unpack
 from unitrain.data.config import WITH_FIXED_SPLITS, DataConfig
-from unitrain.data.images.decode import IMAGE_SUFFIXES
+from unitrain.data.images.decode import is_image_name
 from unitrain.data.ledger import TEST_REASON, Ledger
 from unitrain.data.listing import abridged, is_documentation, visible_entries
 from unitrain.data.split_names import Split, SplitName, parse_split, split_of
@@ -202,5 +202,5 @@ def _unwrapped(folder: Path, classes: Collection[str]) -> Path:
     inner = Path(entries[0])
     if folder.resolve().is_relative_to(inner.resolve()) or split_of(inner.name):
         return folder
-    has_images = any(each.name.lower().endswith(IMAGE_SUFFIXES) for each in visible_entries(inner))
+    has_images = any(is_image_name(each.name) for each in visible_entries(inner))
     return folder if has_images else _unwrapped(inner, classes)

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
+from unitrain.data.listing import abridged
 from unitrain.errors import ConfigError, require
 
 log = logging.getLogger(__name__)
@@ -41,8 +42,7 @@ def resolve_class_weights(
         )
     weights = balance(sizes)
     named = [f"{name} {weight:.3g}" for name, weight in zip(classes, weights, strict=False)]
-    more = f" and {len(named) - _SHOWN} more" if len(named) > _SHOWN else ""
-    log.info("The class weights are %s%s.", ", ".join(named[:_SHOWN]) or weights[:_SHOWN], more)
+    log.info("The class weights are %s.", abridged(named, _SHOWN) if named else weights[:_SHOWN])
     return weights
 
 

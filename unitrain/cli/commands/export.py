@@ -10,6 +10,7 @@ from unitrain.cli.assembly import task_and_data
 from unitrain.cli.tasks import trained_task
 from unitrain.config.loading import ResolvedConfig
 from unitrain.config.schema import Config
+from unitrain.data.config import MASK_KEYS
 from unitrain.export.hf_folder import WholeState
 from unitrain.export.samples import ExportData
 from unitrain.export.target import default_name
@@ -25,7 +26,6 @@ log = logging.getLogger(__name__)
 # The keys of `data` that decide which samples are the validation set.
 _VALIDATION_KEYS = ("name", "root", "label_names", "val_fraction", "val_every", "limit", "on_error")
 _TEXT_KEYS = ("max_length", "text_column", "label_column", "pack")
-_MASK_KEYS = ("mask_values", "mask_names", "mask_ignore", "mask_pattern")
 
 
 def run(resolved: ResolvedConfig) -> int:
@@ -81,7 +81,7 @@ def _settings(config: Config) -> dict[str, Any]:
     keys = [
         *_VALIDATION_KEYS,
         *_TEXT_KEYS * config.data.is_text,
-        *_MASK_KEYS * config.data.has_masks,
+        *MASK_KEYS * config.data.has_masks,
     ]
     data = {key: getattr(config.data, key) for key in keys}
     data |= {key: portable(value) for key, value in data.items() if isinstance(value, Path)}

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from unitrain.data.images.decode import IMAGE_SUFFIXES
+from unitrain.data.images.decode import IMAGE_SUFFIX_PATTERN
 from unitrain.data.images.formats.class_folders import splits_in
 from unitrain.data.images.formats.locating import Locator
 from unitrain.data.listing import subfolders, visible_entries
@@ -20,8 +20,9 @@ from unitrain.utils.text import guess_encoding
 _TEXT_SUFFIXES = (".txt", ".csv", ".tsv")
 _READ_SUFFIXES = (*_TEXT_SUFFIXES, ".json", ".jsonl")
 _SUFFIXES = (*_READ_SUFFIXES, ".mat", ".npy", ".pkl", ".xlsx")
-_SUFFIX = "|".join(map(re.escape, IMAGE_SUFFIXES))
-_IMAGE = re.compile(rf"""(?:^|(?<=[,;\t"]))[^,;\t"]+?(?:{_SUFFIX})(?!\w)""", re.IGNORECASE)
+_IMAGE = re.compile(
+    rf"""(?:^|(?<=[,;\t"]))[^,;\t"]+?(?:{IMAGE_SUFFIX_PATTERN})(?!\w)""", re.IGNORECASE
+)
 _FILE_NAME = re.compile(r'"file_name"\s*:\s*"([^"]*)"')
 _COLUMNS = (r"(image|img|file)[ _]?(name|path|id|index)?s?|path", r"id([ _]\w+)?|name")
 _OF_SPLITS = re.compile(r"(?<![a-z])(split|partition)s?(?![a-z])", re.IGNORECASE)

@@ -59,9 +59,8 @@ class Classification(Classifier, ImageTask):
         self.preprocessing = preprocessing
 
     def collate(self, samples: Sequence[Sample]) -> Batch:
-        if isinstance(samples[0], Mapping) and samples[0].keys() & {"label", "labels"} == {
-            "labels"
-        }:
+        keys = samples[0] if isinstance(samples[0], Mapping) else ()
+        if "labels" in keys and "label" not in keys:
             raise DataError(
                 "The samples have several labels, and this model gives an image one class.",
                 "Use data with one label for each image, or train a model on this data.",

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
-from unitrain.data.images.decode import IMAGE_SUFFIXES
+from unitrain.data.images.decode import is_image_name
 from unitrain.data.images.formats.layout import files_in, folders_named, split_lists
 from unitrain.data.images.formats.locating import without_roles
 from unitrain.data.listing import abridged, subfolders, visible_entries
@@ -198,4 +198,4 @@ def _class_names(folder: Path) -> set[str]:
 
 
 def _has_images(folder: Path) -> bool:
-    return any(entry.name.lower().endswith(IMAGE_SUFFIXES) for entry in visible_entries(folder))
+    return any(is_image_name(entry.name) for entry in visible_entries(folder))

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from unitrain.data.images.decode import IMAGE_SUFFIXES
+from unitrain.data.images.decode import IMAGE_SUFFIX_PATTERN, is_image_name
 from unitrain.data.images.examples import Collection, Complain, Examples, FileImages, joined
 from unitrain.data.images.formats.class_folders import choose_folders
 from unitrain.data.images.formats.label_names import find_label_names
@@ -21,7 +21,7 @@ from unitrain.errors import DataError
 
 # Where CVAT and Roboflow put the images that nobody has labelled.
 _NO_CLASS = ("no_label", "Unlabeled")
-_LISTED = re.compile(rf"(.+?)(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})(?!\w)", re.IGNORECASE)
+_LISTED = re.compile(rf"(.+?)(?:{IMAGE_SUFFIX_PATTERN})(?!\w)", re.IGNORECASE)
 _MASK = re.compile(r"[_-]mask(_\d+)?$", re.IGNORECASE)
 
 _Files = dict[str, list[str]]
@@ -70,13 +70,13 @@ def _files_by_class(root: DataRoot, folder: Path, splits: Names[Path]) -> _Files
         if name in _NO_CLASS and name not in root.classes:
             root.unlabelled([path])
         elif entry.is_dir():
-            images = list(filter(_is_image, _walk(path, entry.name, (folder.resolve(),))))
+            images = list(filter(is_image_name, _walk(path, entry.name, (folder.resolve(),))))
             if images:
                 # macOS stores an accent as a character of its own.
                 classes.setdefault(unicodedata.normalize("NFC", name), []).extend(images)
             else:
                 root.leave_out([path], "a folder with no images is not a class")
-        elif _is_image(name):
+        elif is_image_name(name):
             root.leave_out([path], "they are in no class folder")
         elif entry.is_symlink() and not path.exists():
             # It may stand for a class, and dropping that would renumber the others.
@@ -131,10 +131,6 @@ def _walk(folder: Path, prefix: str, ancestors: tuple[Path, ...]) -> Iterator[st
             yield from _walk(Path(entry), f"{prefix}/{entry.name}", (*ancestors, real))
         else:
             yield f"{prefix}/{entry.name}"
-
-
-def _is_image(name: str) -> bool:
-    return name.lower().endswith(IMAGE_SUFFIXES)
 
 
 def _listed(names: list[str], listing: Path, complain: Complain) -> NDArray[np.bool_]:

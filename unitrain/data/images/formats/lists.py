@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from unitrain.data.images.decode import IMAGE_SUFFIXES
+from unitrain.data.images.decode import IMAGE_SUFFIX_PATTERN, IMAGE_SUFFIXES
 from unitrain.data.images.examples import (
     Collection,
     Complain,
@@ -32,9 +32,10 @@ logger = logging.getLogger(__name__)
 
 # The suffix marks where the path ends. So a path may hold spaces and commas, and a line with
 # several labels cannot pass for a path with one.
-_SUFFIX = "|".join(map(re.escape, IMAGE_SUFFIXES))
-_ENTRY = re.compile(rf"(.+(?:{_SUFFIX})){GAP}+([+-]?\d{{1,18}})(?:\.0+)?", re.IGNORECASE)
-_LIKE_AN_ENTRY = re.compile(rf"{_SUFFIX}|{GAP}[+-]?\d+$", re.IGNORECASE)
+_ENTRY = re.compile(
+    rf"(.+(?:{IMAGE_SUFFIX_PATTERN})){GAP}+([+-]?\d{{1,18}})(?:\.0+)?", re.IGNORECASE
+)
+_LIKE_AN_ENTRY = re.compile(rf"{IMAGE_SUFFIX_PATTERN}|{GAP}[+-]?\d+$", re.IGNORECASE)
 
 
 class ListedImages(FileImages):

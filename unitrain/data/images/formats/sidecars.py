@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from unitrain.data.images.annotations import Annotations, Split, common_folder
-from unitrain.data.images.decode import IMAGE_SUFFIXES
+from unitrain.data.images.decode import IMAGE_SUFFIX_PATTERN
 from unitrain.data.images.examples import Complain
 from unitrain.data.images.formats.layout import folders_named, missing, size_of, split_lists
 from unitrain.data.images.formats.locating import Locator, without_roles
@@ -18,8 +18,7 @@ from unitrain.data.root import DataRoot
 from unitrain.data.split_names import split_folders, split_of
 from unitrain.errors import DataError
 
-_SUFFIX = "|".join(map(re.escape, IMAGE_SUFFIXES))
-_PAIR = re.compile(rf"(.+?(?:{_SUFFIX})){GAP}+(.+\.(?:xml|json))", re.IGNORECASE)
+_PAIR = re.compile(rf"(.+?(?:{IMAGE_SUFFIX_PATTERN})){GAP}+(.+\.(?:xml|json))", re.IGNORECASE)
 
 
 class Sidecar(NamedTuple):
@@ -144,7 +143,9 @@ class Sidecars:
             if file := self._files.find(name, source, own.split if own else None):
                 yield file, image
             else:
-                stem = re.sub(rf".*[/\\]|({_SUFFIX}|\{self._suffix})$", "", name, flags=re.I)
+                stem = re.sub(
+                    rf".*[/\\]|({IMAGE_SUFFIX_PATTERN}|\{self._suffix})$", "", name, flags=re.I
+                )
                 tried = self._files.files[0].with_name(stem + self._suffix)
                 remedy = f"Restore the file, or take {stem} out of {source}."
                 complain(missing(f"annotations of {stem}", tried, remedy))

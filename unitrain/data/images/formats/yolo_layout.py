@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from unitrain.data.images.annotations import class_name, common_folder
-from unitrain.data.images.decode import IMAGE_SUFFIXES
+from unitrain.data.images.decode import IMAGE_SUFFIXES, is_image_name
 from unitrain.data.images.examples import Complain
 from unitrain.data.images.formats.layout import (
     entries_of,
@@ -202,7 +202,7 @@ class YoloLayout:
     def _find(self, name: str, listing: Path) -> Path | None:
         name = name.replace("\\", "/")
         own, exact = self._root.name_of(listing), Path(os.path.normpath(listing.parent / name))
-        is_there = name.lower().endswith(IMAGE_SUFFIXES) and os.path.isfile(exact)  # noqa: PTH113
+        is_there = is_image_name(name) and os.path.isfile(exact)  # noqa: PTH113
         if is_there and (self._root.file or exact.is_relative_to(self._root.path)):
             return exact
         # A copy of the data may still list the files of the original.

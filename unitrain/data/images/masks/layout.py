@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
-from unitrain.data.images.decode import IMAGE_SUFFIXES
+from unitrain.data.images.decode import IMAGE_SUFFIX_PATTERN
 from unitrain.data.images.examples import Complain
 from unitrain.data.images.formats.layout import files_in
 from unitrain.data.images.formats.rows import read_rows
@@ -24,8 +24,9 @@ from unitrain.data.root import DataRoot
 from unitrain.data.split_names import parse_split, split_folders
 from unitrain.errors import DataError
 
-_SUFFIX = "|".join(map(re.escape, IMAGE_SUFFIXES))
-_TWO_PATHS = re.compile(rf'(.+?(?:{_SUFFIX}))[\s,;"]+(.+(?:{_SUFFIX}))', re.IGNORECASE)
+_TWO_PATHS = re.compile(
+    rf'(.+?(?:{IMAGE_SUFFIX_PATTERN}))[\s,;"]+(.+(?:{IMAGE_SUFFIX_PATTERN}))', re.IGNORECASE
+)
 _LIST_FOLDERS = (".", "splits", "annotations")
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from unitrain.data.config import DataConfig
-from unitrain.data.images.decode import IMAGE_SUFFIXES
+from unitrain.data.images.decode import is_image_name
 from unitrain.data.images.table.labels import FLAGS, cell_of
 from unitrain.data.images.table.split_column import SplitColumn, find_split_column
 from unitrain.data.listing import abridged
@@ -80,7 +80,7 @@ def find_columns(records: Sequence[Record], config: DataConfig) -> Columns:
 
 
 def _is_image(cell: object) -> bool:
-    return isinstance(cell, str) and cell.strip().lower().endswith(IMAGE_SUFFIXES)
+    return isinstance(cell, str) and is_image_name(cell.strip())
 
 
 def _image_columns(records: Sequence[Record], keys: Sequence[str]) -> list[str]:
