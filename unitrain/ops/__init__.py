@@ -1,4 +1,9 @@
-"""Functions of tensors, with PyTorch's conventions. They take `axis` and also PyTorch's `dim`."""
+"""Functions of tensors, with PyTorch's conventions.
+
+They run inside a model's `forward`, a loss or any other compiled function. Elementwise ops
+broadcast as NumPy does, and take numbers and arrays as operands. `axis` and `keepdims` can also be
+spelt as PyTorch's `dim` and `keepdim`. Where that spelling means something else, the op says so.
+"""
 
 from typing import TYPE_CHECKING
 

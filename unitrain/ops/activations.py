@@ -12,15 +12,14 @@ from unitrain.ops.tensors import Tensor
 
 GeluForm = Literal["none", "tanh"]
 
-relu = unary("relu")
-relu6 = unary("relu6")
-sigmoid = unary("sigmoid")
-tanh = unary("tanh")
-silu = unary("silu")
-_gelu = unary("gelu")
-# relu6(x + 3) / 6, and x times that.
-hardsigmoid = unary("hardsigmoid")
-hardswish = unary("hardswish")
+relu = unary("relu", "Compute max(x, 0).")
+relu6 = unary("relu6", "Compute min(max(x, 0), 6).")
+sigmoid = unary("sigmoid", "Compute 1 / (1 + exp(-x)).")
+tanh = unary("tanh", "Return the hyperbolic tangent.")
+silu = unary("silu", "Compute x * sigmoid(x), which is also called swish.")
+hardsigmoid = unary("hardsigmoid", "Compute relu6(x + 3) / 6.")
+hardswish = unary("hardswish", "Compute x * relu6(x + 3) / 6.")
+_gelu = unary("gelu", "The exact form of `gelu`.")
 
 _LEAKY_RELU = Primitive("leaky_relu", lambda x, *, slope: x)
 _SOFTMAX = Primitive("softmax", lambda x, *, axis: x)
@@ -28,7 +27,7 @@ _LOG_SOFTMAX = Primitive("log_softmax", lambda x, *, axis: x)
 
 
 def gelu(x: Tensor, approximate: GeluForm = "none") -> Tensor:
-    """The exact form, with erf, or with `approximate="tanh"` the one that GPT-2 uses."""
+    """Return the exact GELU, or with `approximate="tanh"` the form that GPT-2 uses."""
     if checked_gelu_form(approximate) == "none":
         return _gelu(x)
     x = cast(x, "float32")
@@ -42,6 +41,7 @@ def checked_gelu_form(form: GeluForm) -> GeluForm:
 
 
 def leaky_relu(x: Tensor, negative_slope: float = 0.01) -> Tensor:
+    """Keep `x` above 0, and take `negative_slope * x` elsewhere."""
     return _LEAKY_RELU(cast(x, "float32"), slope=float(negative_slope))
 
 
@@ -53,10 +53,12 @@ def softplus(x: Tensor) -> Tensor:
 
 
 def softmax(x: Tensor, axis: int = -1) -> Tensor:
+    """Turn logits into probabilities that add up to 1 along `axis`."""
     return _SOFTMAX(cast(x, "float32"), axis=normalize_axis(axis, x.ndim))
 
 
 def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
+    """Compute log(softmax(x)) along `axis`, without overflow."""
     return _LOG_SOFTMAX(cast(x, "float32"), axis=normalize_axis(axis, x.ndim))
 
 

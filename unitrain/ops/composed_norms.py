@@ -50,7 +50,11 @@ def _rms_norm(x: Tensor, weight: Tensor, *, eps: float) -> Tensor:
 
 
 def rms_norm(x: Tensor, weight: Tensor, eps: float = FLOAT32_EPS) -> Tensor:
-    """Divide by the root mean square over the last axes of `x`, as many as `weight` has."""
+    """Divide by the root mean square over the last axes of `x`, as many as `weight` has.
+
+    The result is scaled by `weight`. PyTorch's `rms_norm(x, normalized_shape, weight, eps)` works
+    too.
+    """
     if not weight.ndim or x.shape[-weight.ndim :] != weight.shape:
         raise shape_error(
             f"rms_norm got an input of shape {x.shape} and a weight of shape {weight.shape}.",
@@ -60,6 +64,9 @@ def rms_norm(x: Tensor, weight: Tensor, eps: float = FLOAT32_EPS) -> Tensor:
 
 
 def normalize(x: Tensor, axis: int = 1, eps: float = 1e-12) -> Tensor:
-    """Scale to a Euclidean length of 1 along `axis`. A length below `eps` counts as `eps`."""
+    """Scale to a Euclidean length of 1 along `axis`. A length below `eps` counts as `eps`.
+
+    The second argument is the axis, where PyTorch has `p`. For another norm, give `p=` and `dim=`.
+    """
     square = (x**2).sum(axis, keepdims=True)
     return x / sqrt(where(square < eps**2, eps**2, square))

@@ -89,6 +89,7 @@ def arange(*bounds: Any, dtype: DType | None = None) -> Tensor:
 
 
 def ones_like(x: Tensor, dtype: DType | None = None) -> Tensor:
+    """Return ones in the shape of `x`, and by default in its element type."""
     return cast(_ONES_LIKE(x), dtype or x.dtype)
 
 

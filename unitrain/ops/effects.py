@@ -109,6 +109,10 @@ def _all_reduce(x: Spec) -> Spec:
 
 
 def assign(variable: Variable, value: Operand) -> None:
+    """Replace a variable's value on the device. A scalar fills it.
+
+    Any other value must have the variable's shape and element type.
+    """
     if not isinstance(value, Tensor):
         value = tensor(value, variable.dtype)
     _assign.run(variable, value if value.shape else broadcast_to(value, variable.shape))

@@ -3,6 +3,7 @@
 import builtins
 import itertools
 from collections.abc import Callable
+from typing import TypeVar
 
 from unitrain.ops.creation import cast, ones_like, tensor
 from unitrain.ops.free_sizes import is_symbolic
@@ -10,6 +11,8 @@ from unitrain.ops.interpreter import shape_error
 from unitrain.ops.primitive import Primitive, primitive, require_float
 from unitrain.ops.spec import DTYPES, DType, Shape, Spec, as_array
 from unitrain.ops.tensors import Operand, Tensor
+
+F = TypeVar("F", bound=Callable[..., Tensor])
 
 
 def broadcast_shapes(op: str, *shapes: Shape) -> Shape:
@@ -42,27 +45,41 @@ def _weak_dtype(value: Operand) -> DType:
     return Spec.of(as_array(value)).dtype
 
 
-def unary(name: str, at_least: DType = "float32") -> Callable[[Tensor], Tensor]:
+def _named(function: F, name: str, doc: str) -> F:
+    function.__name__, function.__qualname__, function.__doc__ = name, name, doc
+    return function
+
+
+def unary(name: str, doc: str, at_least: DType = "float32") -> Callable[[Tensor], Tensor]:
+    """Define an elementwise primitive, and return its function with the docstring `doc`."""
     op = Primitive(name, lambda x: x)
-    return lambda x: op(*promote(x, at_least=at_least))
+
+    def apply(x: Tensor) -> Tensor:
+        return op(*promote(x, at_least=at_least))
+
+    return _named(apply, name, doc)
 
 
 def _binary(
-    name: str, at_least: DType = "int32", result: DType | None = None
+    name: str, doc: str, at_least: DType = "int32", result: DType | None = None
 ) -> Callable[[Operand, Operand], Tensor]:
     op = Primitive(
         name, lambda a, b: Spec(broadcast_shapes(name, a.shape, b.shape), result or a.dtype)
     )
-    return lambda a, b: op(*promote(a, b, at_least=at_least))
+
+    def apply(a: Operand, b: Operand) -> Tensor:
+        return op(*promote(a, b, at_least=at_least))
+
+    return _named(apply, name, doc)
 
 
-def _logical(name: str) -> Callable[..., Tensor]:
+def _logical(name: str) -> Primitive:
     @primitive(name)
     def op(*specs: Spec) -> Spec:
         _require_bool(name, *specs)
         return Spec(broadcast_shapes(name, *(spec.shape for spec in specs)), "bool")
 
-    return lambda *operands: op(*map(tensor, operands))
+    return op
 
 
 def _require_bool(op: str, *specs: Spec) -> None:
@@ -71,30 +88,43 @@ def _require_bool(op: str, *specs: Spec) -> None:
             raise shape_error(f"{op} takes booleans, but got {spec}.", "Compare first, as x != 0.")
 
 
-negative = unary("negative", "int32")
-abs = unary("abs", "int32")
-exp = unary("exp")
-log = unary("log")
-sqrt = unary("sqrt")
-sin = unary("sin")
-cos = unary("cos")
-erf = unary("erf")
-floor = unary("floor")
+negative = unary("negative", "Compute `-x`. Integers stay integers.", "int32")
+abs = unary("abs", "Return the absolute value. Integers stay integers.", "int32")
+exp = unary("exp", "Raise e to the power of each element.")
+log = unary("log", "Return the natural logarithm.")
+sqrt = unary("sqrt", "Return the square root.")
+sin = unary("sin", "Return the sine of angles in radians.")
+cos = unary("cos", "Return the cosine of angles in radians.")
+erf = unary("erf", "Return the Gauss error function.")
+floor = unary("floor", "Round down. The result is float32, also for integers.")
 
-add = _binary("add")
-subtract = _binary("subtract")
-multiply = _binary("multiply")
-divide = _binary("divide", "float32")
-maximum = _binary("maximum")
-minimum = _binary("minimum")
-equal = _binary("equal", result="bool")
-less = _binary("less", result="bool")
-less_equal = _binary("less_equal", result="bool")
-logical_and = _logical("logical_and")
-logical_or = _logical("logical_or")
-logical_not = _logical("logical_not")
-_power = _binary("power", "float32")
-_floor_divide = _binary("floor_divide")
+add = _binary("add", "Compute `a + b`.")
+subtract = _binary("subtract", "Compute `a - b`.")
+multiply = _binary("multiply", "Compute `a * b`.")
+divide = _binary("divide", "Compute `a / b`. The result is float32, also for integers.", "float32")
+maximum = _binary("maximum", "Take the larger of each pair of elements.")
+minimum = _binary("minimum", "Take the smaller of each pair of elements.")
+equal = _binary("equal", "Compute `a == b` for each element, as `torch.eq` does.", result="bool")
+less = _binary("less", "Compute `a < b`.", result="bool")
+less_equal = _binary("less_equal", "Compute `a <= b`.", result="bool")
+_power = _binary("power", "The kernel of `power`.", "float32")
+_floor_divide = _binary("floor_divide", "The kernel of `floor_divide`, for integers.")
+_AND, _OR, _NOT = map(_logical, ("logical_and", "logical_or", "logical_not"))
+
+
+def logical_and(a: Operand, b: Operand) -> Tensor:
+    """Compute `a & b`. Unlike PyTorch's, it takes only booleans."""
+    return _AND(tensor(a), tensor(b))
+
+
+def logical_or(a: Operand, b: Operand) -> Tensor:
+    """Compute `a | b`. Unlike PyTorch's, it takes only booleans."""
+    return _OR(tensor(a), tensor(b))
+
+
+def logical_not(x: Operand) -> Tensor:
+    """Compute `~x`. Unlike PyTorch's, it takes only booleans."""
+    return _NOT(tensor(x))
 
 
 @primitive("where")

@@ -132,6 +132,10 @@ def take_class(scores: Tensor, labels: Tensor) -> Tensor:
 
 
 def one_hot(labels: Tensor, classes: int) -> Tensor:
+    """Add a last axis of size `classes`, with 1 at each label and 0 elsewhere.
+
+    The result is float32. With PyTorch's keyword `num_classes=`, it is int64.
+    """
     return cast(unsqueeze(labels, -1) == np.arange(classes, dtype=np.int32), "float32")
 
 

@@ -65,24 +65,29 @@ class Slot(ABC):
     handle: Handle
 
     @abstractmethod
-    def read(self) -> Array: ...
+    def read(self) -> Array:
+        """Return a copy of the value on the host."""
 
     def borrow(self) -> Array:
         """Like `read`, but it may be the memory itself, which the next step changes."""
         return self.read()
 
     @abstractmethod
-    def write(self, array: Array) -> None: ...
+    def write(self, array: Array) -> None:
+        """Replace the value with an array of the same shape and element type."""
 
 
 class Runtime(Origin):
+    """What holds variables on a device, in eager mode and in graph mode."""
+
     runs_ahead = False
     """Whether the host launches work ahead of the device, so that a branch makes it wait."""
     largest_flat_update: float = 0
     """Up to this many trained elements, an update is fastest on joined tensors."""
 
     @abstractmethod
-    def allocate(self, array: Array) -> Slot: ...
+    def allocate(self, array: Array) -> Slot:
+        """Copy the array to new device memory for a variable."""
 
 
 class Caller(Protocol):

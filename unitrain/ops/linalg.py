@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""Matrix multiplication."""
 
 from unitrain.ops.elementwise import broadcast_shapes
 from unitrain.ops.interpreter import shape_error

@@ -91,10 +91,12 @@ def nll_loss(
 
 
 def mse_loss(x: Tensor, target: Tensor, reduction: Reduction = "mean") -> Tensor:
+    """Return the squared error. `x` and `target` must have one shape, and never broadcast."""
     return reduced((x - _like("mse_loss", x, target)) ** 2, reduction)
 
 
 def l1_loss(x: Tensor, target: Tensor, reduction: Reduction = "mean") -> Tensor:
+    """Return the absolute error. `x` and `target` must have one shape, and never broadcast."""
     return reduced(abs(x - _like("l1_loss", x, target)), reduction)
 
 

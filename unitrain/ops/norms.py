@@ -72,7 +72,10 @@ def batch_norm(
 
 
 def layer_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float = 1e-5) -> Tensor:
-    """Normalise over the last axes of `x`, as many as `weight` has."""
+    """Normalise over the last axes of `x`, as many as `weight` has, then scale and shift.
+
+    PyTorch's `layer_norm(x, normalized_shape, weight, bias, eps)` works too.
+    """
     if not weight.ndim or not x.shape[-weight.ndim :] == weight.shape == bias.shape:
         raise shape_error(
             f"layer_norm got an input of shape {x.shape} and a weight of shape {weight.shape}.",

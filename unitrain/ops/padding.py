@@ -25,6 +25,9 @@ def pad(
     """Add a border before and after each of the last `len(widths)` axes, first axis first.
 
     It holds `value`, or by `mode` a mirror image without the edge, the edge, or the other end.
+
+    PyTorch's `pad(x, (left, right, top, bottom), mode, value)` works too. Its flat widths start at
+    the last axis, and a negative one crops.
     """
     paired = all(np.shape(pair) == (2,) and min(pair) >= 0 for pair in widths)
     if not paired or len(widths) > x.ndim:

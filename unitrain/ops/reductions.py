@@ -35,26 +35,39 @@ def _numeric(x: Tensor) -> Tensor:
 
 
 def sum(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """Add up. Integers and booleans give int64, which is exact up to 2**53."""
+    """Add up over one axis, several, or by default all.
+
+    Integers and booleans give int64, which is exact up to 2**53.
+    """
     return _reduce(_SUM, x if x.dtype == "float32" else cast(x, "int64"), axis, keepdims)
 
 
 def mean(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """Average over one axis, several, or by default all. The result is float32."""
     return _reduce(_MEAN, cast(x, "float32"), axis, keepdims)
 
 
 def var(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """Return the biased variance: the mean squared distance from the mean."""
+    """Return the biased variance: the mean squared distance from the mean.
+
+    With any of PyTorch's keywords, such as `dim=` or `correction=`, it is unbiased by default.
+    """
     return mean((x - mean(x, axis, keepdims=True)) ** 2, axis, keepdims)
 
 
 def max(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """Return the largest element. Equal ones share the gradient evenly."""
+    """Return the largest element. Equal ones share the gradient evenly.
+
+    Only with PyTorch's `dim=` does it return `(values, indices)`. `max(a, b)` is `maximum`.
+    """
     return cast(_reduce(_MAX, _numeric(x), axis, keepdims), x.dtype)
 
 
 def min(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """Return the smallest element. Equal ones share the gradient evenly."""
+    """Return the smallest element. Equal ones share the gradient evenly.
+
+    Only with PyTorch's `dim=` does it return `(values, indices)`. `min(a, b)` is `minimum`.
+    """
     if x.dtype == "float32":
         return -max(-x, axis, keepdims)
     # The lowest integer has no negative, but -1 - x reverses the order of them all.
@@ -62,10 +75,12 @@ def min(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
 
 
 def any(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """Tell whether any element is true or not zero, over `axis` or by default all axes."""
     return max(cast(x, "bool"), axis, keepdims)
 
 
 def all(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """Tell whether every element is true or not zero, over `axis` or by default all axes."""
     return ~any(~cast(x, "bool"), axis, keepdims)
 
 

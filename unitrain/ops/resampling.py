@@ -1,4 +1,4 @@
-"""PyTorch's `interpolate`. What no vendor's kernel does alike is a product with a matrix."""
+"""PyTorch's `interpolate`. What no vendor's kernel does alike is a matmul."""
 
 import math
 from collections.abc import Sequence

@@ -9,7 +9,7 @@ from unitrain.ops.tensors import Tensor
 
 
 def rand(shape: Sequence[int]) -> Tensor:
-    """PyTorch's name for `uniform`."""
+    """Draw from [0, 1), as `uniform` does. The sizes may also be given one by one."""
     return uniform(shape)
 
 

@@ -106,12 +106,16 @@ def flatten(x: Tensor, start: int = 0, end: int = -1) -> Tensor:
 
 
 def unsqueeze(x: Tensor, axis: int) -> Tensor:
+    """Insert an axis of size 1, which has the position `axis` in the result."""
     axis = normalize_axis(axis, x.ndim + 1)
     return reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
 
 
 def squeeze(x: Tensor, axis: int | None = None) -> Tensor:
-    """Drop an axis of size 1, or all of them."""
+    """Drop an axis of size 1, or all of them.
+
+    Naming an axis of another size is an error. With PyTorch's `dim=`, such an axis stays.
+    """
     if axis is None:
         return reshape(x, [size for size in x.shape if size != 1])
     axis = normalize_axis(axis, x.ndim)
@@ -123,6 +127,7 @@ def squeeze(x: Tensor, axis: int | None = None) -> Tensor:
 
 
 def permute(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """Reorder the axes: axis i of the result is axis `axes[i]` of `x`."""
     order = tuple(normalize_axis(axis, x.ndim) for axis in axes)
     return x if order == tuple(range(x.ndim)) else _permute(x, axes=order)
 
@@ -134,6 +139,7 @@ def transpose(x: Tensor, first: int, second: int) -> Tensor:
 
 
 def broadcast_to(x: Tensor, shape: Sequence[int]) -> Tensor:
+    """Repeat `x` along its axes of size 1, and along new axes in front, to fill `shape`."""
     shape = _as_shape(shape)
     valid = all(is_symbolic(size) or size > 0 for size in shape)
     if not valid or broadcast_shapes("broadcast_to", x.shape, shape) != shape:
@@ -160,22 +166,27 @@ def _ones_of(size: int) -> Tensor:
 
 
 def full(shape: Sequence[int], value: float, dtype: DType = "float32") -> Tensor:
+    """Return a tensor of `shape` that holds `value` everywhere."""
     return broadcast_to(tensor(value, dtype), shape)
 
 
 def zeros(shape: Sequence[int], dtype: DType = "float32") -> Tensor:
+    """Return a tensor of zeros. The sizes may also be given one by one: `zeros(2, 3)`."""
     return full(shape, 0, dtype)
 
 
 def ones(shape: Sequence[int], dtype: DType = "float32") -> Tensor:
+    """Return a tensor of ones. The sizes may also be given one by one: `ones(2, 3)`."""
     return full(shape, 1, dtype)
 
 
 def zeros_like(x: Tensor, dtype: DType | None = None) -> Tensor:
+    """Return zeros in the shape of `x`, and by default in its element type."""
     return zeros(x.shape, dtype or x.dtype)
 
 
 def concat(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
+    """Join tensors along an existing axis. The sizes of all other axes must be equal."""
     if not tensors:
         raise shape_error("there are no tensors to join.", "Pass at least one.")
     first, *rest = promote(*tensors)
@@ -184,6 +195,7 @@ def concat(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
 
 
 def stack(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
+    """Join tensors of one shape along a new axis."""
     return concat([unsqueeze(x, axis) for x in tensors], axis)
 
 

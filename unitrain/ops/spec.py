@@ -12,6 +12,7 @@ from unitrain.errors import ModelError
 from unitrain.utils.lazy_tensor import is_float
 
 Array = NDArray[Any]
+"""A NumPy array of any element type."""
 DType = Literal["bool", "int32", "int64", "float32", "bfloat16"]
 Shape = tuple[int, ...]
 
@@ -27,19 +28,24 @@ def dtype_name(dtype: np.dtype[Any]) -> DType:
 
 
 class Spec(NamedTuple):
+    """The shape and the element type of a tensor."""
+
     shape: Shape
     dtype: DType
 
     @classmethod
     def of(cls, array: Array) -> Spec:
+        """Return the spec of a NumPy array."""
         return cls(array.shape, dtype_name(array.dtype))
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
     def widened(self) -> Spec:
+        """This spec as ops read it: bfloat16 becomes float32."""
         return Spec(self.shape, "float32") if self.dtype == "bfloat16" else self
 
     def __str__(self) -> str:

@@ -44,7 +44,11 @@ def _numpy_error(name: str) -> ModelError:
 
 
 class Tensor(PyTorchMethods):
-    """An immutable array on a device, or its placeholder while a function is traced."""
+    """An immutable array on a device, or its placeholder while a function is traced.
+
+    It has Python's operators, and NumPy's broadcasting and indexing. Most ops are also its methods,
+    as in PyTorch. It is never empty, and its shape cannot depend on values.
+    """
 
     HANDLES: tuple[str, ...] = ("raw_handle",)
     """The attributes that hold the value."""
@@ -94,14 +98,17 @@ class Tensor(PyTorchMethods):
 
     @property
     def shape(self) -> Shape:
+        """The size of each axis, as a tuple."""
         return self.spec.shape
 
     @property
     def dtype(self) -> DType:
+        """The element type: "float32", "int32", "int64" or "bool"."""
         return self.spec.dtype
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.spec.shape)
 
     @property
@@ -114,6 +121,7 @@ class Tensor(PyTorchMethods):
         return self.origin.read(self.raw_handle)
 
     def item(self) -> Any:
+        """Return the only element as a Python number. It waits for the device, as `numpy` does."""
         if self.size != 1:
             raise shape_error(
                 f"a tensor of shape {self.shape} is used as a single value.",
@@ -241,62 +249,78 @@ class Tensor(PyTorchMethods):
 
     @property
     def T(self) -> Tensor:  # noqa: N802
+        """The tensor with its axes in reverse order."""
         return ops.permute(self, range(self.ndim)[::-1])
 
     def astype(self, dtype: DType) -> Tensor:
+        """Convert to another element type, as `ops.cast` does."""
         return ops.cast(self, dtype)
 
     def detach(self) -> Tensor:
+        """Return the same value, through which no gradient flows."""
         return ops.detach(self)
 
     def reshape(self, *shape: int | Sequence[int]) -> Tensor:
+        """Change the shape, given as a tuple or size by size. One size may be -1."""
         return ops.reshape(self, shape_of(shape))
 
     @like_its_op
     def flatten(self, start: int = 0, end: int = -1) -> Tensor:
+        """Merge the axes from `start` to `end`, both included."""
         return ops.flatten(self, start, end)
 
     def permute(self, *axes: int | Sequence[int]) -> Tensor:
+        """Reorder the axes, given as a tuple or one by one."""
         return ops.permute(self, shape_of(axes))
 
     @like_its_op
     def transpose(self, first: int, second: int) -> Tensor:
+        """Swap two axes."""
         return ops.transpose(self, first, second)
 
     @like_its_op
     def squeeze(self, axis: int | None = None) -> Tensor:
+        """Drop an axis of size 1, or all of them."""
         return ops.squeeze(self, axis)
 
     @like_its_op
     def unsqueeze(self, axis: int) -> Tensor:
+        """Insert an axis of size 1."""
         return ops.unsqueeze(self, axis)
 
     @like_its_op
     def sum(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        """Add up over one axis, several, or by default all."""
         return ops.sum(self, axis, keepdims)
 
     @like_its_op
     def mean(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        """Average over one axis, several, or by default all."""
         return ops.mean(self, axis, keepdims)
 
     @like_its_op
     def max(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        """Return the largest element. With PyTorch's `dim=`, return `(values, indices)`."""
         return ops.max(self, axis, keepdims)
 
     @like_its_op
     def min(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        """Return the smallest element. With PyTorch's `dim=`, return `(values, indices)`."""
         return ops.min(self, axis, keepdims)
 
     @like_its_op
     def any(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        """Tell whether any element is true or not zero."""
         return ops.any(self, axis, keepdims)
 
     @like_its_op
     def all(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        """Tell whether every element is true or not zero."""
         return ops.all(self, axis, keepdims)
 
     @like_its_op
     def argmax(self, axis: int | None = None, keepdims: bool = False) -> Tensor:
+        """Return the position of the first largest element, as int64."""
         return ops.argmax(self, axis, keepdims)
 
 

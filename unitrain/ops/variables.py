@@ -70,6 +70,7 @@ class Variable(Tensor):
 
     @property
     def is_set(self) -> bool:
+        """Whether it has a value, from its constructor, `Module.init` or loaded weights."""
         return self._host is not None or self._holder is not None
 
     @property
@@ -78,6 +79,7 @@ class Variable(Tensor):
         return None if self.is_written else self._provenance
 
     def numpy(self) -> Array:
+        """Return a copy of the current value on the host."""
         interpreter = active()
         if interpreter is not None:
             return interpreter.read(interpreter.state(self))
@@ -207,12 +209,16 @@ class Variable(Tensor):
 
 
 class Parameter(Variable):
-    """A variable that optimizers train, unless `trainable` is set to False."""
+    """A variable that optimizers train, unless `trainable` is set to False.
+
+    Make it from an array, or from a shape and an initialiser: `Parameter((3,), nn.init.zeros)`.
+    """
 
     _trainable = True
 
     @property
     def trainable(self) -> bool:
+        """Whether optimizers change it. Set it to False to freeze the parameter."""
         if (reads := recording.get()) is not None:
             reads.note(self, "_trainable", self._trainable)
         return self._trainable

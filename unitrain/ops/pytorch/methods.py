@@ -63,7 +63,11 @@ def _to_tensor(names: str) -> list[Callable[..., Tensor]]:
 
 
 def _cast_to(dtype: DType) -> Callable[..., Tensor]:
-    return lambda x: ops.cast(x, dtype)
+    def method(self: Tensor) -> Tensor:
+        return ops.cast(self, dtype)
+
+    method.__doc__ = f"Convert to {dtype}."
+    return method
 
 
 class PyTorchMethods:
