@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from unitrain.data.listing import abridged
 from unitrain.engine.callbacks import Callback, RunState
 from unitrain.engine.display import say
 from unitrain.monitor.faults import warn_on_error
@@ -93,7 +94,7 @@ def _first_loss(run: RunState, loss: float) -> Finding:
 def _gradients(attempt: Attempt) -> Finding:
     check, first = "gradients", attempt.gradients[0]
     if broken := [name for name, gradient in first.items() if gradient.not_finite]:
-        seen = f"Those of {_some(broken)} are not finite."
+        seen = f"Those of {abridged(broken, 3)} are not finite."
         return Finding(check, seen, "Look for a root, a logarithm or a division at 0.")
     norm = math.sqrt(sum(gradient.squares for gradient in first.values()))
     seen = f"Their norm is {norm:.3g}."
@@ -109,7 +110,7 @@ def _gradients(attempt: Attempt) -> Finding:
     alive = {name.rpartition(".")[0] for name, peak in peaks.items() if peak > _VANISHING_GRADIENT}
     if dead := [name for name in peaks if name.rpartition(".")[0] not in alive]:
         remedy = "Look for an unused layer, a detach, dead ReLUs or saturated activations."
-        return Finding(check, f"{seen} None reaches {_some(dead)}.", remedy)
+        return Finding(check, f"{seen} None reaches {abridged(dead, 3)}.", remedy)
     return Finding(check, f"{seen} They reach every layer.")
 
 
@@ -135,7 +136,3 @@ def _course(attempt: Attempt) -> str:
     first, last, steps = attempt.losses[0], attempt.losses[-1], len(attempt.losses)
     course = f"the loss goes from {first:.4g} to {last:.4g} in {steps} steps"
     return f"at learning rate {attempt.lr:g} {course}"
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from unitrain.data.images.annotations import AnnotatedImages, BoxCollection, Split
 from unitrain.data.images.class_map import are_numbers
 from unitrain.data.images.examples import Collection, Examples
+from unitrain.data.listing import abridged
 from unitrain.errors import DataError
 
 
@@ -20,7 +21,7 @@ def settle_box_classes(
 
     def examples(split: Split) -> Examples:
         if unknown := [name for name in split.annotations.names if name not in label_of]:
-            known = ", ".join(classes[:10]) + (", ..." if len(classes) > 10 else "")
+            known = abridged(classes, 10)
             raise DataError(
                 f"{split.annotations.source} has boxes of {unknown[0]!r}, which is no class.",
                 f"Rename or remove them. The {'model has' if model_classes else 'classes are'} "

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from unitrain.data.images.examples import Collection, Complain, Examples
+from unitrain.data.listing import abridged
 from unitrain.errors import DataError
 
 # A label this large is an id or a date in the wrong column, and would build a vast model.
@@ -96,7 +97,7 @@ def _renumbered(
         if unknown := examples.select(labels < 0):
             name = names[unknown.labels[0]]
             fault = "has several classes" if occurrences[name] else "has no class"
-            known = ", ".join(classes[:10]) + (", ..." if len(classes) > 10 else "")
+            known = abridged(classes, 10)
             raise DataError(
                 f"{examples.images.label_source(int(unknown.rows[0]))}: "
                 f"the model {fault} named {name!r}.",

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from unitrain.data.listing import abridged
 from unitrain.data.tables.columns import chosen_columns, keys_of
 from unitrain.data.tables.labels import (
     class_name,
@@ -88,9 +89,8 @@ def _read(path: Path, reading: Reading, classes: list[str] | None) -> list[_Text
         try:
             text = _Text(record.name, columns, texts_of(record, columns), _label(record, label))
             if classes is not None and text.label not in known:
-                some = ", ".join(classes[:8]) + (", ..." if len(classes) > 8 else "")
                 reason = f"the label {text.label!r} is not a class of the model"
-                remedy = f"Use its classes ({some}), or set data.on_error=skip."
+                remedy = f"Use its classes ({abridged(classes)}), or set data.on_error=skip."
                 raise RecordError(path, record.line, reason, remedy)
             texts.append(text)
         except RecordError as error:
