@@ -1,6 +1,6 @@
 """Datasets, transforms and loading. Batches are NumPy arrays, the same for every backend."""
 
-from unitrain.data.config import AugmentConfig, DataConfig
+from unitrain.data.config import DataConfig
 from unitrain.data.dataset import (
     Augmentable,
     Batch,
@@ -12,6 +12,7 @@ from unitrain.data.dataset import (
     Samples,
     SkippableError,
 )
+from unitrain.data.images.augment_config import AugmentConfig
 from unitrain.data.images.check import check_data
 from unitrain.data.images.decode import decode_image
 from unitrain.data.images.preprocessing import Preprocessing

@@ -1,13 +1,20 @@
-"""The `data.*` settings. Their defaults live here and nowhere else."""
+"""The `data.*` settings, with their defaults."""
 
-import math
 import os
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from unitrain.data.applicable_keys import (
+    TEXT_KEYS,
+    foreign_augmentations,
+    foreign_keys,
+    require_applicable_keys,
+    require_applicable_transforms,
+)
+from unitrain.data.images.augment_config import AugmentConfig
 from unitrain.data.images.preprocessing import Interpolation, Resize
-from unitrain.errors import ConfigError
+from unitrain.data.ranges import check_fraction, check_range, out_of_range
 
 DataName = Literal[
     "sample",
@@ -30,26 +37,6 @@ DataName = Literal[
 ]
 
 BOX_FORMATS = ("coco", "voc", "yolo", "labelme")
-WITH_FIXED_SPLITS = ("sample", "fashion_mnist", "cifar10", "cifar100", "idx", "numpy")
-_FOR_BOXES = ("mosaic", "scale", "rotate", "translate")
-_FOR_WHOLE_IMAGES = ("crop", "rand_augment", "erase", "mixup", "cutmix")
-
-_TEXT_KEYS = {
-    "text": ("max_length", "text_column", "label_column"),
-    "chat": ("max_length", "chat_template", "pack"),
-    "corpus": ("max_length", "text_column"),
-}
-MASK_KEYS = ("mask_values", "mask_names", "mask_ignore", "mask_pattern")
-_OWN_KEYS = {
-    "masks": MASK_KEYS,
-    **_TEXT_KEYS,
-    "table": ("image_column", "label_column", "label_separator", "multi_label", "image_folder"),
-}
-"""The keys that only some kinds of data have."""
-_FOR_IMAGES = {
-    *("label_names", "cache", "size", "width", "channels", "mean", "std"),
-    *("interpolation", "resize", "crop_fraction", "augment", "value_range"),
-}
 
 # on_error is among them so that a run which a bad file stopped can resume with "skip".
 # chat_template, train and val may be paths, and the data's fingerprint holds what they gave.
@@ -59,80 +46,6 @@ _FREE_TO_CHANGE = (
     *("root", "label_names", "workers", "cache", "on_error", "max_unpacked_gb"),
     *("chat_template", "train", "val", "image_folder"),
 )
-
-
-@dataclass(frozen=True)
-class AugmentConfig:
-    """Random changes to training images, applied in the order of these fields."""
-
-    crop: Literal["none", "random_resized", "pad"] = "none"
-    """random_resized scales a random part of the image to data.size. pad adds a black border and
-    cuts data.size out at a random place. none crops as evaluation does."""
-
-    crop_area: tuple[float, float] = (0.08, 1.0)
-    """The least and greatest share of the image that crop=random_resized keeps."""
-
-    crop_padding: int = 4
-    """The width in pixels of the border that crop=pad adds."""
-
-    mosaic: float = 0.0
-    """With boxes: the probability of joining four images into one."""
-
-    scale: float = 0.0
-    """With boxes or masks: the image grows or shrinks by up to this fraction."""
-
-    rotate: float = 0.0
-    """With boxes or masks: it turns by up to this many degrees. A box grows to hold its corners."""
-
-    translate: float = 0.0
-    """With boxes or masks: it moves by up to this fraction of each side."""
-
-    flip: float = 0.0
-    """The probability of mirroring left to right."""
-
-    jitter: float = 0.0
-    """Colour jitter: brightness, contrast and saturation each change by up to this fraction.
-    With boxes, HSV's saturation and value do."""
-
-    hue: float = 0.0
-    """Colour jitter: the hue turns by up to this fraction of the colour wheel, at most 0.5."""
-
-    rand_augment: int = 0
-    """How many RandAugment operations each image gets. 2 is usual."""
-
-    rand_augment_magnitude: float = 5.0
-    """The strength of the RandAugment operations, from 0 to 10."""
-
-    erase: float = 0.0
-    """The probability of replacing a random rectangle with noise."""
-
-    mixup: float = 0.0
-    """Mixup's alpha; 0 turns it off. 0.2 is usual."""
-
-    cutmix: float = 0.0
-    """CutMix's alpha; 0 turns it off. 1 is usual. With mixup too, each image gets one of them."""
-
-    vertical_flip: float = 0.0
-    """With masks: the probability of mirroring top to bottom."""
-
-    def __post_init__(self) -> None:
-        least, greatest = self.crop_area
-        if not 0 < least <= greatest <= 1:
-            raise _refusal("augment.crop_area", self.crop_area, "two rising fractions above 0")
-        _check_range("augment.crop_padding", self.crop_padding, 0)
-        _check_range("augment.mosaic", self.mosaic, 0, 1)
-        _check_range("augment.scale", self.scale, 0, 0.9)
-        _check_range("augment.rotate", self.rotate, 0, 180)
-        _check_range("augment.translate", self.translate, 0, 0.5)
-        _check_range("augment.flip", self.flip, 0, 1)
-        _check_range("augment.vertical_flip", self.vertical_flip, 0, 1)
-        _check_range("augment.jitter", self.jitter, 0, 1)
-        _check_range("augment.hue", self.hue, 0, 0.5)
-        _check_range("augment.rand_augment", self.rand_augment, 0)
-        _check_range("augment.rand_augment_magnitude", self.rand_augment_magnitude, 0, 10)
-        _check_range("augment.erase", self.erase, 0, 1)
-        _check_range("augment.mixup", self.mixup, 0)
-        _check_range("augment.cutmix", self.cutmix, 0)
 
 
 @dataclass(frozen=True)
@@ -270,58 +183,43 @@ class DataConfig:
 
     def __post_init__(self) -> None:
         self._convert_paths()
-        self._require_suited_to_kind()
+        require_applicable_keys(self)
         if isinstance(self.text_column, str):
             object.__setattr__(self, "text_column", (self.text_column,))
         most = 2 if self.name == "text" else 1
-        if (names := self.text_column) is not None and not 1 <= len(set(names)) == len(
-            names
-        ) <= most:
-            raise _refusal("text_column", list(names), "one name, or two for a pair in data=text")
+        names = self.text_column
+        if names is not None and not 1 <= len(set(names)) == len(names) <= most:
+            raise out_of_range(
+                "text_column", list(names), "one name, or two for a pair in data=text"
+            )
         if self.name == "text" and not isinstance(self.label_column, str | None):
-            raise _refusal("label_column", self.label_column, "one name in data=text")
+            raise out_of_range("label_column", self.label_column, "one name in data=text")
         if self.label_separator == "" or (self.label_separator and self.multi_label is False):
-            raise _refusal("label_separator", repr(self.label_separator), "null for one label each")
-        _check_range("max_length", self.max_length, 2, 2**24)
-        _check_range("val_fraction", self.val_fraction, 0, 1)
-        _check_range("val_every", self.val_every, 2)
-        _check_range("limit", self.limit, 1)
-        _check_range("batch_size", self.batch_size, 1)
-        _check_range("workers", self.workers, 0)
-        _check_range("size", self.size, 1)
-        _check_range("width", self.width, 1)
-        _check_fraction("crop_fraction", self.crop_fraction)
+            raise out_of_range(
+                "label_separator", repr(self.label_separator), "null for one label each"
+            )
+        check_range("max_length", self.max_length, 2, 2**24)
+        check_range("val_fraction", self.val_fraction, 0, 1)
+        check_range("val_every", self.val_every, 2)
+        check_range("limit", self.limit, 1)
+        check_range("batch_size", self.batch_size, 1)
+        check_range("workers", self.workers, 0)
+        check_range("size", self.size, 1)
+        check_range("width", self.width, 1)
+        check_fraction("crop_fraction", self.crop_fraction)
         if not self.max_unpacked_gb > 0:
-            raise _refusal("max_unpacked_gb", self.max_unpacked_gb, "more than 0")
+            raise out_of_range("max_unpacked_gb", self.max_unpacked_gb, "more than 0")
         if self.value_range and not 0 <= self.value_range[0] < self.value_range[1] <= 0xFFFF:
-            raise _refusal("value_range", self.value_range, "two rising values from 0 to 65535")
+            raise out_of_range("value_range", self.value_range, "two rising values from 0 to 65535")
         if self.channels not in (None, 1, 3):
-            raise _refusal("channels", self.channels, "1 or 3")
+            raise out_of_range("channels", self.channels, "1 or 3")
         if self.mean is not None and not all(0 <= value <= 1 for value in self.mean):
-            raise _refusal("mean", self.mean, "values from 0 to 1 (divide pixel values by 255)")
+            raise out_of_range("mean", self.mean, "values from 0 to 1 (divide pixel values by 255)")
         if self.std is not None and not all(0 < value <= 1 for value in self.std):
-            raise _refusal("std", self.std, "values above 0, up to 1 (divide pixel values by 255)")
-        takes_names = self.name in (
-            "list",
-            "table",
-            "idx",
-            "numpy",
-            "voc",
-            "yolo",
-            "labelme",
-            "masks",
-        )
-        if self.label_names and not takes_names:
-            raise ConfigError(
-                f"data.label_names is set, but data={self.name} has class names of its own.",
-                "Leave it out.",
+            raise out_of_range(
+                "std", self.std, "values above 0, up to 1 (divide pixel values by 255)"
             )
-        if self.name == "sample" and self.root is not None:
-            raise ConfigError(
-                "data.root is set, but data=sample reads only the images shipped with unitrain.",
-                "Name the format too, such as data=folder, data=list, data=text or data=chat.",
-            )
-        self._require_suited_to_format()
+        require_applicable_transforms(self)
 
     @property
     def has_boxes(self) -> bool:
@@ -333,7 +231,7 @@ class DataConfig:
 
     @property
     def is_text(self) -> bool:
-        return self.name in _TEXT_KEYS
+        return self.name in TEXT_KEYS
 
     def _convert_paths(self) -> None:
         """A script may give strings, and one path for a list."""
@@ -343,80 +241,17 @@ class DataConfig:
         for key in ("train", "val"):
             if (value := getattr(self, key)) is None:
                 continue
-            if self.name in WITH_FIXED_SPLITS:
-                raise ConfigError(
-                    f"data.{key} is set, but data={self.name} has splits of its own.",
-                    "Leave it out, or name another format, such as data=folder.",
-                )
             paths = [value] if isinstance(value, str | os.PathLike) else value
             object.__setattr__(self, key, tuple(map(Path, paths)))
 
-    def _foreign_keys(self) -> set[str]:
-        """The keys of other kinds of data."""
-        of_some = {key for keys in _OWN_KEYS.values() for key in keys}
-        others = of_some - set(_OWN_KEYS.get(self.name, ()))
-        return others | _FOR_IMAGES if self.is_text else others
-
-    def _foreign_augmentations(self) -> tuple[str, ...]:
-        if self.has_masks:
-            return (*_FOR_WHOLE_IMAGES, "mosaic")
-        return (*(_FOR_WHOLE_IMAGES if self.has_boxes else _FOR_BOXES), "vertical_flip")
-
-    def _require_suited_to_kind(self) -> None:
-        for key in fields(self):
-            default = AugmentConfig() if key.name == "augment" else key.default
-            if key.name in self._foreign_keys() and getattr(self, key.name) != default:
-                kinds = [f"data={name}" for name, keys in _OWN_KEYS.items() if key.name in keys]
-                raise ConfigError(
-                    f"data.{key.name} does not apply to data={self.name}. "
-                    f"It is for {' and '.join(kinds) or 'images'}.",
-                    f"Add {kinds[0]}, or leave it out."
-                    if self.name == "sample"
-                    else "Leave it out.",
-                )
-
-    def _require_suited_to_format(self) -> None:
-        unsuited = [
-            f"augment.{key}"
-            for key in self._foreign_augmentations()
-            if getattr(self.augment, key) != getattr(AugmentConfig, key)
-        ]
-        if self.has_boxes and self.resize not in (None, "letterbox"):
-            unsuited.append("resize")
-        if self.resize == ("crop" if self.has_masks else "tile"):
-            unsuited.append(f"resize={self.resize}")
-        if self.has_masks and self.crop_fraction not in (None, 1):
-            unsuited.append("crop_fraction")
-        if unsuited:
-            held = "boxes" if self.has_boxes else "masks" if self.has_masks else "no boxes or masks"
-            raise ConfigError(
-                f"data.{unsuited[0]} does not apply to data={self.name}, which has {held}.",
-                "Leave it out.",
-            )
-
     def content_settings(self) -> dict[str, Any]:
         """The settings that decide the batches, as JSON reads them back. A resume must match."""
-        unused = self._foreign_augmentations()
+        unused = (*_FREE_TO_CHANGE, *foreign_augmentations(self), *foreign_keys(self))
         return asdict(
             self,
             dict_factory=lambda items: {
                 key: list(value) if isinstance(value, tuple) else value
                 for key, value in items
-                if key not in (*_FREE_TO_CHANGE, *unused, *self._foreign_keys())
+                if key not in unused
             },
         )
-
-
-def _check_range(key: str, value: float | None, least: float, most: float = math.inf) -> None:
-    if value is not None and not (least <= value <= most and math.isfinite(value)):
-        allowed = f"{least} or more" if most == math.inf else f"a value from {least} to {most}"
-        raise _refusal(key, value, allowed)
-
-
-def _check_fraction(key: str, value: float | None) -> None:
-    if value is not None and not 0 < value <= 1:
-        raise _refusal(key, value, "a fraction above 0, up to 1")
-
-
-def _refusal(key: str, value: object, allowed: str) -> ConfigError:
-    return ConfigError(f"data.{key} is {value}, which is out of range.", f"Set it to {allowed}.")

@@ -6,8 +6,9 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from unitrain.data.applicable_keys import WITH_FIXED_SPLITS
 from unitrain.data.archives import unpack
-from unitrain.data.config import WITH_FIXED_SPLITS, DataConfig
+from unitrain.data.config import DataConfig
 from unitrain.data.images.decode import is_image_name
 from unitrain.data.ledger import TEST_REASON, Ledger
 from unitrain.data.listing import abridged, is_documentation, visible_entries

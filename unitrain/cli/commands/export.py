@@ -10,7 +10,7 @@ from unitrain.cli.assembly import task_and_data
 from unitrain.cli.tasks import trained_task
 from unitrain.config.loading import ResolvedConfig
 from unitrain.config.schema import Config
-from unitrain.data.config import MASK_KEYS
+from unitrain.data.applicable_keys import MASK_KEYS
 from unitrain.export.hf_folder import WholeState
 from unitrain.export.samples import ExportData
 from unitrain.export.target import default_name

@@ -7,7 +7,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from PIL import Image, ImageEnhance
 
-from unitrain.data.config import AugmentConfig
+from unitrain.data.images.augment_config import AugmentConfig
 from unitrain.data.images.decode import Pixels, opencv
 from unitrain.data.images.preprocessing import Preprocessing
 from unitrain.data.images.rand_augment import rand_augment

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from unitrain.data.config import AugmentConfig
+from unitrain.data.images.augment_config import AugmentConfig
 from unitrain.data.images.decode import Pixels, opencv
 from unitrain.data.images.examples import Integers
 from unitrain.data.images.preprocessing import PADDING

@@ -6,9 +6,9 @@ from typing import cast
 import numpy as np
 from numpy.random import Generator
 
-from unitrain.data.config import AugmentConfig
 from unitrain.data.dataset import Sample
 from unitrain.data.images.annotations import CROWD, DIFFICULT, PLAIN, AnnotatedImages
+from unitrain.data.images.augment_config import AugmentConfig
 from unitrain.data.images.box_augment import MOSAIC_TILES, Scene, augment_scenes
 from unitrain.data.images.decode import opencv
 from unitrain.data.images.image_dataset import ImageDataset

@@ -5,8 +5,8 @@ from typing import cast
 
 import numpy as np
 
-from unitrain.data.config import AugmentConfig
 from unitrain.data.images.annotations import AnnotatedImages
+from unitrain.data.images.augment_config import AugmentConfig
 from unitrain.data.images.box_classes import settle_box_classes
 from unitrain.data.images.box_dataset import AugmentedBoxDataset, BoxDataset
 from unitrain.data.images.examples import Collection, Complain, Examples, Integers

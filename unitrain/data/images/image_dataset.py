@@ -9,9 +9,9 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from PIL import Image
 
-from unitrain.data.config import AugmentConfig
 from unitrain.data.dataset import Sample, SkippableError
 from unitrain.data.images.augment import augment, side_needed
+from unitrain.data.images.augment_config import AugmentConfig
 from unitrain.data.images.decode import Photo, Pixels, UnreadableImageError
 from unitrain.data.images.examples import Examples
 from unitrain.data.images.mixing import mix

@@ -8,7 +8,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from unitrain.data.config import AugmentConfig, DataConfig
+from unitrain.data.config import DataConfig
+from unitrain.data.images.augment_config import AugmentConfig
 from unitrain.data.images.batch_picture import draw_training_batch
 from unitrain.data.images.class_map import settle_classes
 from unitrain.data.images.examples import Collection, Complain, Examples, Integers

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from unitrain.data.config import AugmentConfig
+from unitrain.data.images.augment_config import AugmentConfig
 
 
 def mix(

@@ -5,8 +5,8 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from PIL import Image
 
-from unitrain.data.config import AugmentConfig
 from unitrain.data.images.augment import recoloured
+from unitrain.data.images.augment_config import AugmentConfig
 from unitrain.data.images.decode import Pixels, opencv
 from unitrain.data.images.masks.coding import IGNORED
 from unitrain.data.images.preprocessing import Preprocessing

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.random import Generator
 from PIL import Image
 
-from unitrain.data.config import AugmentConfig
 from unitrain.data.dataset import Sample
+from unitrain.data.images.augment_config import AugmentConfig
 from unitrain.data.images.examples import Integers
 from unitrain.data.images.image_dataset import ImageDataset
 from unitrain.data.images.masks.augment import augment_pair

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from unitrain.data.config import AugmentConfig
+from unitrain.data.images.augment_config import AugmentConfig
 from unitrain.data.images.examples import Collection, Complain, Examples, Integers
 from unitrain.data.images.formats.label_names import find_label_names, read_label_names
 from unitrain.data.images.image_dataset import ImageDataset
