@@ -10,6 +10,8 @@ from unitrain.errors import ConfigError
 
 @dataclass(frozen=True)
 class Device:
+    """A kind of hardware, such as cpu, gpu, ascend or xpu, and optionally one card of it."""
+
     kind: str = "cpu"
     index: int | None = None
     """Which card. None leaves the choice to the framework and its launcher."""

@@ -21,7 +21,10 @@ from unitrain.ops.ir import Graph
 from unitrain.ops.spec import Array
 
 Program = Callable[[Mapping[str, Array | Handle]], Mapping[str, Handle]]
-"""An input is an array on the host, or an output of a program of the same runtime."""
+"""A compiled graph: a function from its inputs to its outputs, by name.
+
+An input is an array on the host, or an output of a program of the same runtime.
+"""
 Backward = Callable[[Sequence[Handle], Sequence[int]], Sequence[Handle]]
 """Takes the outputs' gradients and the positions of some inputs, and returns those inputs'."""
 
@@ -36,11 +39,14 @@ def gradients_by_position(
 
 
 class GraphRuntime(Runtime):
+    """The part of a backend that compiles whole graphs, for `mode="graph"`."""
+
     folds_norms = False
     """Whether it wants evaluation's BatchNorm merged into the convolutions before it."""
 
     @abstractmethod
-    def compile(self, graph: Graph, state: Mapping[str, Slot]) -> Program: ...
+    def compile(self, graph: Graph, state: Mapping[str, Slot]) -> Program:
+        """Compile a graph. Its variables live in `state`, and each call changes them in place."""
 
     def prefetch(self, batches: Iterable[dict[str, Array]]) -> Iterator[dict[str, Array]]:
         """Yield the batches. A card has each in its memory by then, for programs to find there."""
@@ -55,11 +61,15 @@ class GraphRuntime(Runtime):
 
 
 class EagerRuntime(Runtime):
-    @abstractmethod
-    def upload(self, array: Array) -> Handle: ...
+    """The part of a backend that runs one op at a time, for `mode="eager"`."""
 
     @abstractmethod
-    def apply(self, call: Call, inputs: Sequence[Handle]) -> Sequence[Handle]: ...
+    def upload(self, array: Array) -> Handle:
+        """Copy an array to the device, as a tensor of the framework."""
+
+    @abstractmethod
+    def apply(self, call: Call, inputs: Sequence[Handle]) -> Sequence[Handle]:
+        """Run one op on tensors of the framework, and return its results."""
 
     @abstractmethod
     def differentiate(
@@ -76,6 +86,7 @@ class EagerRuntime(Runtime):
         )
 
     def constant(self, array: Array) -> Handle:
+        """Like `upload`, but a scalar that was uploaded lately is used again."""
         return self.upload(array) if array.ndim else self._scalar(array.dtype, array.tobytes())
 
     @functools.lru_cache(maxsize=1024)  # noqa: B019 (a runtime lives as long as its process)

@@ -34,9 +34,11 @@ class Lowerings:
         self.limits |= limits
 
     def fuses(self, call: Call) -> bool:
+        """Tell whether the table has a kernel for this call of a composite or optional op."""
         return call.op in self.limits and self.limits[call.op](call)
 
     def lower(self, context: object, call: Call, operands: Sequence[Handle]) -> list[Handle]:
+        """Call the op's lowering on the operands, and return a list of its results."""
         if call.op in EXTERNAL:
             return list(EXTERNAL[call.op].lower(self.target.lower(), context, call, operands))
         lowering = self.table.get(call.op)

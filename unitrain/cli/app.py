@@ -40,7 +40,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         say(str(interruption), sys.stderr)
         return interruption.exit_code
     except MemoryError:
-        remedy = "Lower data.batch_size, or set train.accumulate or train.recompute=true."
+        remedy = (
+            "Lower data.batch_size, or use gradient accumulation (train.accumulate=N) "
+            "or activation recomputation (train.recompute=true)."
+        )
         say(f"error: There is not enough memory.\n{remedy}", sys.stderr)
         return ConfigError.exit_code
     except BrokenPipeError:

@@ -84,7 +84,7 @@ class Config:
     top_k: int = TOP_K
     """How many classes predict gives for each image."""
     min_score: float = MIN_SCORE
-    """The least score of a box that predict reports."""
+    """The score threshold of the boxes that predict reports."""
     pictures: Path | None = None
     """A folder in which predict draws each image with its boxes, or with its mask."""
     masks: Path | None = None

@@ -75,7 +75,7 @@ class DataConfig:
     """Use at most this many samples of each split, balanced over the classes, for debugging."""
 
     batch_size: int = 64
-    """Samples in one step, over all cards."""
+    """Samples in one step, over all cards: the global batch size."""
 
     workers: int = 0
     """Processes that load batches ahead. 0 loads in the training process."""
@@ -159,8 +159,9 @@ class DataConfig:
     """Whether a table's images have any number of labels, or one each. Unset: as its rows show."""
 
     label_separator: str | None = None
-    """What parts several labels in one cell, such as "|", or the word space or comma. Unset: |
-    or ;, and a comma or a space where that leaves no doubt."""
+    """The separator of several labels in one cell, such as "|", or the word space or comma. Unset:
+    | or ;, and a comma or a space where that leaves no doubt.
+    """
 
     value_range: tuple[int, int] | None = None
     """The values of 16-bit images that become black and white. Unset: those of the weights; else
@@ -223,14 +224,17 @@ class DataConfig:
 
     @property
     def has_boxes(self) -> bool:
+        """Whether the data is in a detection format."""
         return self.name in BOX_FORMATS
 
     @property
     def has_masks(self) -> bool:
+        """Whether the data is for segmentation."""
         return self.name == "masks"
 
     @property
     def is_text(self) -> bool:
+        """Whether the data is labelled texts, chats or a corpus."""
         return self.name in TEXT_KEYS
 
     def _convert_paths(self) -> None:

@@ -12,7 +12,9 @@ Sample: TypeAlias = Any
 """Whatever the task's `collate` takes, such as `(image, label)` or a dict of arrays."""
 
 Batch: TypeAlias = dict[str, NDArray[Any]]
+"""NumPy arrays by name, each with one row for a sample."""
 Collate: TypeAlias = Callable[[list[Sample]], Batch]
+"""A function that joins samples into a batch."""
 
 
 class Dataset(Protocol):

@@ -9,6 +9,8 @@ from unitrain.errors import DataError
 
 @dataclass
 class DataReport:
+    """What `check_data` found: the problems, and the number of samples of each class."""
+
     problems: list[DataError] = field(default_factory=list)
     counts: list[tuple[str, int, int]] = field(default_factory=list)
     """Each class's name, and its number of readable training and validation `unit`."""
@@ -20,6 +22,7 @@ class DataReport:
     """Those that were printed as the data was read."""
 
     def render(self) -> str:
+        """Return the report as the text that `unitrain check-data` prints."""
         sections = [
             self.inventory.render(),
             self._count_table() if self.counts else "",

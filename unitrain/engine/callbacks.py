@@ -79,6 +79,7 @@ class RunState:
 
     @property
     def total_steps(self) -> int:
+        """The length of the run in steps, however it was given."""
         return self.steps or self.epochs * self.steps_per_epoch
 
     def epoch_of(self, step: int) -> int:
@@ -87,7 +88,10 @@ class RunState:
 
 
 class Callback:
-    """Override any of these. A `record` is the line that was just added to metrics.jsonl."""
+    """Hooks into a training. Override any of them, and give it to the `Trainer` in `callbacks`.
+
+    A `record` is the line that was just added to metrics.jsonl.
+    """
 
     every_rank = False
     """On several cards, whether it is called in each process. Otherwise only rank 0 calls it."""

@@ -13,6 +13,8 @@ def _at_least(least: int, section: str, **settings: int | None) -> None:
 
 @dataclass(frozen=True)
 class TrainConfig:
+    """The `train.*` settings: the length of a run, and how each step is computed."""
+
     epochs: int = 5
     """Passes over the training data. Each drops its last short batch."""
     validate_every: int = 1
@@ -24,27 +26,33 @@ class TrainConfig:
     label_smoothing: float = 0.0
     """The share of each label that is spread over all classes, in validation's loss too."""
     accumulate: int = 1
-    """Compute each batch as this many micro-batches, to save memory. BatchNorm sees one."""
+    """Gradient accumulation: compute each batch as this many micro-batches, to save memory. The
+    batch size stays the same, and BatchNorm sees one micro-batch.
+    """
     clip_norm: float | None = None
-    """Scale the gradients down when their joint L2 norm is above this."""
+    """Gradient clipping: scale the gradients down when their global L2 norm is above this."""
     ema: float | None = None
-    """Keep a moving average of the weights with this decay, and validate and export that."""
+    """Keep an exponential moving average (EMA) of the weights with this decay, and validate and
+    export that.
+    """
     patience: int | None = None
-    """End the run after this many validations in a row with no better score."""
+    """Early stopping: end the run after this many validations in a row with no better score."""
     deterministic: bool | None = None
     """Draw dropout masks from the seed, alike on all backends, and not on the device.
     Unset: true on CPU."""
     amp: Literal["O0", "O1", "O2"] = "O0"
-    """O0 computes in float32. O1 runs convolutions and matmuls in train.dtype, and O2
-    also keeps what lies between them in it. Weights and the norms' statistics stay float32."""
+    """Mixed precision. O0 computes in float32. O1 runs convolutions and matmuls in train.dtype, and
+    O2 also keeps the activations between them in it. Weights and the norms' statistics stay
+    float32.
+    """
     dtype: Literal["float16", "bfloat16"] = "float16"
-    """The half precision of train.amp. With float16 the loss is scaled, dynamically."""
+    """The half precision of train.amp. float16 comes with dynamic loss scaling."""
     jit_level: Literal["O0", "O1"] = "O0"
     """O1 fuses ops in graph mode, and compiles for longer. On torch, it means torch.compile."""
     prefetch: bool = True
     """In graph mode, copy the next batch to the card while it computes this one."""
     sync_bn: bool = False
-    """On several cards, give BatchNorm the statistics of the whole batch."""
+    """Synchronised BatchNorm: on several cards, use the statistics of the whole batch."""
     detect_anomaly: bool = False
     """Wait for each step, and name the first node that makes a NaN or an infinity."""
     profile: bool = False
@@ -55,8 +63,10 @@ class TrainConfig:
     """Use the vendors' fused kernels: attention, cross entropy, RMS norm, multi-tensor updates
     and norms in half precision. False computes the same from simple ops."""
     recompute: bool = False
-    """Keep only the input of each of the model's blocks, and compute the block again in the
-    backward pass. It saves memory, and costs about one more forward pass."""
+    """Activation recomputation (gradient checkpointing): keep only the input of each of the model's
+    blocks, and compute the block again in the backward pass. It saves memory, and costs about one
+    more forward pass.
+    """
     steps: int | None = None
     """The length of the run in steps, in place of train.epochs."""
     class_weights: tuple[float, ...] | Literal["balanced"] | None = None
@@ -80,11 +90,14 @@ class TrainConfig:
         require(ema is None or 0 < ema < 1, "train.ema", ema, "between 0 and 1, such as 0.999")
 
     def is_out_of_patience(self, stale_validations: int) -> bool:
+        """Tell whether so many validations with no better score end the run."""
         return self.patience is not None and stale_validations >= self.patience
 
 
 @dataclass(frozen=True)
 class CheckpointConfig:
+    """The `checkpoint.*` settings: when checkpoints are written, and which one is read."""
+
     every: int | None = None
     """Steps between checkpoints, besides those at the ends of epochs."""
     every_epochs: int = 1

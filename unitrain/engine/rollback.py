@@ -35,7 +35,7 @@ class Move(NamedTuple):
 
 
 class Rollback(Tracked):
-    """With accumulation, the old values wait in buffers from the first micro-batch on."""
+    """With gradient accumulation, the old values wait in buffers from the first micro-batch."""
 
     def __init__(self) -> None:
         # By id: the buffers that the model changes, and those among them that are BatchNorm's.

@@ -158,6 +158,7 @@ class TrainStep(Tracked):
         }
 
     def state_arrays(self) -> dict[str, dict[str, Array]]:
+        """Return `state` as NumPy arrays on the host."""
         groups = self.state().items()
         return {kind: {n: x.numpy() for n, x in variables.items()} for kind, variables in groups}
 

@@ -30,6 +30,8 @@ def _converters() -> dict[str, int]:
 
 @dataclass(frozen=True)
 class LiteConfig:
+    """The `export.lite.*` settings, for MindSpore Lite."""
+
     converter: Path | None = None
     """MindSpore Lite's converter_lite program. Unset: the one on PATH."""
     quantise: Literal["weight", "full"] | None = None
@@ -39,6 +41,8 @@ class LiteConfig:
 
 @dataclass(frozen=True)
 class ExportConfig:
+    """The `export.*` settings: the format, the fixed sizes, and what goes into the graph."""
+
     format: str | None = None
     """onnx, mindir, paddle and lite hold the whole model; mindcv, paddleclas and paddle_vision
     hold a ResNet's weights for that library; hf is a folder for transformers' from_pretrained,
@@ -66,10 +70,11 @@ class ExportConfig:
     """Fix the length, for a model that was trained on several. Unset: any length; for a format
     that cannot do that, the longest of the training."""
     nms: bool = False
-    """Put a detector's suppression inside the graph, which then also takes where each image lies
-    in the input, and returns final boxes in the image's own pixels."""
+    """Put a detector's non-maximum suppression (NMS) inside the graph, which then also takes where
+    each image lies in the input, and returns final boxes in the image's own pixels.
+    """
     min_score: float | None = None
-    """The least score of those boxes. Unset: 0.25, as for predict."""
+    """The score threshold of the boxes of export.nms. Unset: 0.25, as for predict."""
 
     def __post_init__(self) -> None:
         if self.format is not None:
@@ -94,6 +99,7 @@ class ExportConfig:
 
     @property
     def quantised(self) -> bool:
+        """Whether weights or activations are stored in 8 bits."""
         return self.int8 or self.lite.quantise is not None
 
     def _oldest_opset(self) -> tuple[int, str]:

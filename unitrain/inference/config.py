@@ -6,6 +6,8 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class RuntimeConfig:
+    """The `runtime.*` settings, for the runtimes that run exports."""
+
     providers: tuple[str, ...] = ()
     """ONNX Runtime's providers in order of preference, such as [TensorRT,CUDA]. Unset: the one
     for the device."""

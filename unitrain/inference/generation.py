@@ -33,11 +33,14 @@ OnToken = Callable[[int, int], None]
 
 @dataclass(frozen=True)
 class Completion:
+    """What was generated for one prompt."""
+
     ids: list[int]
     """The new tokens, with the end token if there is one."""
     text: str
     """Without special tokens. It is empty if there is no tokenizer."""
     finish: Finish
+    """Why it ended: an end token, `max_tokens`, or the model's longest sequence."""
 
 
 class Generator:

@@ -8,12 +8,16 @@ from unitrain.errors import require
 
 @dataclass(frozen=True)
 class GenerateConfig:
+    """The `generate.*` settings: the length of a completion, and how tokens are sampled."""
+
     max_tokens: int = 256
     """The most new tokens for each prompt."""
     temperature: float = 0.0
-    """0 takes the likeliest token. Above 0, the logits are divided by it, and seed= draws one."""
+    """The sampling temperature, which divides the logits; seed= decides the draws. 0 is greedy
+    decoding.
+    """
     top_p: float = 1.0
-    """Draw only from the likeliest tokens that together have this probability."""
+    """Nucleus sampling: draw only from the likeliest tokens that together have this probability."""
     chat: bool | None = None
     """Whether a prompt is a user's message in the chat template, or text to continue. Unset: the
     former, if the model has a template."""

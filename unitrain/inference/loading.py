@@ -17,6 +17,7 @@ from unitrain.inference.onnx_runtime import load_onnx
 def load_artifact(
     path: str | os.PathLike[str], device: Device | str = "cpu", runtime: RuntimeConfig | None = None
 ) -> LoadedModel:
+    """Open an export of unitrain, with the runtime that its format calls for."""
     path = Path(path)
     device = Device.parse(device) if isinstance(device, str) else device
     try:

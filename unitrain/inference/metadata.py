@@ -63,6 +63,8 @@ class Port:
 
 @dataclass(frozen=True)
 class ExportMetadata:
+    """What an export says about itself: its task, its inputs and its outputs."""
+
     task: Mapping[str, Any]
     """The task's description. Its preprocessing is the part that is left to the caller."""
     inputs: tuple[Port, ...]
@@ -73,6 +75,7 @@ class ExportMetadata:
 
     @classmethod
     def of(cls, graph: Graph, task: Mapping[str, Any]) -> ExportMetadata:
+        """Describe a graph, with the description of its task."""
         inputs, outputs = (
             tuple(Port.of(name, value.spec) for name, value in side.items())
             for side in (graph.inputs, graph.outputs)
@@ -81,9 +84,11 @@ class ExportMetadata:
 
     @property
     def fixed_batch(self) -> int | None:
+        """The batch size that the export requires. None if it takes any."""
         return self.inputs[0].shape[0]
 
     def to_json(self) -> str:
+        """Return the JSON text that is stored with the export."""
         parts = asdict(self)
         if not self.lengths:
             del parts["lengths"]
@@ -91,6 +96,7 @@ class ExportMetadata:
 
     @classmethod
     def from_json(cls, text: str, source: Path) -> ExportMetadata:
+        """Read the result of `to_json`. `source` names the export in errors."""
         if not text:
             raise foreign(source, f"its metadata has no entry {METADATA_KEY!r}")
         try:

@@ -22,6 +22,8 @@ from unitrain.tasks.checks import require_rows
 
 @dataclass(frozen=True)
 class LoadedModel:
+    """A model that is ready to run. Call it with NumPy arrays by name, whatever its runtime."""
+
     card: ExportMetadata
     run: Callable[[Mapping[str, Array]], Sequence[Array]]
     """The runtime's own call, with inputs and outputs as its metadata lists them."""
@@ -35,6 +37,7 @@ class LoadedModel:
         mode: Mode = "graph",
         fused: bool = True,
     ) -> LoadedModel:
+        """Compile a checkpoint's graph and weights on a backend."""
         function = compile(model, backend, mode, fused=fused)
         return cls(
             ExportMetadata.of(model.graph, task),

@@ -44,6 +44,7 @@ class Predictor:
     def from_artifact(
         cls, path: PathLike, device: Device | str = "cpu", runtime: RuntimeConfig | None = None
     ) -> Predictor:
+        """Open an export: ONNX, MindIR, a Paddle inference model or MindSpore Lite."""
         return cls(load_artifact(path, device, runtime))
 
     @classmethod
@@ -54,6 +55,7 @@ class Predictor:
         device: Device | str = "cpu",
         checkpoint: CheckpointConfig | None = None,
     ) -> Predictor:
+        """Open a run's best checkpoint, or the one that `checkpoint` names, on any backend."""
         choice = checkpoint or CheckpointConfig()
         saved = Checkpoints(Path(path), choice.base).load(choice.load)
         backend = backend if isinstance(backend, Backend) else load_backend(backend, device)

@@ -63,6 +63,7 @@ class CustomOp:
     def lower(
         self, target: str, context: object, call: Call, operands: Sequence[Handle]
     ) -> list[Handle]:
+        """Compute the op on a target, and check the results against its rule. Targets call it."""
         result = self._compute(target, context, call, operands)
         results = list(result) if isinstance(result, tuple | list) else [result]
         if len(results) != len(call.outputs) or not all(map(_fits, results, call.outputs)):

@@ -69,9 +69,11 @@ class NativeModule(Module):
 
     @property
     def model(self) -> Any:
+        """The Cell or the Layer that it wraps."""
         return self._native.model
 
     def forward(self, *inputs: Tensor, **named: Any) -> Any:
+        """Call the wrapped model on tensors, which are given by position."""
         interpreter = current()
         if named or not all(isinstance(x, Tensor) for x in inputs):
             raise model_error(
@@ -99,6 +101,7 @@ class NativeModule(Module):
 
     @property
     def title(self) -> str:
+        """What messages call the wrapped model."""
         return f"the {self.backend} model {type(self.model).__name__}"
 
     def probe(self, inputs: Sequence[Spec]) -> tuple[Any, list[Spec]]:

@@ -70,6 +70,8 @@ class LoraConfig:
 
 @dataclass(frozen=True)
 class ModelConfig:
+    """The `model.*` settings: the architecture, its pretrained weights, and what is trained."""
+
     name: ModelChoice = "small_cnn"
     """The architecture. `model=NAME` sets it. With model.pretrained the default is auto: the
     shipped model that the weights fit, else imported, which is that of transformers or timm. bert
@@ -113,5 +115,6 @@ class ModelConfig:
             require(self.name in IMAGENET_RESNETS, "model.mindcv_pooling", "true", expected)
 
     def scales(self) -> dict[str, float]:
+        """Those of `depth` and `width` that are set, by name."""
         given = {"depth": self.depth, "width": self.width}
         return {key: scale for key, scale in given.items() if scale is not None}

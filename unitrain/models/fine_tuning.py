@@ -10,7 +10,7 @@ from unitrain.nn import Module
 from unitrain.optim import AdamW, Optimizer
 
 # The learning rate, and the head's factor on it, by whether the model has BatchNorm. Vision
-# transformers lose their pretrained features at the rates that suit convolutional networks.
+# transformers lose their pretrained features at learning rates that suit convolutional networks.
 _RATES = {True: (3e-4, 10.0), False: (2e-5, 50.0)}
 _TEXT_HEAD_RATE = 1e-3
 DETECTOR_EPOCHS = 30
@@ -28,7 +28,7 @@ def fine_tuning_optimizer(config: ModelConfig, model: Module, default: Optimizer
     if not layers:
         return None
     if is_text_model(info_of(model).config or {}):
-        # The task has chosen the optimizer. A new head on its rate would take epochs to catch up.
+        # The task has chosen the optimizer. At its learning rate, a new head would take epochs.
         if not isinstance(default, AdamW) or not info_of(model).head_is_new:
             return None
         scales = {f"{layer}.*": _TEXT_HEAD_RATE / default.lr for layer in layers}

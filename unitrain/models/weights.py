@@ -59,6 +59,8 @@ _PYTORCH_READERS: dict[str, Callable[[Path], State]] = {
 
 @dataclass(frozen=True, eq=False)
 class Weights:
+    """What `read_weights` returns: pretrained arrays, and what is known of their use."""
+
     state: State = field(repr=False)
     """The arrays, in unitrain's names and layouts. A text model's are `LazyTensor`s."""
     preprocessing: Preprocessing | None

@@ -13,6 +13,8 @@ SinkName = Literal[Viewer, "mlflow", "wandb"]
 
 @dataclass(frozen=True)
 class MonitorConfig:
+    """The `monitor.*` settings: events for viewers and trackers, and the report."""
+
     sinks: tuple[SinkName, ...] = ("tensorboard", "mindinsight")
     """Where events go: files in the run folder for the two viewers, and the trackers mlflow and
     wandb. [] writes none."""

@@ -38,6 +38,7 @@ class ModelSummary:
     None if the model cannot be traced, or holds a Cell or a Layer."""
 
     def rows(self) -> list[tuple[str, ...]]:
+        """Return each layer's path, type, output shape, parameters and FLOPs, as text."""
         return [
             (
                 layer.path or "(model)",
@@ -49,6 +50,7 @@ class ModelSummary:
         ]
 
     def totals(self) -> str:
+        """Return the line with the numbers of parameters and FLOPs."""
         flops = "unknown FLOPs" if self.flops is None else f"{self.flops:,} FLOPs a sample"
         return f"{self.parameters:,} parameters, {self.trainable:,} of them trainable; {flops}"
 

@@ -74,24 +74,26 @@ class _Plain(_Convolution):
 
 
 class Conv1d(_Plain):
-    """For (batch, channels, length)."""
+    """A convolution of (batch, channels, length). See `ops.conv1d`."""
 
     axes, function = 1, ops.conv1d
 
 
 class Conv2d(_Plain):
-    """For (batch, channels, height, width)."""
+    """A convolution of (batch, channels, height, width). See `ops.conv2d`."""
 
     axes, function = 2, ops.conv2d
 
 
 class Conv3d(_Plain):
-    """For (batch, channels, depth, height, width)."""
+    """A convolution of (batch, channels, depth, height, width). See `ops.conv3d`."""
 
     axes, function = 3, ops.conv3d
 
 
 class ConvTranspose1d(_Convolution):
+    """A transposed convolution of (batch, channels, length). See `ops.conv_transpose1d`."""
+
     def __init__(
         self,
         in_channels: int,
@@ -117,6 +119,8 @@ class ConvTranspose1d(_Convolution):
 
 
 class ConvTranspose2d(_Convolution):
+    """A transposed convolution of images. See `ops.conv_transpose2d` for the sizes."""
+
     def __init__(
         self,
         in_channels: int,

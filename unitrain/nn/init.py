@@ -19,10 +19,12 @@ V = TypeVar("V", bound=Variable)
 
 
 def zeros(shape: Shape, rng: np.random.Generator) -> Array:
+    """Start every element at 0."""
     return np.zeros(shape, np.float32)
 
 
 def ones(shape: Shape, rng: np.random.Generator) -> Array:
+    """Start every element at 1."""
     return np.ones(shape, np.float32)
 
 
@@ -32,6 +34,7 @@ def uniform(bound: float) -> Initializer:
 
 
 def normal(std: float) -> Initializer:
+    """Draw from a normal distribution with a mean of 0."""
     return lambda shape, rng: rng.standard_normal(shape, np.float32) * std
 
 

@@ -30,6 +30,7 @@ class Adaptable(Module):
 
     @property
     def is_linear(self) -> bool:
+        """Whether it computes a plain linear map, to which an adapter can be added."""
         return True
 
     @property
@@ -47,6 +48,12 @@ class Adaptable(Module):
 
 
 class Linear(Adaptable):
+    """Maps the last axis from `in_features` to `out_features`: `x @ weight.T + bias`.
+
+    The weight has shape (out, in). `weight_init` replaces PyTorch's initial values, which are
+    uniform within 1 / sqrt(in_features).
+    """
+
     def __init__(
         self,
         in_features: int,
@@ -109,6 +116,8 @@ BatchNorm1d = BatchNorm2d = BatchNorm3d = BatchNorm
 
 
 class LayerNorm(Module):
+    """Normalises over the last axes, whose sizes are `normalized_shape`, then scales and shifts."""
+
     def __init__(
         self,
         normalized_shape: int | Sequence[int],
@@ -128,6 +137,8 @@ class LayerNorm(Module):
 
 
 class RMSNorm(Module):
+    """Divides by the root mean square over the last axes, `normalized_shape`, then scales."""
+
     def __init__(
         self,
         normalized_shape: int | Sequence[int],
@@ -147,7 +158,7 @@ def _as_shape(sizes: int | Sequence[int]) -> Shape:
 
 
 class GroupNorm(Module):
-    """With a group for each channel, it is instance normalisation."""
+    """Normalises each sample of (batch, channels, ...) within groups of its channels."""
 
     def __init__(
         self, num_groups: int, num_channels: int, eps: float = 1e-5, affine: bool = True

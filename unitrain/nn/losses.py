@@ -17,14 +17,14 @@ class _Loss(Module):
 
 
 class MSELoss(_Loss):
-    """See `ops.mse_loss`."""
+    """The squared error. See `ops.mse_loss`."""
 
     def forward(self, x: Tensor, target: Tensor) -> Tensor:
         return ops.mse_loss(x, target, self.reduction)
 
 
 class L1Loss(_Loss):
-    """See `ops.l1_loss`."""
+    """The absolute error. See `ops.l1_loss`."""
 
     def forward(self, x: Tensor, target: Tensor) -> Tensor:
         return ops.l1_loss(x, target, self.reduction)
@@ -32,7 +32,7 @@ class L1Loss(_Loss):
 
 @dataclass(eq=False, kw_only=True)
 class SmoothL1Loss(_Loss):
-    """See `ops.smooth_l1_loss`."""
+    """The absolute error, rounded off within `beta` of zero. See `ops.smooth_l1_loss`."""
 
     beta: float = 1.0
 
@@ -42,7 +42,7 @@ class SmoothL1Loss(_Loss):
 
 @dataclass(eq=False, kw_only=True)
 class BCEWithLogitsLoss(_Loss):
-    """See `ops.binary_cross_entropy_with_logits`."""
+    """Binary cross entropy of logits. See `ops.binary_cross_entropy_with_logits`."""
 
     pos_weight: ArrayLike | None = None
 
@@ -63,7 +63,7 @@ class _OfClasses(_Loss):
 
 
 class NLLLoss(_OfClasses):
-    """See `ops.nll_loss`. Unlike that, it ignores the label -100 by default."""
+    """The negative log likelihood. Unlike `ops.nll_loss`, it ignores the label -100 by default."""
 
     def forward(self, log_probabilities: Tensor, target: Tensor) -> Tensor:
         return ops.nll_loss(log_probabilities, target, **self._options(target))
@@ -71,7 +71,7 @@ class NLLLoss(_OfClasses):
 
 @dataclass(eq=False, kw_only=True)
 class CrossEntropyLoss(_OfClasses):
-    """See `ops.cross_entropy`. Unlike that, it ignores the label -100 by default."""
+    """Cross entropy of logits. Unlike `ops.cross_entropy`, it ignores the label -100 by default."""
 
     label_smoothing: float = 0.0
 
@@ -81,7 +81,7 @@ class CrossEntropyLoss(_OfClasses):
 
 @dataclass(eq=False)
 class CTCLoss(_Loss):
-    """See `ops.ctc_loss`."""
+    """Connectionist temporal classification, with padded targets. See `ops.ctc_loss`."""
 
     blank: int = 0
     _: KW_ONLY

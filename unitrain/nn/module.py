@@ -34,13 +34,15 @@ class _Forward(Protocol[P, R]):
 
 
 class Module(Tracked, PyTorchMethods):
-    """A plain object with a `forward`. It needs no call to `super().__init__()`.
+    """The base of models and layers: a plain object with a `forward`.
 
     Its variables and submodules are found in its attributes, also inside lists, tuples and dicts.
-    Each is named by its attribute path; one that is shared takes its first path.
+    Each is named by its attribute path; one that is shared takes its first path. It needs no call
+    to `super().__init__()`.
     """
 
     training = True
+    """Whether it is in training mode, which `train` and `eval` set."""
     created_at: str
 
     def __new__(cls: type[M], *args: Any, **kwargs: Any) -> M:
@@ -65,6 +67,7 @@ class Module(Tracked, PyTorchMethods):
             super().__setattr__(name, value)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """Compute the outputs. Call the module itself, and not this method."""
         raise NotImplementedError(f"{type(self).__name__} defines no forward method.")
 
     def __call__(self: _Forward[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
@@ -87,12 +90,15 @@ class Module(Tracked, PyTorchMethods):
         return self._find(Variable)
 
     def parameters(self) -> dict[str, Parameter]:
+        """Return all parameters by name, also frozen ones. Unlike PyTorch's, it is a dict."""
         return self._find(Parameter)
 
     def trainable_parameters(self) -> dict[str, Parameter]:
+        """Return the parameters that are not frozen, by name."""
         return {name: p for name, p in self.parameters().items() if p.trainable}
 
     def train(self: M, training: bool = True) -> M:
+        """Set training mode here and in all submodules, for BatchNorm and dropout. Return self."""
         for module in self.named_modules().values():
             # The read tells a tracer which flag the function started from.
             if module.training != training or PAUSED in vars(module):
@@ -100,6 +106,7 @@ class Module(Tracked, PyTorchMethods):
         return self
 
     def eval(self: M) -> M:
+        """Set evaluation mode here and in all submodules. Return self."""
         return self.train(False)
 
     def init(self: M, seed: int) -> M:

@@ -49,66 +49,66 @@ class _AdaptivePool(Module):
 
 
 class MaxPool1d(_MaxPool):
-    """See `ops.max_pool1d`."""
+    """Max pooling of (batch, channels, length). See `ops.max_pool2d`."""
 
     function = ops.max_pool1d
 
 
 class MaxPool2d(_MaxPool):
-    """See `ops.max_pool2d`."""
+    """Max pooling of (batch, channels, height, width). See `ops.max_pool2d`."""
 
     function = ops.max_pool2d
 
 
 class MaxPool3d(_MaxPool):
-    """See `ops.max_pool3d`."""
+    """Max pooling of (batch, channels, depth, height, width). See `ops.max_pool2d`."""
 
     function = ops.max_pool3d
 
 
 class AvgPool1d(_AvgPool):
-    """See `ops.avg_pool1d`."""
+    """Average pooling of (batch, channels, length). See `ops.avg_pool2d`."""
 
     function = ops.avg_pool1d
 
 
 class AvgPool2d(_AvgPool):
-    """See `ops.avg_pool2d`."""
+    """Average pooling of (batch, channels, height, width). See `ops.avg_pool2d`."""
 
     function = ops.avg_pool2d
 
 
 class AvgPool3d(_AvgPool):
-    """See `ops.avg_pool3d`."""
+    """Average pooling of (batch, channels, depth, height, width). See `ops.avg_pool2d`."""
 
     function = ops.avg_pool3d
 
 
 class AdaptiveAvgPool1d(_AdaptivePool):
-    """See `ops.adaptive_avg_pool1d`."""
+    """Average pooling of (batch, channels, length) to `output_size`."""
 
     function = ops.adaptive_avg_pool1d
 
 
 class AdaptiveAvgPool2d(_AdaptivePool):
-    """See `ops.adaptive_avg_pool2d`."""
+    """Average pooling of (batch, channels, height, width) to `output_size`."""
 
     function = ops.adaptive_avg_pool2d
 
 
 class AdaptiveAvgPool3d(_AdaptivePool):
-    """See `ops.adaptive_avg_pool3d`."""
+    """Average pooling of (batch, channels, depth, height, width) to `output_size`."""
 
     function = ops.adaptive_avg_pool3d
 
 
 class AdaptiveMaxPool1d(_AdaptivePool):
-    """See `ops.adaptive_max_pool1d`."""
+    """Max pooling of (batch, channels, length) to `output_size`."""
 
     function = ops.adaptive_max_pool1d
 
 
 class AdaptiveMaxPool2d(_AdaptivePool):
-    """See `ops.adaptive_max_pool2d`."""
+    """Max pooling of (batch, channels, height, width) to `output_size`."""
 
     function = ops.adaptive_max_pool2d

@@ -147,6 +147,7 @@ class LSTMCell(_Cell):
     gates = 4
 
     def forward(self, x: Tensor, hx: tuple[Tensor, Tensor] | None = None) -> tuple[Tensor, Tensor]:
+        """Return the next `(h, c)` for `x` of (batch, input_size). `hx` defaults to zeros."""
         h, c = (self._state(x, state) for state in _pair(hx))
         i, f, g, o = ops.add(*self._shares(x, h)).chunk(4, -1)
         c = f.sigmoid() * c + i.sigmoid() * g.tanh()
@@ -159,6 +160,7 @@ class GRUCell(_Cell):
     gates = 3
 
     def forward(self, x: Tensor, hx: Tensor | None = None) -> Tensor:
+        """Return the next hidden state for `x` of (batch, input_size). `hx` defaults to zeros."""
         h = self._state(x, hx)
         given, recalled = (share.chunk(3, -1) for share in self._shares(x, h))
         reset, update = (ops.sigmoid(given[gate] + recalled[gate]) for gate in (0, 1))

@@ -41,6 +41,7 @@ class Embedding(Module):
         self.padding_idx = padding_idx
 
     def forward(self, ids: Tensor) -> Tensor:
+        """Add a last axis of `embedding_dim` to integer ids. An id that names no row gives NaN."""
         return ops.embedding(ids, self.weight, self.padding_idx)
 
 

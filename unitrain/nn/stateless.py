@@ -15,8 +15,10 @@ from unitrain.ops.tensors import Tensor
 
 
 class Identity(Module):
+    """Returns its input."""
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        """It takes any arguments, so that it can stand in for another layer."""
+        """It takes any arguments, so that it can replace another layer."""
 
     def forward(self, x: Tensor) -> Tensor:
         return x
@@ -36,14 +38,20 @@ class _Activation(Module):
 
 
 class ReLU(_Activation):
+    """Computes max(x, 0)."""
+
     function = ops.relu
 
 
 class ReLU6(_Activation):
+    """Computes min(max(x, 0), 6)."""
+
     function = ops.relu6
 
 
 class GELU(_Activation):
+    """The exact GELU, or with `approximate="tanh"` the form that GPT-2 uses."""
+
     function = ops.gelu
 
     def __init__(self, approximate: GeluForm = "none", *args: Any, **kwargs: Any) -> None:
@@ -55,33 +63,43 @@ class GELU(_Activation):
 
 
 class SiLU(_Activation):
+    """Computes x * sigmoid(x), which is also called swish."""
+
     function = ops.silu
 
 
 class Sigmoid(_Activation):
+    """Computes 1 / (1 + exp(-x))."""
+
     function = ops.sigmoid
 
 
 class Tanh(_Activation):
+    """Computes the hyperbolic tangent."""
+
     function = ops.tanh
 
 
 class Hardsigmoid(_Activation):
+    """Computes relu6(x + 3) / 6."""
+
     function = ops.hardsigmoid
 
 
 class Hardswish(_Activation):
+    """Computes x * relu6(x + 3) / 6."""
+
     function = ops.hardswish
 
 
 class Mish(_Activation):
-    """See `ops.mish`."""
+    """Computes x * tanh(softplus(x))."""
 
     function = ops.mish
 
 
 class Softplus(Module):
-    """See `ops.softplus`."""
+    """Computes log(1 + exp(x)). It has neither PyTorch's `beta` nor its `threshold`."""
 
     def forward(self, x: Tensor) -> Tensor:
         return ops.softplus(x)
@@ -89,6 +107,8 @@ class Softplus(Module):
 
 @dataclass(eq=False)
 class LeakyReLU(Module):
+    """Keeps `x` above 0, and takes `negative_slope * x` elsewhere."""
+
     negative_slope: float = 0.01
     inplace: bool = False
 
@@ -98,7 +118,7 @@ class LeakyReLU(Module):
 
 @dataclass(eq=False)
 class ELU(Module):
-    """See `ops.elu`."""
+    """Keeps `x` above 0, and takes alpha * (exp(x) - 1) elsewhere."""
 
     alpha: float = 1.0
     inplace: bool = False
@@ -115,12 +135,14 @@ class _AlongAxis(Module):
 
 
 class Softmax(_AlongAxis):
+    """Turns logits into probabilities along `axis`, or PyTorch's `dim`. The default is the last."""
+
     def forward(self, x: Tensor) -> Tensor:
         return ops.softmax(x, self.axis)
 
 
 class LogSoftmax(_AlongAxis):
-    """See `ops.log_softmax`."""
+    """Computes log(softmax(x)) along `axis`, or PyTorch's `dim`, without overflow."""
 
     def forward(self, x: Tensor) -> Tensor:
         return ops.log_softmax(x, self.axis)
@@ -128,6 +150,8 @@ class LogSoftmax(_AlongAxis):
 
 @dataclass(eq=False)
 class Dropout(Module):
+    """In training, zeroes each element with probability `p`, and scales the rest by 1 / (1 - p)."""
+
     p: float = 0.5
     inplace: bool = False
 
@@ -146,6 +170,8 @@ Dropout1d = Dropout3d = Dropout2d
 
 
 class Flatten(Module):
+    """Merges the axes from `start` to `end`, both included: by default, all but the batch."""
+
     start: int = 1
     end: int = -1
 
@@ -166,7 +192,7 @@ class Flatten(Module):
 
 @dataclass(eq=False)
 class Unflatten(Module):
-    """See `ops.unflatten`."""
+    """Turns the axis `dim` into several. One size may be -1."""
 
     dim: int
     unflattened_size: Sequence[int]
@@ -177,7 +203,7 @@ class Unflatten(Module):
 
 @dataclass(eq=False)
 class PixelShuffle(Module):
-    """See `ops.pixel_shuffle`."""
+    """Moves channels into pixels, which enlarges each side. See `ops.pixel_shuffle`."""
 
     upscale_factor: int
 
@@ -187,7 +213,7 @@ class PixelShuffle(Module):
 
 @dataclass(eq=False)
 class PixelUnshuffle(Module):
-    """See `ops.pixel_unshuffle`."""
+    """Undoes `PixelShuffle`: it moves each square of pixels into channels."""
 
     downscale_factor: int
 
@@ -197,6 +223,8 @@ class PixelUnshuffle(Module):
 
 @dataclass(eq=False)
 class Upsample(Module):
+    """Resizes to `size` or by `scale_factor`. See `ops.interpolate`."""
+
     size: Size | None = None
     scale_factor: float | Sequence[float] | None = None
     mode: Resampling = "nearest"
@@ -222,12 +250,18 @@ class _Pad2d(Module):
 
 
 class ZeroPad2d(_Pad2d):
+    """Pads images with zeros. `padding` is one width, or (left, right, top, bottom)."""
+
     mode = "constant"
 
 
 class ReflectionPad2d(_Pad2d):
+    """Pads images with their mirror image, without the edge. See `ZeroPad2d` for `padding`."""
+
     mode = "reflect"
 
 
 class ReplicationPad2d(_Pad2d):
+    """Pads images with copies of their edge. See `ZeroPad2d` for `padding`."""
+
     mode = "replicate"

@@ -134,6 +134,7 @@ class TransformerEncoder(_Stack):
         src_key_padding_mask: Mask = None,
         is_causal: bool | None = None,
     ) -> Tensor:
+        """Run the layers in turn, then `norm`. The masks are those of `MultiheadAttention`."""
         return self._run(src, mask, src_key_padding_mask, bool(is_causal))
 
 

@@ -30,18 +30,22 @@ log = logging.getLogger(__name__)
 
 @dataclass(eq=False)
 class Optimizer(Tracked, ABC):
-    """A subclass names the buffers that it keeps for each parameter, and writes `update`."""
+    """The base of optimizers. It takes no parameters: the `Trainer`, or `step`, brings them.
+
+    A subclass names the buffers that it keeps for each parameter in `slots`, and writes `update`.
+    """
 
     lr: float
     """The learning rate, which the schedule scales."""
     weight_decay: float = field(default=0.0, kw_only=True)
-    """This times the weight is added to its gradient."""
+    """L2 weight decay: this times the weight is added to its gradient."""
     decay_vectors: bool = field(default=True, kw_only=True)
-    """Whether biases and norm weights, the parameters with one axis, decay too."""
+    """Whether weight decay also applies to parameters with one axis: biases and norm weights."""
     lr_scales: dict[str, float] = field(default_factory=dict, kw_only=True)
     """Factors on the learning rate by name pattern, as {fc.*: 10}. The first match counts."""
 
     slots: ClassVar[tuple[str, ...]] = ()
+    """The names of the buffers that `update` gets for each parameter. They start as zeros."""
 
     def __post_init__(self) -> None:
         if isinstance(self.lr, Iterable):
@@ -76,7 +80,7 @@ class Optimizer(Tracked, ABC):
         gradients: Mapping[str, Tensor],
         lr: Operand | None = None,
     ) -> None:
-        """Update every parameter, inside a compiled function. Pass a changing rate as `lr`."""
+        """Update every parameter, inside a compiled function. `lr` overrides the learning rate."""
         self._require_valid()
         base = ops.tensor(self.lr if lr is None else lr, "float32")
         rates = {scale: base * scale for scale in set(self.lr_scales.values())}
@@ -216,7 +220,7 @@ class Momentum(Optimizer):
     momentum: float = 0.9
     """The share of the velocity that carries over to the next step."""
     nesterov: bool = False
-    """Whether to step along the velocity as it will be after one more such gradient."""
+    """Whether to use Nesterov momentum."""
 
     slots = ("velocity",)
 
@@ -265,9 +269,9 @@ class Adam(Optimizer):
 
     lr: float = 0.001
     betas: tuple[float, float] = (0.9, 0.999)
-    """How much of the running mean of the gradient, and of its square, carries over."""
+    """The decay of the moving averages of the gradient and of its square."""
     eps: float = 1e-8
-    """Added to the root of the mean square."""
+    """Added to the denominator, the root of the mean squared gradient."""
 
     slots = ("mean", "square")
 
@@ -345,7 +349,7 @@ class AdamW(Adam):
     """Adam with decoupled weight decay (Loshchilov and Hutter 2019)."""
 
     weight_decay: float = field(default=0.01, kw_only=True)
-    """Each step shrinks the weights by this times the learning rate."""
+    """Decoupled weight decay: each step shrinks the weights by this times the learning rate."""
 
     def update(
         self, parameter: Parameter, gradient: Tensor, lr: Tensor, decay: float, **slots: Buffer

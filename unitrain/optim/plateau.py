@@ -9,6 +9,8 @@ from unitrain.optim.schedules import Constant
 
 
 class PlateauState(NamedTuple):
+    """What `Plateau` remembers from one validation to the next. Checkpoints keep it."""
+
     scale: float = 1.0
     """The factor on the optimizer's learning rate."""
     best: float | None = None
@@ -18,7 +20,10 @@ class PlateauState(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Plateau(Constant):
-    """Called as a schedule, it gives the warm-up alone. The loop keeps the state of `after`."""
+    """Lowers the learning rate when a validation metric stops improving: `ReduceLROnPlateau`.
+
+    Called as a schedule, it gives the warm-up alone. The loop keeps the state of `after`.
+    """
 
     metric: str = "loss"
     """The validation metric to watch."""

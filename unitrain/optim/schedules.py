@@ -7,16 +7,16 @@ from dataclasses import dataclass
 
 from unitrain.errors import require
 
-# Takes the number of steps already done, the steps in an epoch, and the steps in the whole run.
 Schedule = Callable[[int, int, int], float]
+"""A function of `(steps_done, steps_per_epoch, total_steps)`: the factor on the learning rate."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class _WithWarmUp(ABC):
     warmup_epochs: float = 0.0
-    """The learning rate first rises in a line to its full value over this many epochs."""
+    """The length of the linear warm-up of the learning rate, in epochs."""
     warmup_ratio: float | None = None
-    """Or over this share of the run."""
+    """The length of the warm-up as a share of the run, in place of warmup_epochs."""
 
     def __post_init__(self) -> None:
         require(self.warmup_epochs >= 0, "schedule.warmup_epochs", self.warmup_epochs, "0 or more")
@@ -26,6 +26,7 @@ class _WithWarmUp(ABC):
             require(not self.warmup_epochs, "schedule.warmup_ratio", ratio, expected)
 
     def warmup_steps(self, steps_per_epoch: int, total_steps: int) -> int:
+        """Return the length of the warm-up in steps."""
         return round(self.warmup_epochs * steps_per_epoch + (self.warmup_ratio or 0) * total_steps)
 
     def __call__(self, step: int, steps_per_epoch: int, total_steps: int) -> float:
@@ -45,12 +46,16 @@ class _WithWarmUp(ABC):
 
 @dataclass(frozen=True, kw_only=True)
 class Constant(_WithWarmUp):
+    """A constant learning rate, after an optional warm-up."""
+
     def _factor(self, epochs_done: int, progress: float) -> float:
         return 1.0
 
 
 @dataclass(frozen=True, kw_only=True)
 class Step(_WithWarmUp):
+    """Step decay: the learning rate is multiplied by `gamma` at each of the `milestones`."""
+
     milestones: tuple[int, ...] = (30, 60, 90)
     """The learning rate drops each time that this many epochs are done."""
     gamma: float = 0.1
@@ -69,9 +74,9 @@ class Step(_WithWarmUp):
 @dataclass(frozen=True, kw_only=True)
 class _Falling(_WithWarmUp):
     final: float = 0.0
-    """The share of the learning rate that half a cosine wave, or a line, leads down to."""
+    """The share of the learning rate that the cosine or linear decay ends at."""
     decay_epochs: float | None = None
-    """How long that takes after the warm-up. Unset: the rest of the run."""
+    """The length of the decay after the warm-up, in epochs. Unset: the rest of the run."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -87,19 +92,23 @@ class _Falling(_WithWarmUp):
 
 @dataclass(frozen=True, kw_only=True)
 class Cosine(_Falling):
+    """Cosine decay of the learning rate, after an optional warm-up."""
+
     def _factor(self, epochs_done: int, progress: float) -> float:
         return _ease(1.0, self.final, progress)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Linear(_Falling):
+    """Linear decay of the learning rate, after an optional warm-up."""
+
     def _factor(self, epochs_done: int, progress: float) -> float:
         return 1 + (self.final - 1) * progress
 
 
 @dataclass(frozen=True, kw_only=True)
 class OneCycle:
-    """Up and down again along two half cosine waves (Smith and Topin 2019). Momentum stays."""
+    """The one-cycle policy (Smith and Topin 2019), with cosine annealing. Momentum stays fixed."""
 
     peak: float = 0.3
     """The share of the run after which the learning rate is at its full value."""

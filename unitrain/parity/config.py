@@ -10,6 +10,8 @@ MAX_STEPS = 1000
 
 @dataclass(frozen=True)
 class CompareConfig:
+    """The `compare.*` settings."""
+
     steps: int = 5
     """The length of the loss curve."""
     batch_size: int = 4

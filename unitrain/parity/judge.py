@@ -43,6 +43,7 @@ class Finding:
 
     @property
     def differs(self) -> bool:
+        """Whether the error is above the limit."""
         return self.error > self.limit
 
     @property

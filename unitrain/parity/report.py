@@ -60,6 +60,7 @@ class ComparisonReport:
         findings: list[Finding],
         wrong: str | None,
     ) -> ComparisonReport:
+        """Make the report from what two sides computed, and the findings about it."""
         curves = {
             key: [
                 math.nan if reading.sketch.pattern else reading.sketch.values.item()
@@ -73,14 +74,17 @@ class ComparisonReport:
 
     @property
     def differences(self) -> list[Finding]:
+        """The findings that are above their limits."""
         return [finding for finding in self.findings if finding.differs]
 
     @property
     def first(self) -> Finding | None:
+        """The first difference, which is where to look for the cause. None if there is none."""
         return next(iter(self.differences), None)
 
     @property
     def agree(self) -> bool:
+        """Whether every tensor is within its limit."""
         return self.first is None
 
     def __bool__(self) -> bool:

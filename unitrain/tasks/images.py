@@ -49,6 +49,7 @@ class ImageTask(Task):
                 yield from self.image_inputs(file, image)
 
     def image_inputs(self, file: Path, image: Image.Image) -> Iterator[PredictInput]:
+        """Yield the model's inputs for one decoded image: itself, or its tiles."""
         assert self.preprocessing is not None
         frame = self.preprocessing.frame(image.size)
         yield PredictInput(file, {"image": self.preprocessing(image)}, context=frame)

@@ -14,6 +14,8 @@ MIN_SCORE = 0.25
 
 
 class PredictInput(NamedTuple):
+    """One sample that a task has read for prediction."""
+
     file: Path
     arrays: Mapping[str, Array]
     """One sample's, by the names in `Task.inputs`."""
@@ -26,12 +28,16 @@ class PredictInput(NamedTuple):
 
 
 class PredictOptions(NamedTuple):
+    """The `top_k` and `min_score` that the caller of a prediction asks for."""
+
     top_k: int
     min_score: float
 
 
 @dataclass(frozen=True)
 class Score:
+    """A class, by its index and its name, with the model's confidence from 0 to 1."""
+
     index: int
     label: str
     score: float
@@ -39,12 +45,16 @@ class Score:
 
 @dataclass(frozen=True)
 class Box(Score):
+    """A detected object: its class, its score and where it is."""
+
     xyxy: tuple[float, ...]
     """Left, top, right and bottom, in the pixels of the image as a viewer shows it."""
 
 
 @dataclass(frozen=True)
 class Prediction:
+    """The result for one sample. The task decides which fields are filled."""
+
     file: Path
     top: tuple[Score, ...] = ()
     """The likeliest classes, best first."""
@@ -62,6 +72,7 @@ class Prediction:
     """The index of each pixel's class, from a segmentation model."""
 
     def to_json(self) -> dict[str, Any]:
+        """Return the plain data that `unitrain predict` writes as one line."""
         source = {"file": str(self.file), **({"line": self.line} if self.line else {})}
         if self.error is not None:
             return {**source, "error": self.error}

@@ -59,7 +59,11 @@ class TaskSetup(NamedTuple):
 
 
 class Task(Tracked, ABC):
-    """A batch is named arrays, each with one row for a sample; so are the model's outputs."""
+    """A kind of problem: how samples, a model's outputs, the loss and the metrics fit together.
+
+    A subclass sets `inputs`, and writes `collate`, `predict` and `loss`. The other hooks have
+    defaults. A batch is named arrays, each with one row for a sample; so are the model's outputs.
+    """
 
     inputs: tuple[str, ...]
     """The arrays of a batch that `predict` reads, which are the inputs of an export."""
@@ -94,7 +98,8 @@ class Task(Tracked, ABC):
         """Join samples into a batch. It may run in a worker, so the task must be picklable."""
 
     @abstractmethod
-    def predict(self, model: Module, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]: ...
+    def predict(self, model: Module, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Call the model on the arrays that `inputs` names, and return its outputs by name."""
 
     @abstractmethod
     def loss(
@@ -149,10 +154,12 @@ class Task(Tracked, ABC):
 
     @classmethod
     def describes(cls, description: Mapping[str, Any]) -> bool:
+        """Tell whether a stored description is of this class."""
         return description.get("name") == (cls.registered_name or cls.__name__)
 
     @classmethod
     def from_description(cls, description: Mapping[str, Any]) -> Task:
+        """Restore the task from what `describe` returned."""
         return cls()
 
     @classmethod
@@ -162,6 +169,7 @@ class Task(Tracked, ABC):
 
     @classmethod
     def from_setup(cls, setup: TaskSetup) -> Task:
+        """Create a shipped task from the command line's settings, data and weights."""
         return cls()
 
     @classmethod
@@ -182,6 +190,7 @@ class Task(Tracked, ABC):
         return {}
 
     def as_pretrained(self, state: dict[str, Array], source: str) -> Weights:
+        """Return a run's `state` with its classes and preprocessing, to start another run from."""
         known = self.data_arguments()
         parts = state, known.get("preprocessing"), known.get("classes"), source
         return Weights(*parts, tokenizer=known.get("tokenizer"))
@@ -210,6 +219,7 @@ class Task(Tracked, ABC):
                 yield Prediction(path, error=error, line=line)
 
     def collate_predict_inputs(self, samples: Sequence[PredictInput]) -> Batch:
+        """Join the inputs of `predict` into a batch. Override it if they need padding."""
         remedy = "Set data.batch_size=1, or pad them in the task's collate_predict_inputs."
         return {n: stacked(n, [each.arrays[n] for each in samples], remedy) for n in self.inputs}
 
@@ -221,6 +231,7 @@ class Task(Tracked, ABC):
         return Prediction(sample.file, values=values, line=sample.line)
 
     def draw_prediction(self, prediction: Prediction) -> Image.Image:
+        """Return the picture that `predict pictures=` writes for a sample."""
         raise ConfigError(f"{type(self).__name__} draws no pictures.", "Add draw_prediction to it.")
 
     def draw_mask(self, prediction: Prediction) -> Image.Image:
@@ -238,6 +249,7 @@ class Task(Tracked, ABC):
         return []
 
     def sanity_least_loss(self, batch: Batch) -> float:
+        """Return the least loss that a model could reach on the batch, for `train.sanity`."""
         return 0.0
 
     def sanity_first_loss(

@@ -20,9 +20,11 @@ class TextTask(Task):
 
     @property
     def free_input_axes(self) -> Mapping[str, Mapping[int, str]]:  # type: ignore[override]
+        """Every input has the free length `L` on its second axis."""
         return {name: {1: "L"} for name in self.inputs}
 
     def padded(self, samples: Sequence[Sample]) -> Batch:
+        """Pad the samples' tokens to a length bucket, and add `attention_mask`."""
         pad_id = self.tokenizer.pad_id if self.tokenizer else 0
         # Data for evaluation may have longer rows than the training had.
         fits = max(len(sample["input_ids"]) for sample in samples) <= (self.max_length or 0)

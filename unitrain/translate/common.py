@@ -64,7 +64,9 @@ def warm_up(t: Translation, epochs: float, start_key: str, start_share: float) -
     if not epochs or not start_share or t.is_typed("schedule"):
         return
     if start_share < _LOW_START:
-        t.differs(start_key, f"the warm-up starts at 0, not at {start_share:.2g} of the rate")
+        t.differs(
+            start_key, f"the warm-up starts at 0, not at {start_share:.2g} of the learning rate"
+        )
     else:
         t.refuse(start_key, "a warm-up starts at 0 here", drop="0")
 

@@ -64,6 +64,7 @@ def tag(name: str, /, *children: object, **attributes: object) -> Html:
 
 
 def section(title: str, *children: object) -> Html:
+    """Return a section of the report, with a heading. Text among the children is escaped."""
     return tag("section", tag("h2", title), *children)
 
 

@@ -24,16 +24,18 @@ class AugmentConfig:
     """With boxes: the probability of joining four images into one."""
 
     scale: float = 0.0
-    """With boxes or masks: the image grows or shrinks by up to this fraction."""
+    """With boxes or masks: random scaling, by up to this fraction up or down."""
 
     rotate: float = 0.0
-    """With boxes or masks: it turns by up to this many degrees. A box grows to hold its corners."""
+    """With boxes or masks: random rotation, by up to this many degrees. A box grows to hold its
+    corners.
+    """
 
     translate: float = 0.0
-    """With boxes or masks: it moves by up to this fraction of each side."""
+    """With boxes or masks: random translation, by up to this fraction of each side."""
 
     flip: float = 0.0
-    """The probability of mirroring left to right."""
+    """The probability of a horizontal flip."""
 
     jitter: float = 0.0
     """Colour jitter: brightness, contrast and saturation each change by up to this fraction.
@@ -49,7 +51,7 @@ class AugmentConfig:
     """The strength of the RandAugment operations, from 0 to 10."""
 
     erase: float = 0.0
-    """The probability of replacing a random rectangle with noise."""
+    """Random erasing: the probability of replacing a random rectangle with noise."""
 
     mixup: float = 0.0
     """Mixup's alpha; 0 turns it off. 0.2 is usual."""
@@ -58,7 +60,7 @@ class AugmentConfig:
     """CutMix's alpha; 0 turns it off. 1 is usual. With mixup too, each image gets one of them."""
 
     vertical_flip: float = 0.0
-    """With masks: the probability of mirroring top to bottom."""
+    """With masks: the probability of a vertical flip."""
 
     def __post_init__(self) -> None:
         least, greatest = self.crop_area

@@ -92,6 +92,7 @@ class Preprocessing:
 
     @property
     def resampling(self) -> Image.Resampling:
+        """Pillow's filter for `interpolation`."""
         return Image.Resampling[self.interpolation.upper()]
 
     def __call__(self, image: Image.Image) -> NDArray[np.float32]:
@@ -161,6 +162,7 @@ class Preprocessing:
         return Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0))
 
     def to_json(self) -> dict[str, Any]:
+        """Return the plain data that checkpoints and exports store."""
         return {
             "size": list(self.size),
             "channels": self.channels,
@@ -176,6 +178,7 @@ class Preprocessing:
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "Preprocessing":
+        """Restore it from the result of `to_json`."""
         tuples = {key: tuple(fields[key]) for key in ("size", "mean", "std")}
         if fields.get("value_range"):
             tuples["value_range"] = tuple(fields["value_range"])

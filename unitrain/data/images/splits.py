@@ -48,6 +48,8 @@ _MOST_IMAGES_TO_TAKE_STOCK = 200_000
 
 @dataclass(frozen=True)
 class Splits:
+    """What `load_data` returns: both datasets, the class names and the preprocessing."""
+
     train: ImageDataset
     """Empty if the data has only a validation split."""
     val: ImageDataset

@@ -20,6 +20,8 @@ _SHOWN_TOKENS = 60
 
 @dataclass
 class TextReport(DataReport):
+    """What `check_text_data` found. It also shows the lengths in tokens, and a sample."""
+
     sections: list[str] = field(default_factory=list)
     """The sources, the lengths and a sample."""
 

@@ -31,6 +31,7 @@ class TokenDataset(Sequence[Sample]):
         return sample
 
     def padded_lengths(self) -> NDArray[np.int64]:
+        """Return each sample's length bucket: the length that it is padded to."""
         return self._buckets
 
     @abstractmethod

@@ -29,6 +29,8 @@ Prompt = str | list[dict[str, Any]]
 
 @dataclass(frozen=True)
 class PredictText:
+    """One input of a text classifier, with its line in the file, or the reason why it is bad."""
+
     line: int
     texts: tuple[str, ...] = ()
     """One text or a pair. Empty if there is an error."""

@@ -23,6 +23,8 @@ _MOST_LOGGED = 10
 
 @dataclass(frozen=True)
 class TextSplits:
+    """What `load_text_data` returns: both datasets of token ids, and how they were made."""
+
     train: TokenDataset
     """Empty if the data has only a validation split."""
     val: TokenDataset

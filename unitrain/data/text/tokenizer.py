@@ -60,6 +60,7 @@ class Tokenizer:
 
     @functools.cached_property
     def digest(self) -> str:
+        """The SHA-256 of its files."""
         return hashlib.sha256(ascii(sorted(self.files.items())).encode()).hexdigest()
 
     @functools.cached_property
@@ -74,10 +75,12 @@ class Tokenizer:
 
     @functools.cached_property
     def eos_id(self) -> int | None:
+        """The id of the end-of-sequence token, if there is one."""
         return self._named_id("eos_token")
 
     @functools.cached_property
     def pad_id(self) -> int:
+        """The id of the padding token. Without one, the first of `end_ids`, or 0."""
         own = self._named_id("pad_token")
         return next(iter(self.end_ids), 0) if own is None else own
 
@@ -117,10 +120,12 @@ class Tokenizer:
         return str(self.pipeline.decode(list(map(int, ids)), not special_tokens))
 
     def stream_decoder(self, prompt_ids: Iterable[int] = ()) -> StreamDecoder:
+        """Return a decoder for the tokens that are generated after this prompt."""
         return StreamDecoder(self.pipeline, prompt_ids)
 
     @functools.cached_property
     def chat_template(self) -> str | None:
+        """The Jinja source of the chat template, if there is one."""
         found = self.files.get(TEMPLATE) or self._settings.get("chat_template", None)
         if isinstance(found, list):
             found = {each.get("name"): each.get("template") for each in found}
@@ -129,11 +134,16 @@ class Tokenizer:
 
     @property
     def has_chat_template(self) -> bool:
+        """Whether `chat_text` can be called."""
         return self.chat_template is not None
 
     def chat_text(
         self, messages: Sequence[Message], add_generation_prompt: bool = True, tools: Any = None
     ) -> str:
+        """Apply the chat template to dicts of `role` and `content`.
+
+        With `add_generation_prompt`, the text ends where the assistant's answer starts.
+        """
         if self.chat_template is None:
             raise ConfigError("The model has no chat template.", CHOOSE_ONE)
         return render(
@@ -147,6 +157,7 @@ class Tokenizer:
     def chat_ids(
         self, messages: Sequence[Message], add_generation_prompt: bool = True
     ) -> list[int]:
+        """Return the token ids of `chat_text`."""
         return self.encode(self.chat_text(messages, add_generation_prompt), special_tokens=False)
 
     def with_chat_template(self, choice: str | Path | None) -> Tokenizer:

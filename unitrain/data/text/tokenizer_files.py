@@ -17,7 +17,7 @@ TOKENIZER_FILES = (
     *("tokenizer.json", CONFIG, "special_tokens_map.json", "added_tokens.json"),
     *(*_VOCABULARIES, TEMPLATE, GENERATION_CONFIG),
 )
-"""The names to download. A model has only some of them."""
+"""The names of the files in a model's folder that a `Tokenizer` may hold."""
 
 _CLASS_OF_MODEL = {
     "bert": "BertTokenizer",

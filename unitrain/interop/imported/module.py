@@ -79,6 +79,7 @@ class ImportedModule(ImportedLayer):
         return list(self._captures.layout.arguments)
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Take the PyTorch model's arguments, and return its outputs as unitrain's tensors."""
         if self._captures.original and (name := self._captures.original.new_change()):
             log.warning(
                 "The PyTorch model's %s has changed since the import, and the imported model does "

@@ -32,7 +32,7 @@ def unsupported(config: Mapping[str, Any]) -> list[str]:
 def _is_shipped_argument(key: str, value: object) -> bool:
     if key == "global_pool":
         return value in ("avg", "token")
-    # The weights' shapes show these, and the rates matter only in training.
+    # The weights' shapes show these, and the dropout rates matter only in training.
     return key in ("num_classes", "in_chans", "img_size") or key.endswith("_rate")
 
 

@@ -91,6 +91,7 @@ class DecoderConfig:
 
     @classmethod
     def from_json(cls, config: Mapping[str, Any]) -> "DecoderConfig":
+        """Read the content of a config.json."""
         kind, rope = config["model_type"], rotary.rope_parameters(config)
         config, scaling = {**_DEFAULTS[kind], **config, **_FIXED[kind]}, None
         if rope["rope_type"] == "llama3":
@@ -103,14 +104,17 @@ class DecoderConfig:
 
     @property
     def key_heads(self) -> int:
+        """The number of heads of the keys and the values."""
         return self.num_key_value_heads or self.num_attention_heads
 
     @property
     def head_width(self) -> int:
+        """The width of one attention head."""
         return self.head_dim or self.hidden_size // self.num_attention_heads
 
     @property
     def frequencies(self) -> Array:
+        """The frequencies of the rotary position embedding."""
         return rotary.frequencies(self.head_width, self.rope_theta, self.rope_scaling)
 
 
@@ -257,9 +261,11 @@ class Decoder(nn.Module):
         return self.model(input_ids, position_ids)
 
     def logits(self, states: Tensor) -> Tensor:
+        """Turn the result of `hidden_states` into logits over the vocabulary."""
         if self.lm_head is None:
             return ops.linear(states, self.output_weight)
         return self.lm_head(states)
 
     def forward(self, input_ids: Tensor, position_ids: Tensor | None = None) -> dict[str, Tensor]:
+        """Return `{"logits": (batch, length, vocabulary)}`, which score each next token."""
         return {"logits": self.logits(self.hidden_states(input_ids, position_ids))}

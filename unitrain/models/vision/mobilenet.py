@@ -187,12 +187,15 @@ class MobileNetV3(nn.Module):
 
 
 def mobilenet_v2(num_classes: int = 1000, in_channels: int = 3) -> MobileNetV2:
+    """Build MobileNetV2 at a width of 1.0, with timm's parameter names."""
     return MobileNetV2(_V2, num_classes, in_channels)
 
 
 def mobilenet_v3_small(num_classes: int = 1000, in_channels: int = 3) -> MobileNetV3:
+    """Build MobileNetV3-Small at a width of 1.0, with timm's parameter names."""
     return MobileNetV3(_V3_SMALL, 1024, num_classes, in_channels)
 
 
 def mobilenet_v3_large(num_classes: int = 1000, in_channels: int = 3) -> MobileNetV3:
+    """Build MobileNetV3-Large at a width of 1.0, with timm's parameter names."""
     return MobileNetV3(_V3_LARGE, 1280, num_classes, in_channels)

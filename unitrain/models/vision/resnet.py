@@ -107,6 +107,7 @@ class ResNet(nn.Module):
         self.fc = nn.Linear(channels, num_classes)
 
     def forward(self, x: Tensor) -> Tensor:
+        """Return logits of (batch, classes) for images of (batch, channels, height, width)."""
         x = self.maxpool(ops.relu(self.bn1(self.conv1(x))))
         for name in self.stage_names:
             x = getattr(self, name)(x)
@@ -126,21 +127,25 @@ class ResNet(nn.Module):
 
 
 def resnet20(num_classes: int = 10, in_channels: int = 3) -> ResNet:
-    """The CIFAR network, with projections where the shape changes."""
+    """Build the ResNet-20 for CIFAR, with projections where the shape changes."""
     return ResNet(BasicBlock, (3, 3, 3), num_classes, in_channels, width=16, small_images=True)
 
 
 def resnet18(num_classes: int = 1000, in_channels: int = 3) -> ResNet:
+    """Build ResNet-18, with basic blocks and timm's parameter names."""
     return ResNet(BasicBlock, (2, 2, 2, 2), num_classes, in_channels)
 
 
 def resnet34(num_classes: int = 1000, in_channels: int = 3) -> ResNet:
+    """Build ResNet-34, with basic blocks and timm's parameter names."""
     return ResNet(BasicBlock, (3, 4, 6, 3), num_classes, in_channels)
 
 
 def resnet50(num_classes: int = 1000, in_channels: int = 3) -> ResNet:
+    """Build ResNet-50, with bottleneck blocks and timm's parameter names."""
     return ResNet(Bottleneck, (3, 4, 6, 3), num_classes, in_channels)
 
 
 def resnet101(num_classes: int = 1000, in_channels: int = 3) -> ResNet:
+    """Build ResNet-101, with bottleneck blocks and timm's parameter names."""
     return ResNet(Bottleneck, (3, 4, 23, 3), num_classes, in_channels)

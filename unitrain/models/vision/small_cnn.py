@@ -13,6 +13,7 @@ class SmallCNN(nn.Module):
         self.fc = nn.Linear(128, num_classes)
 
     def forward(self, x: Tensor) -> Tensor:
+        """Return logits of (batch, classes) for images of (batch, channels, height, width)."""
         x = ops.adaptive_avg_pool2d(self.features(x), 7)
         return self.fc(ops.relu(self.hidden(x.flatten(1))))
 

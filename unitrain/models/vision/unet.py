@@ -44,6 +44,7 @@ class UNet(nn.Module):
         self.head = nn.Conv2d(widths[-1], num_classes, 1)
 
     def forward(self, image: Tensor) -> Tensor:
+        """Return each pixel's logits, at the size of the images."""
         *skips, x = self.encoder(image)
         for block, skip in zip(self.decoder, reversed(skips), strict=True):
             x = block(x, skip)

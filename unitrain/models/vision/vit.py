@@ -86,6 +86,7 @@ class VisionTransformer(nn.Module):
         self.head = _linear(width, num_classes)
 
     def forward(self, x: Tensor) -> Tensor:
+        """Return logits of (batch, classes) for images of `image_size`."""
         patches = self.patch_embed(x)
         class_token = ops.broadcast_to(self.cls_token, (x.shape[0], *self.cls_token.shape[1:]))
         tokens = self.blocks(ops.concat([class_token, patches], axis=1) + self.pos_embed)
@@ -114,16 +115,19 @@ def resize_positions(positions: Array, old: tuple[int, int], new: tuple[int, int
 def vit_tiny(
     num_classes: int = 1000, in_channels: int = 3, image_size: tuple[int, int] = (224, 224)
 ) -> VisionTransformer:
+    """Build ViT-Tiny/16: 12 blocks of width 192, with timm's parameter names."""
     return VisionTransformer(3, 12, num_classes, in_channels, image_size)
 
 
 def vit_small(
     num_classes: int = 1000, in_channels: int = 3, image_size: tuple[int, int] = (224, 224)
 ) -> VisionTransformer:
+    """Build ViT-Small/16: 12 blocks of width 384, with timm's parameter names."""
     return VisionTransformer(6, 12, num_classes, in_channels, image_size)
 
 
 def vit_base(
     num_classes: int = 1000, in_channels: int = 3, image_size: tuple[int, int] = (224, 224)
 ) -> VisionTransformer:
+    """Build ViT-Base/16: 12 blocks of width 768, with timm's parameter names."""
     return VisionTransformer(12, 12, num_classes, in_channels, image_size)

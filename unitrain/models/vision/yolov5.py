@@ -94,6 +94,7 @@ class YOLOv5(nn.Module):
         self.head = [_head(channels, num_classes) for channels in (c3, c4, c5)]
 
     def forward(self, x: Tensor) -> list[Tensor]:
+        """Return the three raw maps, the finest first."""
         x, features = self.stem(x), []
         for stage in self.backbone:
             features.append(x := stage(x))

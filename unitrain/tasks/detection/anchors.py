@@ -28,7 +28,7 @@ def misfit(sizes: Array, anchors: Array) -> Array:
 
 
 def fit_anchors(dataset: Dataset) -> Anchors:
-    """Fit nine anchors to the boxes of up to 512 samples. No chance is involved."""
+    """Fit nine anchors to the boxes of up to 512 samples. The result is deterministic."""
     dataset, found = repeatable(dataset), [np.zeros((0, 2))]
     for index in evenly_spread(np.arange(len(dataset)), _PROBED_IMAGES):
         with contextlib.suppress(SkippableError):  # The loader reports it.

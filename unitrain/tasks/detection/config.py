@@ -10,6 +10,8 @@ ANCHOR_COUNT = ANCHORS_PER_CELL * len(STRIDES)
 
 @dataclass(frozen=True)
 class DetectionConfig:
+    """The `detection.*` settings: anchors, the weights of the loss, and NMS."""
+
     anchors: Anchors | None = None
     """Nine [width, height] in the input's pixels, three for each map, the finest first. Unset:
     those of a pretrained head that is kept; else fitted to the training boxes."""
@@ -23,7 +25,7 @@ class DetectionConfig:
     """The room for targets in each image, and so the most boxes that it may have. A box takes up
     to 27; when room is short, each keeps those that fit it best."""
     nms_iou: float = 0.6
-    """A box is dropped if it overlaps a better one of its class by more than this."""
+    """The IoU threshold of non-maximum suppression (NMS), within each class."""
     max_boxes: int = 300
     """The most boxes that are reported for an image."""
 

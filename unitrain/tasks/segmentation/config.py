@@ -8,6 +8,8 @@ from unitrain.errors import require
 
 @dataclass(frozen=True)
 class SegmentationConfig:
+    """The `segmentation.*` settings."""
+
     dice_weight: float = 1.0
     """Scales the Dice loss, which is added to cross entropy. 0 leaves it out."""
 

@@ -22,7 +22,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 
 def _with_adapter(x: Tensor, weight: Tensor, y: Tensor) -> Tensor:
-    """`y` is the product of `x` and `weight`, which may be that of the running layer."""
+    """`y` is the matmul of `x` and `weight`, which may be that of the running layer."""
     layer = next(reversed(current().modules), None)
     is_own = isinstance(layer, Adaptable) and layer.has_lora and layer.weight is weight
     return cast(Adaptable, layer).with_adapter(x, y) if is_own else y
