@@ -15,7 +15,10 @@ EXTERNAL: dict[str, Any] = {}
 
 
 class Lowerings:
-    """Each entry is called with the target's context, the operands, and the op's attributes."""
+    """A target's table of how it computes each op.
+
+    Each entry is called with the target's context, the operands, and the op's attributes.
+    """
 
     def __init__(self, target: str, base: Lowerings | None = None) -> None:
         self.target = target

@@ -15,7 +15,7 @@ class BenchmarkConfig:
     maximize: str | None = None
     """A validation metric to judge in place of the task's own, if higher is better."""
     minimize: str | None = None
-    """The same, if lower is better."""
+    """A validation metric to judge in place of the task's own, if lower is better."""
 
     def __post_init__(self) -> None:
         require((self.tolerance or 0) >= 0, "benchmark.tolerance", self.tolerance, "0 or more")

@@ -179,7 +179,7 @@ class DataConfig:
     not among grey levels."""
 
     mask_pattern: str | None = None
-    """Which files are the masks, as a shell-style pattern such as *_labelIds.png or truth/*.
+    """Which files are the masks, as a shell-style pattern such as `*_labelIds.png` or `truth/*`.
     Unset: found by the names of files and folders."""
 
     def __post_init__(self) -> None:

@@ -39,7 +39,10 @@ from unitrain.tasks.checks import checked_loss
 
 
 class Outcome(NamedTuple):
-    """Still on the device: reading either value waits for the step."""
+    """What a `TrainStep` returns.
+
+    Still on the device: reading either value waits for the step.
+    """
 
     loss: Tensor
     updated: Tensor

@@ -44,7 +44,9 @@ class Completion:
 
 
 class Generator:
-    """Keeps its compiled programs from call to call. The model may be trained in between.
+    """Generates text with a language model.
+
+    Keeps its compiled programs from call to call. The model may be trained in between.
 
     Args:
         model: A `Decoder`, an imported language model, or any module that takes `input_ids` of

@@ -26,7 +26,10 @@ _NAME = re.compile(r"\w+(\.\w+)+")
 
 
 class CustomOp:
-    """Call it with tensors, and with its attributes as keywords. `custom_op` makes one."""
+    """An op of your own, with a lowering for each target.
+
+    Call it with tensors, and with its attributes as keywords. `custom_op` makes one.
+    """
 
     def __init__(self, name: str, rule: Rule) -> None:
         self.name = name

@@ -38,7 +38,9 @@ EXTERNAL[NATIVE] = _NoLowering()
 
 
 class NativeModule(Module):
-    """Trains `model` in place. It takes tensors by position, and runs in eager functions only.
+    """A MindSpore Cell or a Paddle Layer, wrapped as a `Module`.
+
+    Trains `model` in place. It takes tensors by position, and runs in eager functions only.
 
     What the framework does not train when it is wrapped becomes a buffer.
     """

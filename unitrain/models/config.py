@@ -88,7 +88,7 @@ class ModelConfig:
     depth: float | None = None
     """Scales the number of a YOLOv5's blocks: 0.33 for n and s, 0.67 for m, 1 for l, 1.33 for x."""
     width: float | None = None
-    """Scales its channels: 0.25 for n, 0.5 for s, 0.75 for m, 1 for l, 1.25 for x."""
+    """Scales a YOLOv5's channels: 0.25 for n, 0.5 for s, 0.75 for m, 1 for l, 1.25 for x."""
     dtype: Literal["float32", "bfloat16"] = "float32"
     """The type of frozen weights. Those that are trained stay float32."""
     lora: LoraConfig = field(default_factory=LoraConfig)

@@ -28,7 +28,10 @@ class Layer(NamedTuple):
 
 @dataclass(frozen=True)
 class ModelSummary:
-    """Print it for a table. A row counts what a module does itself, without its submodules."""
+    """A model's layers, with their output shapes, parameters and FLOPs.
+
+    Print it for a table. A row counts what a module does itself, without its submodules.
+    """
 
     layers: tuple[Layer, ...]
     parameters: int

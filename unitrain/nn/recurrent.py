@@ -96,7 +96,10 @@ class _Recurrent(_Gated):
 
 
 class LSTM(_Recurrent):
-    """As in PyTorch, it takes (steps, batch, input_size) unless `batch_first` is true."""
+    """A long short-term memory network of one or more layers.
+
+    As in PyTorch, it takes (steps, batch, input_size) unless `batch_first` is true.
+    """
 
     gates = 4
 
@@ -116,7 +119,10 @@ class LSTM(_Recurrent):
 
 
 class GRU(_Recurrent):
-    """As in PyTorch, it takes (steps, batch, input_size) unless `batch_first` is true."""
+    """A network of gated recurrent units, with one or more layers.
+
+    As in PyTorch, it takes (steps, batch, input_size) unless `batch_first` is true.
+    """
 
     gates = 3
 

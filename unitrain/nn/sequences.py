@@ -46,7 +46,9 @@ class Embedding(Module):
 
 
 class MultiheadAttention(Module):
-    """By default, the batch comes first and the result is the output alone.
+    """Multi-head attention, with projections of its inputs and its output.
+
+    By default, the batch comes first and the result is the output alone.
 
     Given `batch_first`, it is PyTorch's layer in all respects, and returns (output, weights).
     """

@@ -184,7 +184,8 @@ def clip(x: Tensor, low: Operand | None = None, high: Operand | None = None) -> 
 
 
 def atan(x: Tensor) -> Tensor:
-    """The inverse tangent. It is composed, so it needs no kernel of its own on any card."""
+    """Return the inverse tangent, in radians."""
+    # It is composed, so it needs no kernel of its own on any card.
     # Beyond this the result is a right angle in float32, and the square would overflow.
     x = clip(cast(x, "float32"), -1e9, 1e9)
     # Halving the angle three times leaves so little that five terms of the series are exact.

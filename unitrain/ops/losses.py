@@ -16,6 +16,7 @@ from unitrain.ops.spec import Spec
 from unitrain.ops.tensors import Tensor
 
 Reduction = Literal["mean", "sum", "none"]
+"""Whether a loss returns the mean of its elements' losses, their sum, or all of them."""
 
 
 class WeightedMean(Tensor):

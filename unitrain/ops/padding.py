@@ -11,6 +11,7 @@ from unitrain.ops.shapes import concat, full
 from unitrain.ops.tensors import Tensor
 
 PadMode = Literal["constant", "reflect", "replicate", "circular"]
+"""What a border holds: a constant, a mirror image, the edge, or the other end."""
 
 _NUMPY_MODES: dict[str, Literal["reflect", "edge", "wrap"]] = {
     "reflect": "reflect",

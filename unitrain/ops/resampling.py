@@ -14,6 +14,7 @@ from unitrain.ops.spec import Array
 from unitrain.ops.tensors import Tensor
 
 Resampling = Literal["nearest", "linear", "bilinear", "bicubic"]
+"""The filter of `interpolate`. linear is for sequences, and bilinear and bicubic for images."""
 
 _AXES = {"nearest": (3, 4, 5), "linear": (3,), "bilinear": (4,), "bicubic": (4,)}
 # The cubic kernel's slope at a distance of one pixel, as PyTorch and OpenCV have it.

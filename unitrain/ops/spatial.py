@@ -17,6 +17,7 @@ from unitrain.ops.tensors import Tensor
 
 Pair = tuple[int, int]
 Size = int | Sequence[int]
+"""One integer for all spatial axes, or one for each, the height before the width."""
 Interpolation = Literal["nearest", "bilinear"]
 
 

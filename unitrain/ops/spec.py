@@ -14,10 +14,10 @@ from unitrain.utils.lazy_tensor import is_float
 Array = NDArray[Any]
 """A NumPy array of any element type."""
 DType = Literal["bool", "int32", "int64", "float32", "bfloat16"]
+"""An element type. Only a variable can be bfloat16, and ops read it as float32."""
 Shape = tuple[int, ...]
 
-# In order of promotion: an op on two types computes in the later one. Only a variable can be
-# bfloat16, and ops read it as float32.
+# In order of promotion: an op on two types computes in the later one.
 DTYPES: tuple[DType, ...] = ("bool", "int32", "int64", "float32")
 
 

@@ -15,6 +15,7 @@ from unitrain.ops.pytorch.methods import Count, PyTorchMethods, count_of, shape_
 from unitrain.ops.spec import Array, DType, Shape, Spec
 
 Axes: TypeAlias = int | Sequence[int] | None
+"""One axis, several, or None for all. A negative one counts from the last."""
 
 _REFLECTED = {
     "add": "__radd__",
@@ -325,3 +326,4 @@ class Tensor(PyTorchMethods):
 
 
 Operand: TypeAlias = Tensor | Array | float
+"""A tensor, or a NumPy array or a number, which becomes a constant."""

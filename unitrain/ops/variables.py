@@ -18,6 +18,7 @@ from unitrain.ops.tracking import recording
 from unitrain.utils.lazy_tensor import BFLOAT16, LazyTensor, Provenance, numpy_dtype
 
 Initializer = Callable[[Shape, np.random.Generator], ArrayLike]
+"""A function that returns initial values for a shape, from a random generator."""
 _clock = itertools.count(1)
 
 

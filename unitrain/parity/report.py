@@ -39,7 +39,10 @@ _STAGES = {
 
 @dataclass(frozen=True, repr=False)
 class ComparisonReport:
-    """True if the sides agree, so `assert report, str(report)` fails with the table."""
+    """What `compare` found.
+
+    True if the sides agree, so `assert report, str(report)` fails with the table.
+    """
 
     a: str
     b: str

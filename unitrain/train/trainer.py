@@ -79,8 +79,14 @@ class Trainer:
     Args:
         model: Its variables that have no value yet are filled from `seed`. A MindSpore Cell
             or a Paddle Layer is trained in place, on its own backend.
+        optimizer: Such as `optim.AdamW(lr=1e-3)`.
         task: By default, classification.
         schedule: By default, a constant learning rate.
+        backend: mindspore, paddle or torch. By default, the first that is installed and runs on
+            the device.
+        device: cpu, gpu, ascend or xpu. xpu:1 names a card.
+        mode: "graph" compiles the step, and "eager" runs it op by op.
+        seed: Decides the initial values, the order of the data, augmentation and dropout.
         out: By default, a fresh folder under `runs/`.
         quiet: Show no progress.
     """

@@ -46,7 +46,9 @@ class _Tree:
 
 
 class ImportedModule(ImportedLayer):
-    """It is called like the PyTorch model, and runs on every backend. `from_torch` makes one.
+    """A PyTorch model that has been imported as a `Module`.
+
+    It is called like the PyTorch model, and runs on every backend. `from_torch` makes one.
 
     While it has its original, it captures each new kind of call when that is first made.
     """

@@ -58,7 +58,10 @@ Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 @dataclass(frozen=True)
 class DecoderConfig:
-    """The fields are those of config.json, and the defaults are Llama's."""
+    """The sizes and options of a `Decoder`.
+
+    The fields are those of config.json, and the defaults are Llama's.
+    """
 
     model_type: str = "llama"
     vocab_size: int = 32000
@@ -233,7 +236,9 @@ class DecoderModel(nn.Module):
 
 
 class Decoder(nn.Module):
-    """Takes (batch, length) integers. Rows are padded on the right, so they need no mask.
+    """A causal language model of the Llama family.
+
+    Takes (batch, length) integers. Rows are padded on the right, so they need no mask.
 
     `position_ids` that start again at 0 mark packed samples, with no attention across them.
     """

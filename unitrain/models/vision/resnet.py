@@ -79,7 +79,9 @@ class Bottleneck(nn.Module):
 
 
 class ResNet(nn.Module):
-    """Stages of `depths` blocks; each stage after the first halves the size and doubles the width.
+    """A residual network (He et al. 2016) that classifies images.
+
+    Stages of `depths` blocks; each stage after the first halves the size and doubles the width.
 
     For `small_images` the stem keeps the size. Otherwise it quarters each side.
     """

@@ -23,7 +23,9 @@ class DecoderBlock(nn.Module):
 
 
 class UNet(nn.Module):
-    """Returns logits of shape (batch, classes, height, width), for images of any size.
+    """A U-Net for semantic segmentation.
+
+    Returns logits of shape (batch, classes, height, width), for images of any size.
 
     Args:
         classifier: A shipped ResNet or MobileNet. Its layers are shared, with their weights.

@@ -66,7 +66,10 @@ class EncoderBlock(nn.Module):
 
 
 class VisionTransformer(nn.Module):
-    """Takes images of one size, and classifies by a class token. `heads` sets the width."""
+    """A vision transformer (Dosovitskiy et al. 2021), with patches of 16 pixels a side.
+
+    Takes images of one size, and classifies by a class token. `heads` sets the width.
+    """
 
     def __init__(
         self,

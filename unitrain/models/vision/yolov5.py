@@ -64,7 +64,9 @@ class PyramidPool(nn.Module):
 
 
 class YOLOv5(nn.Module):
-    """Returns maps at strides 8, 16 and 32, which the detection task decodes.
+    """The YOLOv5 object detector.
+
+    Returns maps at strides 8, 16 and 32, which the detection task decodes.
 
     `depth` and `width` are 0.33 and 0.25 for n, 0.33 and 0.5 for s, 0.67 and 0.75 for m,
     1 and 1 for l, and 1.33 and 1.25 for x.

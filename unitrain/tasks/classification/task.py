@@ -21,7 +21,9 @@ from unitrain.utils.html import Html
 
 
 class Classification(Classifier, ImageTask):
-    """Samples are `(image, label)` pairs, or dicts with those keys. The model returns logits.
+    """Image classification, with one class for each image.
+
+    Samples are `(image, label)` pairs, or dicts with those keys. The model returns logits.
 
     A label is a class's index, or a vector of probabilities. Without `classes`, there are as
     many as the model has outputs, named by their indices.

@@ -55,7 +55,9 @@ _FREE_AFTER_TRAINING = ("nms_iou", "max_boxes", "max_targets")
 
 
 class Detection(ImageTask):
-    """For a model that returns three maps, as YOLOv5 does.
+    """Object detection with anchors.
+
+    For a model that returns three maps, as YOLOv5 does.
 
     A sample is a dict of `image`, `boxes` (x1, y1, x2, y2 in that image's pixels) and `labels`.
     It may mark boxes as `crowd` or `difficult`: those are not trained on, and finding them

@@ -29,7 +29,9 @@ _CHUNK = 2**24
 
 
 class LanguageModel(TextTask):
-    """Samples are dicts of `input_ids` and, to count only some of the tokens, `labels`.
+    """Causal language modelling: the model predicts each next token.
+
+    Samples are dicts of `input_ids` and, to count only some of the tokens, `labels`.
 
     As in `transformers`, labels are not shifted, and -100 counts for nothing. The loss is the mean
     over the tokens that count. The model takes `input_ids`, and returns logits for each token.

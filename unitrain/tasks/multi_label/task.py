@@ -34,7 +34,9 @@ _PROBLEM_TYPE = "multi_label_classification"
 
 
 class MultiLabelClassification(ImageTask):
-    """Samples are `(image, labels)` pairs, or dicts with those keys. The model returns logits.
+    """Image classification, with any number of classes for each image.
+
+    Samples are `(image, labels)` pairs, or dicts with those keys. The model returns logits.
 
     `labels` has a 0 or a 1 for each class. The loss is the binary cross entropy, averaged over
     samples and classes. `class_weights` scales each class's positives, as PyTorch's `pos_weight`.

@@ -33,7 +33,9 @@ from unitrain.utils.html import Html
 
 
 class Segmentation(ImageTask):
-    """Samples are `(image, mask)` pairs, or dicts with those keys.
+    """Semantic segmentation, with one class for each pixel.
+
+    Samples are `(image, mask)` pairs, or dicts with those keys.
 
     A mask holds a class's index for each pixel. Those that are negative or `ignore_index` count
     for nothing. The model returns logits of shape (batch, classes, height, width), which are

@@ -32,7 +32,9 @@ _SHOWN_CHARACTERS = 300
 
 
 class TextClassification(Classifier, TextTask):
-    """Samples are dicts of `input_ids`, `label` and, for pairs, `token_type_ids`.
+    """Classification of texts, or of pairs of texts.
+
+    Samples are dicts of `input_ids`, `label` and, for pairs, `token_type_ids`.
 
     Args:
         tokenizer: Checkpoints and exports carry it, and `predict` needs it.
