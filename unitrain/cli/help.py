@@ -11,7 +11,7 @@ from unitrain.cli.commands import COMMANDS
 from unitrain.config.fields import Key, alternatives, keys_of
 from unitrain.config.schema import GROUPS, VARIANTS, Config
 
-_FLAGS = {
+FLAGS = {
     "--cfg job": "Print the settings as they would be used, and stop.",
     "-c FILE, --config FILE": "Translate a config of PaddleClas, MindCV or the model zoo, or "
     "start from one of our own. MindCV's --KEY VALUE flags then apply: see docs/migrating.md.",
@@ -43,13 +43,13 @@ def help_text() -> str:
 
 def _sections() -> Iterator[tuple[str, list[tuple[str, str]]]]:
     yield "Commands", [(name, command.summary) for name, command in COMMANDS.items()]
-    yield "Flags", list(_FLAGS.items())
-    groups = [(f"{group}=NAME", ", ".join(_shipped(group))) for group in ("experiment", *GROUPS)]
+    yield "Flags", list(FLAGS.items())
+    groups = [(f"{group}=NAME", ", ".join(shipped(group))) for group in ("experiment", *GROUPS)]
     yield "Groups (a choice sets several keys; --cfg job shows which)", groups
     sections: dict[str, list[tuple[str, str]]] = {}
     for name, key in keys_of(Config).items():
         title = name.split(".")[0] if "." in name else "Settings, with their defaults"
-        sections.setdefault(title, []).append((f"{name}={_shown(key.default)}", _explained(key)))
+        sections.setdefault(title, []).append((f"{name}={shown(key.default)}", explained(key)))
     yield from sections.items()
     for section, variants in VARIANTS.items():
         yield f"{section} (default: {next(iter(variants))})", list(_variant_rows(section))
@@ -62,7 +62,7 @@ def _variant_rows(section: str) -> Iterator[tuple[str, str]]:
     for variant, schema in variants.items():
         for name, key in keys_of(schema, f"{section}.").items():
             defaults = meanings.setdefault((name, key.doc), {})
-            defaults.setdefault(_shown(key.default), []).append(variant)
+            defaults.setdefault(shown(key.default), []).append(variant)
     for (name, doc), defaults in sorted(meanings.items()):
         if list(defaults.values()) == [list(variants)]:
             yield f"{name}={next(iter(defaults))}", doc
@@ -71,17 +71,17 @@ def _variant_rows(section: str) -> Iterator[tuple[str, str]]:
             yield name, f"{doc} Default: {each}."
 
 
-def _explained(key: Key) -> str:
+def explained(key: Key) -> str:
     literals = (hint for hint in alternatives(key.hint) if typing.get_origin(hint) is Literal)
     choices = [choice for hint in literals for choice in typing.get_args(hint)]
     unmentioned = any(choice not in key.doc for choice in choices)
     return f"{key.doc} Choices: {', '.join(choices)}." if unmentioned else key.doc
 
 
-def _shown(value: Any) -> str:
+def shown(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
 
 
-def _shipped(group: str) -> list[str]:
+def shipped(group: str) -> list[str]:
     folder = importlib.resources.files("unitrain_conf") / group
     return sorted(file.name.removesuffix(".yaml") for file in folder.iterdir())

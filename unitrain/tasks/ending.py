@@ -9,6 +9,8 @@ from unitrain.ops.tensors import Tensor
 
 
 class Ending(ABC):
+    """What an export appends to a model, such as a detector's non-maximum suppression."""
+
     specs: Mapping[str, Spec]
     """The inputs that it takes besides the model's, for one sample."""
 
