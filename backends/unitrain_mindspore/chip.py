@@ -51,7 +51,7 @@ class Chip(NamedTuple):
     def rounding(self) -> tuple[str, str]:
         """Return what float32 convolutions are computed in by default, and the remedy."""
         if self.is_first_generation:
-            return "float16", "This chip has no float32 matrix unit, so the loss is scaled."
+            return "float16", "This chip has no float32 matrix unit, so loss scaling is on."
         if self.kind == "cpu":
             return "float32", ""
         name = "HF32" if self.kind == "ascend" else "TF32"

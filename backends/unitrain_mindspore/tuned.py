@@ -24,7 +24,7 @@ graph.table |= lean.lowering.table
 LARGEST_FLAT_UPDATE = 1 << 15
 graph.adopt(fused.kernels, momentum_update_many=lambda call: not call.attrs["nesterov"])
 
-# From this many elements on, a matrix product finds what is not finite faster than IsFinite.
+# From this many elements on, a matmul finds what is not finite faster than IsFinite.
 _LARGE = 1 << 14
 
 

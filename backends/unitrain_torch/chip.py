@@ -32,7 +32,7 @@ class Chip(NamedTuple):
     def rounding(self) -> tuple[str, str]:
         """Return what float32 convolutions are computed in by default, and the remedy."""
         if self.kind == "ascend" and not self.has_bfloat16:
-            return "float16", "This chip has no float32 matrix unit, so the loss is scaled."
+            return "float16", "This chip has no float32 matrix unit, so loss scaling is on."
         if self.kind == "ascend":
             return "HF32", "torch_npu.npu.conv.allow_hf32 = False turns that off."
         has_tf32 = self.kind == "gpu" and self.has_bfloat16

@@ -113,7 +113,7 @@ class Backend(ABC):
     saturates = False
     """Whether an overflow gives the largest number and sets a status flag, not an infinity."""
     float32_matmuls: str = "float32"
-    """What the device rounds the factors of float32 convolutions or matmuls to."""
+    """What the device rounds the operands of float32 convolutions or matmuls to."""
     precision_remedy = ""
     """How to get more than that."""
 

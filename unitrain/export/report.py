@@ -74,7 +74,7 @@ class ExportReport:
             f"Loaded in a fresh process and run on {self.checked_on} in batches of {sizes}, "
             f"{subject} is within {self.difference:.1e} of the checkpoint's output."
         )
-        check += " That is before suppression, whose results agree too." * self.has_ending
+        check += " That is before NMS, whose results agree too." * self.has_ending
         lengths = (self._about(name, length) for name, length in self.free_lengths.items())
         return "\n".join([check, *lengths, *([self.tradeoff.render()] if self.tradeoff else [])])
 

@@ -26,7 +26,7 @@ def largest(x: Tensor, *, count: int) -> Tensor:
 
 
 def nms(boxes: Tensor, labels: Tensor, *, classes: int, iou: float, count: int) -> Tensor:
-    """Greedy suppression within each class, of (batch, n, 4) boxes that come best first.
+    """Non-maximum suppression within each class, of (batch, n, 4) boxes that come best first.
 
     A box with a negative label takes no part. The result has the positions of the first `count`
     boxes that are kept, padded with n. `count` is at most n.

@@ -59,7 +59,7 @@ class TableKind(ImageKind):
         return Collection(train or None, val or None, names), names
 
     def strata(self, examples: Examples) -> Integers:
-        """By each image's rarest class, which a split by chance would most likely lose."""
+        """By each image's rarest class, which a random split would most likely lose."""
         if not _has_several(examples):
             return examples.labels
         matrix = label_matrix(examples)
