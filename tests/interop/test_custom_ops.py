@@ -161,7 +161,8 @@ def test_mistakes_in_a_definition_are_named():
 def test_the_op_in_the_manual_works(backend, mode):
     manual = (Path(__file__).parents[2] / "docs" / "interop.md").read_text()
     names = {}
-    exec(manual.split("```python\n")[1].split("```")[0], names)
+    section = manual.partition("## An op of your own")[2]
+    exec(section.split("```python\n")[1].split("```")[0], names)
 
     def model(image):
         return names["asinh"](image, scale=2.0)
