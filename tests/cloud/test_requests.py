@@ -117,7 +117,7 @@ def test_the_manuals_jobs_pass_every_check(cli, monkeypatch):
     manual = (Path(__file__).parents[2] / "docs" / "modelarts.md").read_text().replace("\\\n", "")
     for name, value in re.findall(r'(?m)^(RUN|IMAGE)="(.*)"$', manual):
         manual = manual.replace(f"${name}", value)
-    (command,) = re.findall(r"(?m)^python -m unitrain (job submit .*)", manual)
+    (command,) = re.findall(r"(?m)^unitrain (job submit .*)", manual)
     assert "warning" not in cli(*shlex.split(command), "--dry-run").err
 
 
