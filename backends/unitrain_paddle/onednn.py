@@ -14,6 +14,7 @@ from paddle import pir
 
 from unitrain.ops.interpreter import Handle
 from unitrain_paddle.lowering import kernels
+from unitrain_paddle.onednn_cache import insert_evictions
 
 _CHOSEN = "unitrain_onednn"
 _FLOAT32 = {"mkldnn_data_type": "float32", "onednn_data_type": ""}
@@ -72,6 +73,9 @@ def move_chosen_ops(program: Any) -> bool:
             # A gradient that nothing needs has no type, and is then not computed.
             for result, kind in zip(op.results(), types, strict=True):
                 result.set_type(kind)
+    moved = _all_ops(program.global_block())
+    insert_evictions([op for op in moved if op.name().startswith("onednn_op.conv2d")])
+    pir.reset_insertion_point_to_end()
     return True
 
 
