@@ -22,6 +22,7 @@ DEFAULT_MODELS = [
     "mlp",
 ]
 BACKENDS = ("mindspore", "paddle", "torch")
+PEERS = ("plain", "eager", "graph", "torch")
 
 
 def contenders(model: str, folder: str, options: argparse.Namespace) -> dict[str, Contender]:
@@ -37,19 +38,22 @@ def contenders(model: str, folder: str, options: argparse.Namespace) -> dict[str
         if backend == "torch" or options.imported:
             continue
         tuned = chosen[f"unitrain {backend} graph"]
-        chosen[f"{backend} plain lowerings"] = tuned._replace(environment={"UNITRAIN_TUNED": "0"})
-        if model in TRANSFORMERS or options.no_hand_written:
+        if "plain" in options.beside:
+            plain = tuned._replace(environment={"UNITRAIN_TUNED": "0"})
+            chosen[f"{backend} plain lowerings"] = plain
+        if model in TRANSFORMERS:
             continue
-        chosen[f"{backend} eager"] = taking(f"by_hand_{backend}", "eager")
+        if "eager" in options.beside:
+            chosen[f"{backend} eager"] = taking(f"by_hand_{backend}", "eager")
         # On the other models, Paddle's hand-written static program fails or gives other losses.
-        if backend == "mindspore" or model in ("mlp", "resnet20", "resnet18"):
+        has_graph = backend == "mindspore" or model in ("mlp", "resnet20", "resnet18")
+        if "graph" in options.beside and has_graph:
             chosen[f"{backend} graph"] = taking(f"by_hand_{backend}", "graph")
     if "mindspore graph" in chosen:
         chosen["mindspore graph, blocking"] = blocking = chosen["mindspore graph"]
         chosen["mindspore graph"] = blocking._replace(environment={"MS_DEV_JIT_PIPELINE": "1"})
-    if (options.torch or "torch" in options.backends) and model != "yolov5n":
-        python = options.torch or sys.executable
-        chosen["torch eager"] = taking("by_hand_torch", "eager")._replace(python=python)
+    if "torch" in options.beside and model != "yolov5n":
+        chosen["torch eager"] = taking("by_hand_torch", "eager")._replace(python=options.torch)
     return chosen
 
 
@@ -82,13 +86,20 @@ def main() -> None:
     parser.add_argument("--backends", nargs="+", choices=BACKENDS, default=BACKENDS)
     parser.add_argument("--eager", action="store_true", help="unitrain's eager mode on all models")
     parser.add_argument(
-        "--no-hand-written", action="store_true", help="leave out MindSpore's and Paddle's own"
+        "--beside",
+        nargs="*",
+        choices=PEERS,
+        default=PEERS,
+        help="the plain lowerings, the framework by hand in either mode, and PyTorch by hand",
     )
     parser.add_argument(
         "--imported", action="store_true", help="compare with the PyTorch model, imported"
     )
     parser.add_argument(
-        "--torch", metavar="PYTHON", help="another interpreter for hand-written PyTorch"
+        "--torch",
+        metavar="PYTHON",
+        default=sys.executable,
+        help="another interpreter for hand-written PyTorch",
     )
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.7, help="the least length of a turn")

@@ -8,6 +8,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from unitrain_paddle.startup import import_framework
+
+# On an AMD processor, this selects MKL's AVX2 kernels.
+import_framework()
+
 import paddle
 from paddle import nn
 
