@@ -57,7 +57,7 @@ class Compiler(GraphRuntime):
         if self._on_card:
             require_writes_in_place(self, graph, self._checked_writes)
         # The user may have set the flag, which moves every op to oneDNN.
-        flags = {"FLAGS_use_onednn": False}
+        flags: dict[str, float] = {"FLAGS_use_onednn": False}
         if any(node.op == "all_reduce" for node in walk(graph.nodes)):
             # The thread pool keeps no order among the all-reduces of a backward pass, and ranks
             # that took them in different orders would sum the wrong tensors.

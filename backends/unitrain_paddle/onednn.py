@@ -13,6 +13,7 @@ import paddle
 from paddle import pir
 
 from unitrain.ops.interpreter import Handle
+from unitrain_paddle import feature_maps
 from unitrain_paddle.lowering import kernels
 from unitrain_paddle.onednn_cache import insert_evictions
 
@@ -30,6 +31,10 @@ _EXTRA_ATTRIBUTES: dict[str, dict[str, Any]] = {
     "hardswish_grad": {},
     "gelu": _FLOAT32,
     "gelu_grad": _FLOAT32,
+    "relu": _FLOAT32,
+    "relu_grad": {},
+    "relu6_grad": {"threshold": 6.0},
+    "add": {**_FLOAT32, "use_quantizer": False, "scale_x": 1.0, "scale_y": 1.0, "scale_out": 1.0},
 }
 _BOOKKEEPING = {"op_callstack", "stop_gradient", "struct_name", _CHOSEN}
 
@@ -40,16 +45,18 @@ def choose(result: Handle) -> Handle:
     return result
 
 
-def move_chosen_ops(program: Any) -> bool:
-    """Call this once the gradients are built. It returns whether any op was moved."""
-    ops = list(_all_ops(program.global_block()))
-    forward = [op for op in ops if op.has_attr(_CHOSEN)]
+def move_chosen_ops(program: Any) -> set[str]:
+    """Call this once the gradients are built. It returns the kinds of ops that were moved."""
+    block = program.global_block()
+    forward = [op for op in _all_ops(block) if op.has_attr(_CHOSEN)]
     backward = {op.id(): op for each in forward for op in _backward_ops(each)}
     chosen = [*forward, *backward.values()]
     if not chosen:
-        return False
+        return set()
+    if any(op.name() == "pd_op.conv2d" for op in forward):
+        chosen += feature_maps.elementwise_ops(block)
     examples = {op.name(): op for op in chosen}
-    for op in ops:
+    for op in _all_ops(block):
         if op.name() in examples:
             op.set_bool_attr(_CHOSEN, False)
     exits = []
@@ -73,10 +80,8 @@ def move_chosen_ops(program: Any) -> bool:
             # A gradient that nothing needs has no type, and is then not computed.
             for result, kind in zip(op.results(), types, strict=True):
                 result.set_type(kind)
-    moved = _all_ops(program.global_block())
-    insert_evictions([op for op in moved if op.name().startswith("onednn_op.conv2d")])
-    pir.reset_insertion_point_to_end()
-    return True
+    insert_evictions([op for op in _all_ops(block) if op.name().startswith("onednn_op.conv2d")])
+    return {name.removeprefix("pd_op.") for name in examples}
 
 
 def _all_ops(block: Any) -> Iterator[Any]:

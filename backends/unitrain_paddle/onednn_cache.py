@@ -2,6 +2,10 @@
 
 Each convolution keeps up to six copies of its operands, in the layouts that oneDNN wants, for as
 long as the process lives. They are scratch space, and in all they outweigh a network's activations.
+
+Paddle Inference has a mode in which the cache holds one input shape, and a new shape evicts all
+else. So an op inside the program turns that mode on, and announces a new shape. Python has no
+binding for those settings, so they are reached by their C++ names.
 """
 
 import ctypes
@@ -20,21 +24,23 @@ from unitrain_paddle.lowering import kernels
 # A program whose convolutions need no more than this keeps their buffers from run to run.
 MOST_BYTES = 64 << 20
 
+# UNITRAIN_TUNED=1 may bring any version here, but these names are private.
+_HAS_KNOWN_NAMES = paddle.__version__ == "3.3.1"
 _SETTINGS = "_ZN3phi25OneDNNContextThreadLocals"
-_EVICTING_SESSION = -1
-_labels = itertools.count()
+_STRING = "NSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"
+_EVICTING_SESSION = ctypes.c_size_t(-1)
 
 
-class _ShortString(ctypes.Structure):
-    """libstdc++'s `std::string`, for up to 15 characters."""
+class _String(ctypes.Structure):
+    """libstdc++'s `std::string`, for a function that only reads it."""
 
-    _fields_ = (("data", ctypes.c_void_p), ("size", ctypes.c_size_t), ("text", ctypes.c_char * 16))
+    _fields_ = (("text", ctypes.c_char_p), ("size", ctypes.c_size_t), ("spare", ctypes.c_char * 16))
 
 
 def insert_evictions(convolutions: Sequence[Any]) -> None:
-    """Evict the cache before each run of these ops that fills it with `MOST_BYTES`."""
+    """Evict before the first of these ops, and whenever the next one would exceed `MOST_BYTES`."""
     sizes = list(map(_cached_bytes, convolutions))
-    if sum(sizes) <= MOST_BYTES:
+    if sum(sizes) <= MOST_BYTES or not _HAS_KNOWN_NAMES:
         return
     held = math.inf
     for op, size in zip(convolutions, sizes, strict=True):
@@ -47,9 +53,10 @@ def insert_evictions(convolutions: Sequence[Any]) -> None:
                 name="unitrain_evict",
                 input_names=["x"],
                 output_names=["y"],
-                attrs={"infer_meta_fn_ptr": _same, "fn_ptr": _evict},
+                attrs={"infer_meta_fn_ptr": _same, "fn_ptr": _evicting_identity()},
                 inplace_map={},
             )
+    pir.reset_insertion_point_to_end()
 
 
 def _cached_bytes(op: Any) -> int:
@@ -62,32 +69,25 @@ def _same(x: Any) -> Any:
     return x
 
 
-def _evict(x: Any) -> Any:
-    """Do what Paddle Inference does for a new input shape. Python has no call for it.
-
-    The cache has room for one shape, so the next convolution frees all that came before it.
-    """
-    fetch, set_session, set_capacity, set_shape = _cache_functions()
-    label = b"%x" % next(_labels)
-    shape = _ShortString(size=len(label), text=label)
-    shape.data = ctypes.addressof(shape) + _ShortString.text.offset
-    settings = ctypes.c_void_p(fetch())
-    set_session(settings, ctypes.c_ssize_t(_EVICTING_SESSION))
-    set_capacity(settings, 1)
-    set_shape(settings, ctypes.byref(shape))
-    return x
-
-
 @functools.cache
-def _cache_functions() -> list[Callable[..., Any]]:
-    """The C++ functions that return this thread's settings, and those that change them."""
+def _evicting_identity() -> Callable[[Any], Any]:
+    """Build the op's function from built-ins, so that it runs no Python code.
+
+    That would be where Ctrl-C is raised, and Paddle would turn it into a `SystemError`.
+    """
     library = ctypes.CDLL(str(Path(paddle.__file__).parent / "libs" / "libphi_core.so"))
-    names = (
-        "5fetchEv",
-        "4Body25set_cur_onednn_session_idEm",
-        "4Body34set_cur_input_shape_cache_capacityEi",
-        "4Body23set_cur_input_shape_strENSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE",
+    this_thread = library[f"{_SETTINGS}5fetchEv"]
+    this_thread.restype = ctypes.POINTER(ctypes.c_char)
+    shapes = [ctypes.byref(_String(b"%02d" % number, 2)) for number in range(100)]
+    settings: dict[str, list[Any]] = {
+        "25set_cur_onednn_session_idEm": [_EVICTING_SESSION],
+        "34set_cur_input_shape_cache_capacityEi": [1],
+        f"23set_cur_input_shape_strE{_STRING}": shapes,
+    }
+    calls = (
+        map(library[f"{_SETTINGS}4Body{setter}"], iter(this_thread, None), itertools.cycle(values))
+        for setter, values in settings.items()
     )
-    fetch, *setters = (library[_SETTINGS + name] for name in names)
-    fetch.restype = ctypes.c_void_p
-    return [fetch, *setters]
+    # Each time, `zip` makes the three calls and stops at the empty tuple. So `next` returns its
+    # second argument, which is the op's operand.
+    return functools.partial(next, zip(*calls, (), strict=False))

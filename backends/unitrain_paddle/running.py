@@ -25,7 +25,7 @@ _numbers = itertools.count()
 
 
 @contextlib.contextmanager
-def flags_set(flags: Mapping[str, bool]) -> Iterator[None]:
+def flags_set(flags: Mapping[str, float]) -> Iterator[None]:
     """The flags are global, so the user's own values are put back."""
     flags = {_RENAMED_FLAGS.get(name, name): on for name, on in flags.items()}
     before = {name: on for name, on in paddle.get_flags(list(flags)).items() if on != flags[name]}
@@ -72,7 +72,7 @@ class DirectRunner(Runner):
 
     @staticmethod
     @contextlib.contextmanager
-    def flags_set(flags: Mapping[str, bool]) -> Iterator[None]:
+    def flags_set(flags: Mapping[str, float]) -> Iterator[None]:
         """Paddle's own calls search all its flags for each name, which is slow for a small step."""
         current = paddle.base.core.globals()
         changed = [name for name in flags if current[_RENAMED_FLAGS.get(name, name)] != flags[name]]

@@ -30,11 +30,17 @@ _FEWEST_FOR_ONEDNN = 1 << 12
 _MOST_TO_JOIN = 1 << 16
 
 
-def flags_for(uses_onednn: bool) -> dict[str, bool]:
+def flags_for(on_onednn: set[str]) -> dict[str, float]:
     # Ops run one after the other. Handing them to a thread pool takes longer than it saves.
-    flags = {SERIAL: True}
-    # The in-place pass does not know that a layout conversion may return its operand's memory.
-    return {**flags, "FLAGS_pir_apply_inplace_pass": False} if uses_onednn else flags
+    flags: dict[str, float] = {SERIAL: True}
+    if on_onednn:
+        # The in-place pass does not know that a layout conversion may return its operand's memory.
+        flags["FLAGS_pir_apply_inplace_pass"] = False
+    if "conv2d" in on_onednn:
+        # The thread that frees tensors takes a core from oneDNN whenever it wakes. So it gets
+        # them in batches of 16 MB.
+        flags["FLAGS_eager_delete_tensor_gb"] = 1 / 64
+    return flags
 
 
 def _suits_onednn(call: Call) -> bool:

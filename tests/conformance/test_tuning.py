@@ -1,7 +1,9 @@
 """The CPU's tuned lowerings: the switch, the version check, and what only whole graphs show."""
 
+import ctypes
 import importlib
 import logging
+import signal
 
 import numpy as np
 import pytest
@@ -102,3 +104,60 @@ def test_the_lowerings_that_large_tensors_get(backend):
             results = targets.Grouped(run, some)
             for case in some:
                 targets.check(case, results(case, backend, "graph"))
+
+
+class Residual(nn.Module):
+    def __init__(self):
+        self.convs = [nn.Conv2d(8, 8, 3, padding=1, bias=False) for _ in range(6)]
+
+    def forward(self, x):
+        for conv in self.convs:
+            x = ops.relu(x + ops.relu6(conv(x)))
+        return x
+
+
+def gradients_of(model, backend, mode="graph"):
+    def gradients(x):
+        return ops.value_and_grad(lambda: model(x).mean(), model.parameters())[1]
+
+    return compile(gradients, backend, mode)
+
+
+def allocated_bytes():
+    class Usage(ctypes.Structure):
+        _fields_ = (("counts", ctypes.c_size_t * 10),)
+
+    mallinfo = ctypes.CDLL(None).mallinfo2
+    mallinfo.restype = Usage
+    counts = mallinfo().counts
+    # The blocks that are mapped, and those in the heap.
+    return counts[4] + counts[7]
+
+
+@pytest.mark.slow
+@pytest.mark.only_on("paddle")
+def test_large_convolutions_keep_few_buffers_and_give_eager_modes_gradients(backend):
+    x = np.random.default_rng(0).normal(size=(4, 8, 256, 256)).astype(np.float32)
+    model, before = Residual().init(0), allocated_bytes()
+    gradients = gradients_of(model, backend)
+    runs = [gradients(x) for _ in range(2)]
+    # Six convolutions would hold four feature maps each.
+    assert allocated_bytes() - before < 16 * x.nbytes
+    for name, expected in gradients_of(model, backend, "eager")(x).items():
+        for run in runs:
+            np.testing.assert_allclose(run[name].numpy(), expected.numpy(), 1e-3, 1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.only_on("paddle")
+def test_ctrl_c_among_large_convolutions_is_a_keyboard_interrupt(backend):
+    x = np.ones((4, 8, 256, 256), np.float32)
+    gradients = gradients_of(Residual().init(0), backend)
+    gradients(x)
+    previous = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0.02)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            all(gradients(x) for _ in range(100))
+    finally:
+        signal.signal(signal.SIGVTALRM, previous)

@@ -26,11 +26,16 @@ ROUTES = (
     "eager",
     "plain-graph",
     "plain-eager",
+    "large-graph",
     "split-graph",
     "recompute-graph",
     "recompute-eager",
 )
 EXPORTS = ("export", "onnx")
+_LEAST_SIZES = {
+    "mindspore": ["unitrain_mindspore.lean.FEWEST"],
+    "paddle": ["unitrain_paddle.feature_maps.FEWEST", "unitrain_paddle.onednn_cache.MOST_BYTES"],
+}
 
 
 class Unitrain:
@@ -135,11 +140,13 @@ def _load_native(backend, graph, weights, folder):
     return backend.load_export(path).run
 
 
+@contextlib.contextmanager
 def as_if_large(backend):
-    """Give small tensors the lowerings that spare MindSpore's memory."""
-    if backend.name != "mindspore":
-        return contextlib.nullcontext()
-    return mock.patch("unitrain_mindspore.lean.FEWEST", 0)
+    """Give small tensors the lowerings that are otherwise kept for large ones."""
+    with contextlib.ExitStack() as stack:
+        for limit in _LEAST_SIZES.get(backend.name, ()):
+            stack.enter_context(mock.patch(limit, 0))
+        yield
 
 
 def results_on(backend_name, target, program):
@@ -149,12 +156,13 @@ def results_on(backend_name, target, program):
     if target == "export":
         return _exported(program, functools.partial(_load_native, backend))
     if target == "split-graph":
-        with mock.patch.multiple(splitting, LARGEST_WHOLE=0, PIECE_SIZE=1 + program.seed % 4):
+        pieces = mock.patch.multiple(splitting, LARGEST_WHOLE=0, PIECE_SIZE=1 + program.seed % 4)
+        with pieces, as_if_large(backend) if program.seed % 8 < 4 else contextlib.nullcontext():
             return _compiled(program, backend, "graph")
     route, _, mode = target.rpartition("-")
-    if route == "recompute":
+    if route in ("large", "recompute"):
         with as_if_large(backend):
-            return _compiled(program, backend, mode, Recomputing)
+            return _compiled(program, backend, mode, Unitrain if route == "large" else Recomputing)
     return _compiled(program, plain_backend(backend_name) if route else backend, mode)
 
 

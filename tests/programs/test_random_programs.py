@@ -15,7 +15,7 @@ COUNTS = {
     "": {"onnx": 40},
 }
 COUNTS["paddle"]["split-graph"], COUNTS["mindspore"]["split-graph"] = 20, 6
-COUNTS["paddle"] |= {"recompute-graph": 10, "recompute-eager": 10}
+COUNTS["paddle"] |= {"recompute-graph": 10, "recompute-eager": 10, "large-graph": 10}
 COUNTS["mindspore"] |= {"recompute-graph": 4, "recompute-eager": 4}
 CASES = [
     pytest.param(backend_name, target, 100 * place + number, id=f"{backend_name}-{target}-{number}")
