@@ -1,4 +1,4 @@
-"""Every shipped experiment starts, and so do the README's commands on real photos."""
+"""Every shipped experiment starts, and a ResNet trains on real photos."""
 
 import json
 from pathlib import Path
