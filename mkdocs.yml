@@ -4,7 +4,7 @@ strict: true
 # So that the pages also open from a disk, with no server.
 use_directory_urls: false
 hooks: [scripts/manual_pages.py, scripts/manual_settings.py]
-watch: [README.md, conf, unitrain]
+watch: [README.md]
 
 validation:
   omitted_files: warn

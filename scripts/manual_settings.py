@@ -34,6 +34,8 @@ def _commands() -> Iterator[str]:
 
 
 def _settings() -> Iterator[str]:
+    # The theme would break a key in the middle of a word.
+    yield "<style>td code[id] { white-space: nowrap }</style>"
     sections: dict[str, dict[str, Key]] = {}
     for name, key in keys_of(Config).items():
         sections.setdefault(name.split(".")[0] if "." in name else "Top level", {})[name] = key
