@@ -4,7 +4,7 @@ strict: true
 # So that the pages also open from a disk, with no server.
 use_directory_urls: false
 hooks: [scripts/manual_pages.py, scripts/manual_settings.py]
-watch: [README.md]
+watch: [README.md, README.zh.md]
 
 validation:
   omitted_files: warn
@@ -53,8 +53,12 @@ plugins:
 
 nav:
   - Home:
-      - README.md
+      - Overview: README.md
       - docs/installation.md
+  - Tutorials:
+      - docs/tutorials/photos.md
+      - docs/tutorials/ascend.md
+      - docs/tutorials/lora.md
   - Guide:
       - Training:
           - docs/configuration.md
@@ -114,4 +118,7 @@ nav:
       - docs/architecture.md
       - docs/testing.md
   - 中文:
-      - docs/quickstart.zh.md
+      - 简介: README.zh.md
+      - docs/tutorials/photos.zh.md
+      - docs/tutorials/ascend.zh.md
+      - docs/tutorials/lora.zh.md
