@@ -57,7 +57,7 @@ class Schedule:
         if not config.option.all_on_torch:
             items[:] = [i for i in items if framework_of(i) != TORCH or _is_chosen_for_torch(i)]
         for item in items:
-            if any(framework_of(item) in mark.args for mark in item.iter_markers("slow_on")):
+            if any(_fits(item, mark) for mark in item.iter_markers("slow_on")):
                 item.add_marker(pytest.mark.slow)
             # It starts a third party's S3 server.
             if "server" in item.fixturenames:
@@ -82,6 +82,13 @@ class Schedule:
         report = yield
         report.group = group_of(item)
         return report
+
+
+def _fits(item, mark):
+    """Whether the mark names this run's backend, and none of its parameters with another value."""
+    return framework_of(item) in mark.args and all(
+        item.callspec.params[name] == value for name, value in mark.kwargs.items()
+    )
 
 
 def _is_redundant(item):

@@ -20,13 +20,16 @@ def on_each_backend(script):
     return [subprocess.check_output(command).splitlines() for command in commands]
 
 
-def test_backends_and_modes_give_the_same_first_five_losses(process):
-    sweep = "--multirun", "backend=mindspore,paddle", "mode=graph,eager"
+@pytest.mark.parametrize(
+    "modes", [["graph"], pytest.param(["graph", "eager"], marks=pytest.mark.slow)], ids=",".join
+)
+def test_backends_and_modes_give_the_same_first_five_losses(process, modes):
+    sweep = "--multirun", "backend=mindspore,paddle", f"mode={','.join(modes)}"
     process(*sweep, "train.stop_after=5", "train.log_every=1", "out=sweep")
     runs = sorted(Path("sweep").glob("[0-9]"))
-    assert [summary_of(run)["backend"] for run in runs] == ["mindspore"] * 2 + ["paddle"] * 2
+    assert [summary_of(run)["backend"] for run in runs] == sorted(BACKENDS * len(modes))
     curves = np.array([losses(run) for run in runs])
-    assert curves.shape == (4, 5)
+    assert curves.shape == (len(runs), 5)
     assert np.ptp(curves, axis=0).max() < 1e-4
 
 

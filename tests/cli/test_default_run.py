@@ -51,6 +51,7 @@ def test_it_learns_and_prints_only_its_own_lines(first_run, backend_name):
     assert [path.name for path in run.parents[1].iterdir()] == ["runs"]
 
 
+@pytest.mark.slow_on("paddle", mode="eager")
 def test_eval_gives_the_logged_result_at_any_batch_size(cli, run, backend_name, mode):
     words = "eval", f"run={run}", f"backend={backend_name}", f"mode={mode}"
     cli(*words, "data.batch_size=48", "output=val.json")

@@ -79,6 +79,7 @@ def test_a_scripts_run_is_not_repeated_with_the_default_model(cli, backend):
     assert [path.name for path in Path().iterdir()] == ["mine"]
 
 
+@pytest.mark.slow_on("mindspore")
 def test_a_missing_device_never_falls_back_to_the_cpu(process, backend_name):
     device, remedy = {"mindspore": ("ascend", "set_env.sh"), "paddle": ("xpu", "paddlepaddle-xpu")}[
         backend_name

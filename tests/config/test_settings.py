@@ -12,6 +12,7 @@ from unitrain.errors import UnitrainError
 from unitrain.utils.yaml_text import to_yaml
 
 CONF = Path(__file__).parents[2] / "conf"
+CHOICES = sorted((file.parent.name, file.stem) for file in CONF.glob("*/*.yaml"))
 
 
 def load(*words, **files):
@@ -22,15 +23,19 @@ def test_every_key_is_documented():
     assert [name for name, key in all_keys().items() if not key.doc] == []
 
 
+@pytest.mark.parametrize(("group", "name"), [c for c in CHOICES if c[0] != "experiment"])
+def test_every_shipped_choice_loads(group, name):
+    chosen = to_settings(load(f"{group}={name}"))[group]
+    assert (chosen["name"] if isinstance(chosen, dict) else chosen) == name
+
+
 @pytest.mark.parametrize(
-    "file", sorted(CONF.glob("*/*.yaml")), ids=lambda file: f"{file.parent.name}={file.stem}"
+    ("group", "name"),
+    # The experiments have several models and kinds of data.
+    [pytest.param(*c, marks=pytest.mark.slow) if c[0] in ("model", "data") else c for c in CHOICES],
 )
-def test_every_shipped_choice_loads_and_reads_back_from_its_yaml(file, tmp_path):
-    group = file.parent.name
-    settings = to_settings(load(f"{group}={file.stem}"))
-    if group != "experiment":
-        chosen = settings[group]
-        assert (chosen["name"] if isinstance(chosen, dict) else chosen) == file.stem
+def test_every_shipped_choice_reads_back_from_its_yaml(group, name, tmp_path):
+    settings = to_settings(load(f"{group}={name}"))
     (tmp_path / "config.yaml").write_text(to_yaml(settings))
     assert to_settings(load(config_dir=tmp_path)) == settings
 

@@ -11,7 +11,7 @@ import unitrain
 from benchmarks.launches import card_route
 from tests.conformance import targets
 from tests.conformance.cases import CASES
-from tests.conformance.targets import Grouped, check
+from tests.conformance.targets import GROUP_SIZE, Grouped, check
 
 # A backend's cpu.py names the CPU's kernels that are wrong. They say nothing of a card's, so these
 # cases are checked for their values alone. `unitrain doctor` checks their gradients on a card.
@@ -59,10 +59,19 @@ def _on_a_card(cases, backend, mode):
 # tests/doctor/test_card_routes.py has these, with fewer steps: Kunlun's are unrolled.
 ON_CARDS = [case for case in CASES if case.name not in ("lstm", "gru")]
 results = Grouped(_on_a_card, ON_CARDS)
+
+
+def _marks(mode, case):
+    """The default tier has eager mode, and on MindSpore every third group of cases."""
+    if mode == "graph":
+        return pytest.mark.slow
+    return pytest.mark.slow_on("mindspore") if ON_CARDS.index(case) // GROUP_SIZE % 3 else ()
+
+
 ROWS = [
-    pytest.param(name, mode, case, id=f"{name}-{mode}-{case.name}", marks=marks)
+    pytest.param(name, mode, case, id=f"{name}-{mode}-{case.name}", marks=_marks(mode, case))
     for name, wrong in WRONG_CPU_VALUES.items()
-    for mode, marks in (("graph", pytest.mark.slow), ("eager", ()))
+    for mode in ("graph", "eager")
     for case in ON_CARDS
     if case.name not in wrong
 ]

@@ -9,7 +9,8 @@ from tests.conformance.targets import Grouped, check, check_export
 PORTABLE = [case for case in CASES if case.portable]
 ON_IMAGES = [c for c in CASES if any(x.ndim == 4 and x.dtype == "float32" for x in c.inputs)]
 
-values = Grouped(targets.values, CASES)
+# A group runs as a whole, so the cases of each tier stand together.
+values = Grouped(targets.values, sorted(CASES, key=lambda case: bool(case.watched)))
 gradients = Grouped(targets.gradients, [case for case in CASES if case.watched])
 between_convolutions = Grouped(targets.between_convolutions, ON_IMAGES)
 on_numpy = Grouped(targets.on_numpy, PORTABLE)
@@ -17,11 +18,13 @@ through_onnx = Grouped(targets.through_onnx, PORTABLE)
 through_native_export = Grouped(targets.through_native_export, PORTABLE)
 
 
-def each_case(grouped):
-    return pytest.mark.parametrize("case", grouped.cases, ids=lambda case: case.name)
+def each_case(grouped, marks=lambda case: ()):
+    rows = [pytest.param(case, id=case.name, marks=marks(case)) for case in grouped.cases]
+    return pytest.mark.parametrize("case", rows)
 
 
-@each_case(values)
+# Where a case has gradients, their test checks its value too.
+@each_case(values, lambda case: pytest.mark.slow_on("mindspore", "paddle") if case.watched else ())
 def test_value(case, backend, mode):
     check(case, values(case, backend, mode))
 
@@ -45,12 +48,14 @@ def test_numpy_executor(case):
 
 
 @each_case(through_onnx)
-@pytest.mark.parametrize("opset", [11, 13, 17, 21])
+@pytest.mark.parametrize(
+    "opset", [11, 17, *(pytest.param(n, marks=pytest.mark.slow) for n in (13, 21))]
+)
 def test_onnx_at_any_batch(case, opset):
     check_export(case, through_onnx(case, opset))
 
 
-@pytest.mark.slow_on("mindspore")
+@pytest.mark.slow
 @each_case(through_native_export)
 def test_the_backends_own_format_at_any_batch(case, backend, tmp_path_factory):
     check_export(case, through_native_export(case, backend, tmp_path_factory.getbasetemp()))

@@ -75,6 +75,7 @@ def test_gan_step_with_two_optimizers(compiled):
 
 
 @pytest.mark.parametrize("batch", [1, 3])
+@pytest.mark.slow_on("mindspore", "paddle", batch=1)
 def test_step_of_a_residual_network(compiled, batch):
     """Branches join here, so gradients in different layouts are added."""
     stem, norm = nn.Conv2d(2, 5, 3, padding=1, bias=False), nn.BatchNorm2d(5)

@@ -55,6 +55,7 @@ SCALES = {"conv.weight": 1, "fc.weight": 3, "fc.bias": 0.5, "gain": 1}
     ("kind", "settings", "rule"), RULES, ids=[f"{k.__name__}{len(s)}" for k, s, _ in RULES]
 )
 @pytest.mark.parametrize("guarded", [False, True], ids=["always", "when_finite"])
+@pytest.mark.slow_on("mindspore", guarded=False)
 def test_steps_follow_the_textbook(compiled, kind, settings, rule, guarded):
     rng = np.random.default_rng(0)
     parameters = {name: nn.Parameter(rng.normal(size=shape)) for name, shape in SHAPES.items()}

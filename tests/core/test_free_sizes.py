@@ -74,7 +74,13 @@ def test_a_stored_graph_and_its_onnx_take_any_length_in_their_range(name):
         assert_right_at_other_lengths(name, lambda x, s=session: s.run(None, {"x": x})[0])
 
 
-@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=() if name == "causal" else pytest.mark.slow_on("mindspore"))
+        for name in FUNCTIONS
+    ],
+)
 def test_native_exports_take_any_length_in_their_range(name, backend, tmp_path):
     path = tmp_path / ("model.mindir" if backend.name == "mindspore" else "model")
     backend.export(stored(FUNCTIONS[name][0]).graph, {}, path, "{}")

@@ -101,6 +101,8 @@ def test_predict_gives_boxes_in_the_images_own_pixels(cli, run, root, backend_na
     assert "is a folder" in cli("eval", f"run={run}", "coco_results=drawn", code=2).err
 
 
+# The default tier has the export that ends in final boxes.
+@pytest.mark.slow
 def test_exports_give_the_checkpoints_boxes(cli, run, root, backend_name):
     photos, source = f"input={root / 'val2017'}", (f"run={run}", f"backend={backend_name}")
     expected = [box for line in predictions(cli, *source, photos) for box in line["boxes"]]

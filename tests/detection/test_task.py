@@ -93,6 +93,7 @@ def reference_ciou(a, b):
     return iou - (distance / diagonal) ** 2 - v * v / (1 - iou + v)
 
 
+@pytest.mark.slow_on("mindspore")
 def test_the_loss_is_its_definition(backend, mode):
     rng, task, count = np.random.default_rng(0), Detection("abc"), len(SLOTS)
     truth = [[10, 10, 40, 50], [50, 5, 90, 30], [0, 0, 60, 60]], [2, 0, 1]
@@ -121,6 +122,7 @@ def test_the_loss_is_its_definition(backend, mode):
     assert loss(**outputs, **batch).item() == pytest.approx(expected, rel=2e-5)
 
 
+@pytest.mark.slow_on("mindspore")
 def test_a_batch_with_no_objects_trains_the_background(backend, mode):
     task = Detection("abc")
     step = TrainStep(Tiny(), task, optim.SGD(lr=0.01), backend, mode=mode)

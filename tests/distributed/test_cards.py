@@ -142,6 +142,7 @@ def plugins(tmp_path_factory):
 
 @on_paddle
 @pytest.mark.parametrize(("mode", "optimizer"), [("graph", "sgd"), ("eager", "adamw")])
+@pytest.mark.slow_on("paddle", mode="eager")
 def test_a_training_on_paddles_fake_card_is_that_on_cpu(
     backend_name, plugins, launch, mode, optimizer, tmp_path
 ):

@@ -43,6 +43,7 @@ def test_the_cnn_learns_in_under_forty_lines(ran, backend_name):
     assert len((EXAMPLES / "cnn.py").read_text().splitlines()) < 40
 
 
+@pytest.mark.slow_on("mindspore")
 def test_the_regression_explains_the_rents_and_knows_its_own_error(ran, backend_name):
     val = ran("tabular", backend_name).summary["val"]
     assert val["r2"] > 0.95

@@ -76,6 +76,7 @@ def test_weight_quantisation_needs_no_calibration(export):
     ("fault", "message"),
     [("abort", "unsupported op"), ("load", "build_from_file failed"), ("numbers", "differs")],
 )
+@pytest.mark.slow_on("mindspore", fault="load")
 def test_a_failure_of_lite_leaves_no_file(export, monkeypatch, fault, message):
     monkeypatch.setenv("LITE_FAULT", fault)
     assert message in export(code=1).err

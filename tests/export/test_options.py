@@ -86,6 +86,7 @@ def test_a_paddle_folder_keeps_the_other_files_in_it(cli, run):
 
 
 @pytest.mark.parametrize("via", ["unitrain", "paddle2onnx"])
+@pytest.mark.slow_on("paddle", via="paddle2onnx")
 def test_int8_is_smaller_and_reports_what_eval_then_finds(cli, run, via):
     words = f"run={run}", f"export.via={via}", "export.int8=true", "export.max_drop=0.05"
     report = cli("export", *words, "output=small.onnx").out

@@ -28,6 +28,8 @@ def in_pytorch(group, arrays):
 @pytest.mark.only_on("paddle")
 @pytest.mark.filterwarnings("ignore:std", "ignore:Using padding")
 @pytest.mark.parametrize("group", GROUPS)
+@pytest.mark.slow_on("paddle", group="layers")
+@pytest.mark.slow_on("paddle", group="shapes")
 def test_values_and_gradients_are_those_of_pytorch(backend, group):
     def both_passes(ids, **floats):
         def loss():

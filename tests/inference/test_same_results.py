@@ -14,6 +14,7 @@ ONNX_ROUTES = [pytest.param(r, marks=pytest.mark.only_on("paddle")) for r in ("o
 
 
 @pytest.mark.parametrize("route", [*ONNX_ROUTES, "native"])
+@pytest.mark.slow_on("paddle", route="all inside")
 def test_an_export_gives_the_runs_labels_and_its_logged_accuracy(
     cli, run, photos, backend_name, route
 ):

@@ -82,6 +82,7 @@ def test_an_op_may_have_several_results(backend, mode):
     assert (size.numpy().tolist(), positive.numpy().tolist()) == ([2, 3], [False, True])
 
 
+@pytest.mark.slow_on("mindspore")
 def test_a_run_exports_to_onnx_and_to_its_backends_format(backend, tmp_path):
     model = GapNet()
     trainer = trainer_for(backend, tmp_path / "run", model)

@@ -43,6 +43,7 @@ def test_training_equals_the_frameworks_own_loop(backend, mode, tmp_path):
         np.testing.assert_array_equal(weights_of(ours)[name], saved[name], err_msg=name)
 
 
+@pytest.mark.slow_on("mindspore", "paddle", mode="graph")
 def test_a_resumed_run_equals_an_unbroken_one(backend, mode, tmp_path):
     # MindSpore's Dropout keeps a generator in its kernel, which no seed rewinds.
     dropout = 0.25 if backend.name == "paddle" else 0.0

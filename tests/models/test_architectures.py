@@ -82,6 +82,7 @@ def test_model_traces_for_any_batch_size(build):
 
 
 @pytest.mark.parametrize("family", SMALL_INSTANCES)
+@pytest.mark.slow_on("mindspore")
 def test_a_training_step_lowers_the_loss_and_reaches_every_layer(backend, family):
     model = SMALL_INSTANCES[family]().init(0)
     if hasattr(model, "dropout"):

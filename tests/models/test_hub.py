@@ -27,6 +27,7 @@ def asked_for(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["resnet18", "resnet50"])
+@pytest.mark.slow_on("mindspore")
 def test_timm_resnets_give_pytorchs_logits(backend, test_data, name):
     weights = read_weights(f"timm/{name}.a1_in1k")
     model = unitrain.compile(pretrained_model(weights, (3, 224, 224)), backend)

@@ -30,7 +30,7 @@ EXPECTED = {
     "dropped_weight_decay": ("conv", "momentum_update", FEATURES, "update", "conv.weight"),
     "no_bias_correction": ("conv", "adam_update", FEATURES, "update", "conv.weight"),
 }
-QUICK = "tanh_gelu", "wrong_gradient"
+QUICK = "wrong_gradient"
 
 
 @pytest.mark.slow
@@ -42,7 +42,7 @@ def test_the_real_backends_agree(recorded):
 
 
 @pytest.mark.parametrize(
-    "fault", [pytest.param(f, marks=() if f in QUICK else pytest.mark.slow) for f in EXPECTED]
+    "fault", [pytest.param(f, marks=() if f == QUICK else pytest.mark.slow) for f in EXPECTED]
 )
 def test_a_fault_is_located_and_its_side_is_blamed(recorded, fault):
     module, op, line, phase, tensor = EXPECTED[fault]
@@ -69,6 +69,7 @@ def test_a_fault_of_the_recorded_side_is_found_too(recorded, tmp_path, capsys):
     assert "momentum_update" in output.with_suffix(".html").read_text()
 
 
+@pytest.mark.slow
 def test_a_fault_that_no_node_has_alone_shows_in_the_whole_step(recorded):
     report = compare_recording(recorded(), "wrong_only_after_a_norm")
     assert not report

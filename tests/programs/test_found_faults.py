@@ -102,6 +102,7 @@ PROGRAMS = {
 
 @pytest.mark.parametrize("target", ["graph", "plain-graph"])
 @pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.slow_on("mindspore", target="plain-graph")
 def test_a_program_that_was_wrong_is_right(backend_name, target, name):
     assert fault_on(backend_name, target, PROGRAMS[name], expected_results(PROGRAMS[name])) is None
 

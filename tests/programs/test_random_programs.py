@@ -17,8 +17,16 @@ COUNTS = {
 COUNTS["paddle"]["split-graph"], COUNTS["mindspore"]["split-graph"] = 20, 6
 COUNTS["paddle"] |= {"recompute-graph": 10, "recompute-eager": 10, "large-graph": 10}
 COUNTS["mindspore"] |= {"recompute-graph": 4, "recompute-eager": 4}
+# The default tier runs one program in this many of each target, and the slow tier the others.
+ONE_IN = {"paddle": 2, "mindspore": 3, "torch": 1, "": 1}
 CASES = [
-    pytest.param(backend_name, target, 100 * place + number, id=f"{backend_name}-{target}-{number}")
+    pytest.param(
+        backend_name,
+        target,
+        100 * place + number,
+        id=f"{backend_name}-{target}-{number}",
+        marks=pytest.mark.slow if number % ONE_IN[backend_name] else (),
+    )
     for backend_name, counts in COUNTS.items()
     for place, (target, count) in enumerate(counts.items())
     for number in range(count)

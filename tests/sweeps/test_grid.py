@@ -39,6 +39,7 @@ def test_other_settings_never_pass_for_a_job_that_is_done(sweep, tiny):
     assert Path("sweep/0/summary.json").read_bytes() == before
 
 
+@pytest.mark.slow
 def test_sigterm_checkpoints_the_job_and_starts_no_other(record, tiny):
     words = ["-m", *tiny, "train.epochs=100000", "seed=1,2", "out=sweep"]
     with subprocess.Popen([*UNITRAIN, *words], stdout=subprocess.DEVNULL) as process:

@@ -17,6 +17,7 @@ def choice():
     return yaml.safe_load(Path("search/optimization_results.yaml").read_text())
 
 
+@pytest.mark.slow
 def test_real_trainings_are_searched_for_the_best_top1(sweep, record, tiny):
     rates = "optimizer.lr=tag(log,interval(0.00001,0.05))"
     sweep(*OPTUNA, *tiny, rates, "hydra.sweeper.n_trials=2")

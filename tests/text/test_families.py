@@ -55,6 +55,7 @@ def assert_classifies_alike(ours, theirs, backend, has_types):
         pytest.param("distilbert", marks=[pytest.mark.slow, pytest.mark.only_on("mindspore")]),
     ],
 )
+@pytest.mark.slow_on("mindspore", family="roberta")
 def test_a_classifier_matches_transformers(family, backend, tmp_path):
     theirs = save_tiny(tmp_path, family, num_labels=3)
     ours = built(tmp_path, "classifier")
@@ -80,6 +81,7 @@ def test_an_imported_classifier_matches_transformers(family, backend, tmp_path):
         pytest.param("gpt2", marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow_on("mindspore", family="mistral")
 def test_a_decoder_matches_transformers_with_and_without_packing(family, backend, tmp_path):
     theirs = save_tiny(tmp_path, family)
     ours = built(tmp_path, "causal")

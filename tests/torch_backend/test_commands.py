@@ -18,6 +18,7 @@ from unitrain.engine.checkpoint import Checkpoints
 WORDS = [*RECIPE, "backend=torch", "optimizer=adamw", "optimizer.lr=0.001"]
 
 
+@pytest.mark.slow
 def test_two_torchrun_processes_match_one(cli, launch):
     cli(*WORDS, "out=one", "train.stop_after=5")
     output = launch(*WORDS, "out=two", "train.stop_after=5", "devices=2").finish()

@@ -66,6 +66,7 @@ def test_predict_says_which_inputs_it_takes(backend, tmp_path):
             trainer.predict(batch)
 
 
+@pytest.mark.slow_on("mindspore")
 def test_training_works_amid_the_users_own_framework_code(backend_name, tmp_path):
     opening = {
         "mindspore": "import mindspore as ms\nif ms.ops.ones(2).sum() > 0:",

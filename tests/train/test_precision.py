@@ -64,6 +64,8 @@ def test_products_are_rounded_as_float16_rounds(backend, mode):
 
 @on_mindspore
 @pytest.mark.parametrize("level", ["O1", "O2"])
+@pytest.mark.slow_on("mindspore", level="O2", mode="eager")
+@pytest.mark.slow_on("mindspore", level="O1", mode="graph")
 def test_training_follows_float32_closely_but_not_exactly(backend, mode, tmp_path, level):
     for amp in ("O0", level):
         config = TrainConfig(amp=amp, log_every=1)
@@ -146,6 +148,7 @@ def test_the_scale_is_checkpointed(backend, tmp_path, monkeypatch, accumulate):
     np.testing.assert_allclose(losses(tmp_path / "taken up"), losses(tmp_path / "whole"), atol=5e-3)
 
 
+@pytest.mark.only_on("paddle")
 def test_a_long_run_of_skipped_steps_stops_the_training(backend, tmp_path):
     task = SteepAtTimes()
     task.gate.set(0.0)

@@ -43,6 +43,7 @@ def unbroken(backend, tmp_path_factory):
     return out
 
 
+@pytest.mark.slow_on("paddle", mode="eager")
 def test_a_stopped_run_ends_exactly_as_an_unbroken_one(backend, mode, tmp_path):
     train(backend, tmp_path / "whole", mode=mode)
     for stop in (3, 5, None, None):

@@ -41,6 +41,7 @@ def joined(state):
     [{}, {"accumulate": 3, "clip_norm": 0.9, "ema": 0.25, "label_smoothing": 0.1}],
     ids=["plain", "with everything"],
 )
+@pytest.mark.slow_on("mindspore", settings={})
 def test_steps_apply_the_logged_rate(backend, mode, tmp_path, settings):
     model = linear_model().init(0)
     first = model.state()
@@ -68,6 +69,7 @@ def test_steps_apply_the_logged_rate(backend, mode, tmp_path, settings):
     np.testing.assert_allclose(joined(checkpoint.weights(ema=False)), weights, atol=1e-6)
 
 
+@pytest.mark.slow_on("mindspore")
 def test_accumulation_gives_each_sample_the_same_dropout_mask(backend, tmp_path):
     for parts in (1, 4):
         model = nn.Sequential(nn.Flatten(), nn.Dropout(0.5), nn.Linear(24, 3))
@@ -76,6 +78,7 @@ def test_accumulation_gives_each_sample_the_same_dropout_mask(backend, tmp_path)
     np.testing.assert_allclose(losses(tmp_path / "4"), losses(tmp_path / "1"), rtol=1e-5)
 
 
+@pytest.mark.only_on("paddle")
 def test_accumulation_must_divide_the_batch(backend, tmp_path):
     with pytest.raises(ConfigError, match=r"train.accumulate is 5.\nIt must be a divisor of 12"):
         trainer_for(backend, tmp_path, train=TrainConfig(accumulate=5)).fit(DATA, batch_size=12)
@@ -112,6 +115,7 @@ def test_an_infinite_gradient_leaves_weights_moments_and_average(backend, mode, 
     assert "Step 3 changed no weights" in caplog.text
 
 
+@pytest.mark.only_on("paddle")
 def test_a_long_run_of_infinite_gradients_stops_the_training(backend, tmp_path):
     task = SteepAtTimes()
     task.gate.set(0.0)
@@ -119,6 +123,7 @@ def test_a_long_run_of_infinite_gradients_stops_the_training(backend, tmp_path):
         trainer_for(backend, tmp_path, task=task).fit(DATA, epochs=10, batch_size=3)
 
 
+@pytest.mark.slow_on("mindspore")
 def test_statistics_move_once_in_each_step_and_never_in_validation(backend, mode, tmp_path):
     model = nn.Sequential(nn.BatchNorm2d(1), nn.Flatten(), nn.Linear(24, 3))
     shifted = [(image + 100, label) for image, label in DATA]
@@ -131,6 +136,7 @@ def test_statistics_move_once_in_each_step_and_never_in_validation(backend, mode
     np.testing.assert_allclose(state["0.running_var"], expected, rtol=1e-5)
 
 
+@pytest.mark.slow_on("mindspore")
 def test_frozen_layers_stay_as_they_are(backend, tmp_path):
     model = tiny_cnn().init(0)
     for name, parameter in model.parameters().items():
@@ -150,6 +156,7 @@ def test_a_constant_nan_is_not_simplified_away(backend, mode):
 
 
 @pytest.mark.parametrize(("accumulate", "row"), [(1, 0), (2, 0), (2, 11)])
+@pytest.mark.slow_on("mindspore", accumulate=2)
 def test_a_skipped_step_leaves_the_running_statistics(backend, mode, accumulate, row):
     model, config = tiny_cnn(), TrainConfig(accumulate=accumulate)
     step = TrainStep(model, Classification(), optim.SGD(), backend, mode=mode, config=config)
@@ -164,6 +171,7 @@ def test_a_skipped_step_leaves_the_running_statistics(backend, mode, accumulate,
     assert (model.state()["1.running_mean"] != before["1.running_mean"]).all()
 
 
+@pytest.mark.slow_on("mindspore")
 def test_a_weighted_loss_does_not_depend_on_how_the_samples_are_split(backend, tmp_path):
     weight, by_class = np.array([1, 100, 5]), sorted(DATA, key=lambda sample: sample[1])
     images, labels = map(np.array, zip(*by_class, strict=True))
