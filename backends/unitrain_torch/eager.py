@@ -6,7 +6,7 @@ from unitrain.backend import EagerRuntime
 from unitrain.ops.interpreter import Call, Handle
 from unitrain.ops.spec import Array
 from unitrain_torch import autodiff
-from unitrain_torch.state import TorchRuntime, upload
+from unitrain_torch.state import TorchRuntime, raising_memory_error, upload
 
 
 class Eager(TorchRuntime, EagerRuntime):
@@ -19,7 +19,7 @@ class Eager(TorchRuntime, EagerRuntime):
         if self._differentiating:
             return self._lowerings.lower(call, call, inputs)
         # What a gradient's function has computed still leads back to its placeholders.
-        with autodiff.not_recording():
+        with raising_memory_error(), autodiff.not_recording():
             return self._lowerings.lower(call, call, inputs)
 
     attach_gradient = staticmethod(autodiff.attach_gradient)
@@ -29,7 +29,7 @@ class Eager(TorchRuntime, EagerRuntime):
     ) -> Sequence[Handle]:
         outer, self._differentiating = self._differentiating, True
         try:
-            with autodiff.recording():
+            with raising_memory_error(), autodiff.recording():
                 placeholders = list(map(autodiff.watched, inputs))
                 return autodiff.gradients(loss_of(placeholders), placeholders)
         finally:

@@ -16,7 +16,7 @@ from unitrain.ops.spec import Array
 from unitrain.utils.allocator import keep_freed_memory
 from unitrain_torch import autodiff
 from unitrain_torch.builder import Builder, Function
-from unitrain_torch.state import TorchRuntime, upload
+from unitrain_torch.state import TorchRuntime, raising_memory_error, upload
 from unitrain_torch.transfers import CardTransfers
 
 log = logging.getLogger(__name__)
@@ -51,7 +51,7 @@ class Compiler(TorchRuntime, GraphRuntime):
         function = Builder(self._lowerings, held, optimize).build(graph)
 
         def run(inputs: Mapping[str, Array | Handle]) -> Mapping[str, Handle]:
-            with autodiff.not_recording():
+            with raising_memory_error(), autodiff.not_recording():
                 results = function(*(self._fed(inputs[name]) for name in graph.inputs))
             return dict(zip(graph.outputs, results, strict=True))
 

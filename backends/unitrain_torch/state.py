@@ -1,5 +1,7 @@
 """Moving arrays to and from the device, and where variables live on it."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,17 @@ from unitrain.backend import Lowerings, Runtime, Slot
 from unitrain.ops.interpreter import Call, Handle
 from unitrain.ops.spec import Array
 from unitrain.utils.lazy_tensor import BFLOAT16
+
+
+@contextlib.contextmanager
+def raising_memory_error() -> Iterator[None]:
+    """PyTorch reports a lack of memory as a `RuntimeError`, which callers would take for a bug."""
+    try:
+        yield
+    except RuntimeError as error:
+        if isinstance(error, torch.OutOfMemoryError) or "DefaultCPUAllocator" in str(error):
+            raise MemoryError(str(error)) from error
+        raise
 
 
 def on_host(array: Array) -> Handle:
@@ -22,6 +35,7 @@ def on_host(array: Array) -> Handle:
         return torch.tensor(array, device="cpu").contiguous()
 
 
+@raising_memory_error()
 def upload(array: Array, device: Any) -> Handle:
     if device.type == "cpu":
         return on_host(array)
@@ -38,7 +52,7 @@ def download(tensor: Handle) -> Array:
 
 class TensorSlot(Slot):
     def __init__(self, array: Array, device: Any) -> None:
-        with torch.inference_mode(False):
+        with raising_memory_error(), torch.inference_mode(False):
             self.handle = on_host(array).to(device)
 
     def read(self) -> Array:

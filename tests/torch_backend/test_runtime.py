@@ -66,6 +66,19 @@ def test_a_graph_frees_each_value_after_its_last_use(backend):
     assert alive == [0, 1, 1, 1]
 
 
+@pytest.mark.parametrize("in_gradient", [False, True])
+def test_a_lack_of_memory_is_a_memory_error(backend, mode, in_gradient):
+    w = nn.Parameter([1.0])
+
+    def loss():
+        # The result is larger than any address space.
+        return ops.exp(ops.broadcast_to(w, (2**30, 2**30))).sum()
+
+    function = (lambda: ops.value_and_grad(loss, {"w": w})) if in_gradient else loss
+    with pytest.raises(MemoryError, match="allocate"):
+        unitrain.compile(function, backend, mode)()
+
+
 def test_a_result_does_not_share_memory_with_the_callers_array(backend, mode):
     array = np.arange(4, dtype=np.float32)
     result = unitrain.compile(lambda x: x.reshape(2, 2), backend, mode)(array)

@@ -24,7 +24,7 @@ class Eager(Interpreter):
     def apply(self, call: Call, inputs: Sequence[Handle]) -> Sequence[Handle]:
         try:
             outputs = self._runtime.apply(call, inputs)
-        except UnitrainError:
+        except (UnitrainError, MemoryError):
             raise
         except Exception as error:
             # Shapes and types are checked by now. The framework's own report stays attached.
