@@ -47,6 +47,7 @@ def pytest_addoption(parser):
         action="store_true",
         help="Write the time that each test file took to tests/durations.json.",
     )
+    parser.addoption("--device", default="cpu", help="The device of the fixture `backend`.")
     parser.addoption(
         "--all-on-torch",
         action="store_true",
@@ -71,8 +72,8 @@ def backend_name(request):
 
 
 @pytest.fixture(scope="session")
-def backend(backend_name):
-    return unitrain.load_backend(backend_name)
+def backend(backend_name, pytestconfig):
+    return unitrain.load_backend(backend_name, pytestconfig.option.device)
 
 
 @pytest.fixture(params=["graph", "eager"])

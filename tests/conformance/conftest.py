@@ -1,3 +1,5 @@
+import functools
+
 import pytest
 
 import unitrain
@@ -6,4 +8,4 @@ import unitrain
 @pytest.fixture
 def compiled(backend, mode):
     """Compile a function for the backend and the mode under test."""
-    return lambda function, **options: unitrain.compile(function, backend, mode, **options)
+    return functools.partial(unitrain.compile, backend=backend, mode=mode, deterministic=True)

@@ -19,12 +19,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("backend", choices=providers())
     parser.add_argument("target", choices=(*ROUTES, *EXPORTS), help="export is the backend's own")
+    parser.add_argument("--device", default="cpu", help="such as gpu or ascend (cpu)")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     length = parser.add_mutually_exclusive_group()
     length.add_argument("--count", type=int, default=200, help="how many programs (200)")
     length.add_argument("--minutes", type=float, help="how long to go on")
     parser.add_argument("--no-shrinking", action="store_true")
     options = parser.parse_args()
+    if options.device != "cpu" and options.target.startswith(("plain", "split", "export", "onnx")):
+        parser.error(f"{options.target} runs on the CPU only")
 
     seeds = range(options.first, options.first + options.count)
     if options.minutes is not None:
@@ -32,7 +35,7 @@ def main():
         seeds = itertools.takewhile(
             lambda _: time.monotonic() < end, itertools.count(options.first)
         )
-    worker, passed, failed = Worker(options.backend, options.target), 0, 0
+    worker, passed, failed = Worker(options.backend, options.target, options.device), 0, 0
     for seed in seeds:
         program, expected = draw_program(seed, forward_only=options.target in EXPORTS)
         fault = worker.fault_of(program, expected)

@@ -149,10 +149,10 @@ def as_if_large(backend):
         yield
 
 
-def results_on(backend_name, target, program):
+def results_on(backend_name, target, program, device="cpu"):
     if target == "onnx":
         return _exported(program, _load_onnx)
-    backend = unitrain.load_backend(backend_name)
+    backend = unitrain.load_backend(backend_name, device)
     if target == "export":
         return _exported(program, functools.partial(_load_native, backend))
     if target == "split-graph":
@@ -166,10 +166,10 @@ def results_on(backend_name, target, program):
     return _compiled(program, plain_backend(backend_name) if route else backend, mode)
 
 
-def fault_on(backend_name, target, program, expected):
+def fault_on(backend_name, target, program, expected, device="cpu"):
     """Describe what goes wrong, or return None."""
     try:
-        actual = results_on(backend_name, target, program)
+        actual = results_on(backend_name, target, program, device)
     except Exception as error:
         lines = [line.strip() for line in str(error).splitlines() if line.strip()]
         return f"raises {type(error).__name__}: {' | '.join(lines[:2] + lines[2:][-2:])[:500]}"

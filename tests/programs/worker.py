@@ -21,8 +21,9 @@ def _fault_or_death(*arguments):
 
 
 class Worker:
-    def __init__(self, backend, target):
-        self._where, self._pool, self._count = (backend, target), None, 0
+    def __init__(self, backend, target, device="cpu"):
+        self._where, self._device = (backend, target), device
+        self._pool, self._count = None, 0
 
     def fault_of(self, program, expected):
         if self._count % PROGRAMS_TO_A_PROCESS == 0:
@@ -30,7 +31,8 @@ class Worker:
             self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
         self._count += 1
         try:
-            return self._pool.submit(_fault_or_death, *self._where, program, expected).result()
+            arguments = *self._where, program, expected, self._device
+            return self._pool.submit(_fault_or_death, *arguments).result()
         except BrokenProcessPool:
             self._count = 0
             return "crashes or hangs"
