@@ -15,21 +15,23 @@ class Eager(TorchRuntime, EagerRuntime):
     def upload(self, array: Array) -> Handle:
         return upload(array, self._device)
 
+    @raising_memory_error()
     def apply(self, call: Call, inputs: Sequence[Handle]) -> Sequence[Handle]:
         if self._differentiating:
             return self._lowerings.lower(call, call, inputs)
         # What a gradient's function has computed still leads back to its placeholders.
-        with raising_memory_error(), autodiff.not_recording():
+        with autodiff.not_recording():
             return self._lowerings.lower(call, call, inputs)
 
     attach_gradient = staticmethod(autodiff.attach_gradient)
 
+    @raising_memory_error()
     def differentiate(
         self, loss_of: Callable[[Sequence[Handle]], Handle], inputs: Sequence[Handle]
     ) -> Sequence[Handle]:
         outer, self._differentiating = self._differentiating, True
         try:
-            with raising_memory_error(), autodiff.recording():
+            with autodiff.recording():
                 placeholders = list(map(autodiff.watched, inputs))
                 return autodiff.gradients(loss_of(placeholders), placeholders)
         finally:
