@@ -26,7 +26,10 @@ def main():
     length.add_argument("--minutes", type=float, help="how long to go on")
     parser.add_argument("--no-shrinking", action="store_true")
     options = parser.parse_args()
-    if options.device != "cpu" and options.target.startswith(("plain", "split", "export", "onnx")):
+    if options.device != "cpu" and options.target.removeprefix("recompute-") not in (
+        "graph",
+        "eager",
+    ):
         parser.error(f"{options.target} runs on the CPU only")
 
     seeds = range(options.first, options.first + options.count)
