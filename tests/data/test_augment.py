@@ -6,7 +6,7 @@ from PIL import Image
 
 from tests.data.helpers import collate, load
 from unitrain.data import AugmentConfig, Loader, Preprocessing
-from unitrain.data.images.augment import augment
+from unitrain.data.images.augment import Augmentation
 
 PIXELS = np.random.default_rng(0).integers(1, 256, size=(12, 16, 3), dtype=np.uint8)
 
@@ -16,7 +16,9 @@ def draws(pixels, count, size=None, **settings):
     channels = 3 if pixels.ndim == 3 else 1
     plain = Preprocessing(size or pixels.shape[:2], channels, (0,) * channels, (1,) * channels)
     config, random = AugmentConfig(**settings), np.random.default_rng(0)
-    inputs = [augment(Image.fromarray(pixels), config, plain, random) for _ in range(count)]
+    inputs = [
+        Augmentation(config, plain, random).apply(Image.fromarray(pixels)) for _ in range(count)
+    ]
     return np.rint(np.array(inputs) * 255).transpose(0, 2, 3, 1)
 
 

@@ -18,7 +18,8 @@ from multiprocessing.connection import Connection
 from multiprocessing.util import Finalize
 from typing import Any, Generic, TypeVar
 
-from unitrain.data.shared_pickle import SharedPickle, receive
+from unitrain.data.preallocation import Allocate
+from unitrain.data.shared_pickle import MappingCache, SharedPickle, receive
 from unitrain.errors import DataError, UnitrainError
 from unitrain.utils.allocator import keep_freed_memory
 
@@ -31,14 +32,18 @@ _STOP_SIGNALS = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "S
 
 
 class WorkerPool(Generic[Question, Answer]):
-    """Runs one picklable function in spawned processes: a forked framework can deadlock."""
+    """Runs one picklable function in spawned processes: a forked framework can deadlock.
 
-    def __init__(self, function: Callable[[Question], Answer], count: int) -> None:
+    The function also gets a way to allocate its answer's largest array in shared memory.
+    """
+
+    def __init__(self, function: Callable[[Question, Allocate], Answer], count: int) -> None:
         self._workers: list[_Worker] = []
         # Workers ignore the SIGTERM with which multiprocessing ends its children at exit.
         # A finalizer with a priority runs before that, and also when the pool is dropped.
         self.close = Finalize(self, _stop_all, args=(self._workers,), exitpriority=0)
-        with closing(_pack(function)) as parcel:
+        with closing(SharedPickle()) as parcel:
+            _pack(function, parcel)
             with _stop_signals_deferred():
                 self._workers.extend(_Worker() for _ in range(count))
             for worker in self._workers:
@@ -79,6 +84,7 @@ class _Worker:
         self._pending: deque[_Pending] = deque()
         self._answers = itertools.count()
         self._spent: deque[int] = deque()
+        self._mappings = MappingCache(_MOST_LENT)
         with far_end:
             self._process.start()
 
@@ -98,7 +104,8 @@ class _Worker:
             while not self._connection.poll(1):
                 if not self._process.is_alive():
                     raise EOFError
-            answer = receive(self._connection, partial(self._spent.append, next(self._answers)))
+            when_spent = partial(self._spent.append, next(self._answers))
+            answer = receive(self._connection, when_spent, self._mappings)
         oldest = self._pending.popleft()
         oldest.answer, oldest.answered = answer, True
 
@@ -107,6 +114,7 @@ class _Worker:
         self._process.kill()
         self._process.join()
         self._connection.close()
+        self._mappings.clear()
 
     @contextmanager
     def _death_reported(self) -> Iterator[None]:
@@ -131,9 +139,9 @@ def _death_error(exit_code: int | None) -> DataError:
     )
 
 
-def _pack(function: object) -> SharedPickle:
+def _pack(function: object, parcel: SharedPickle) -> None:
     try:
-        return SharedPickle(function)
+        parcel.store(function)
     except (pickle.PicklingError, AttributeError, TypeError) as error:
         raise DataError(
             f"The dataset cannot be sent to worker processes: {error}.",
@@ -174,8 +182,9 @@ def _serve(connection: Connection) -> None:
         lent: dict[int, SharedPickle] = {}
         for number in itertools.count():
             question, spent = connection.recv()
-            lent[number] = _answer(function, question, lent.pop(spent, None))
-            lent[number].send(connection)
+            parcel = lent[number] = lent.pop(spent) if spent in lent else SharedPickle()
+            _answer(function, question, parcel)
+            parcel.send(connection)
             if len(lent) > _MOST_LENT:
                 lent.pop(min(lent)).close()
 
@@ -186,15 +195,15 @@ def _ignore_stop_signals() -> None:
 
 
 def _answer(
-    function: Callable[[Any], object], question: object, spent: SharedPickle | None
-) -> SharedPickle:
+    function: Callable[[Any, Allocate], object], question: object, parcel: SharedPickle
+) -> None:
     try:
-        return SharedPickle(function(question), spent)
+        parcel.store(function(question, parcel.allocate))
     except UnitrainError as error:
-        return SharedPickle(error)
+        parcel.store(error)
     except Exception:
         # Sent as text, because a traceback cannot be pickled, and nor can every exception.
-        return SharedPickle(RuntimeError(f"A data worker failed.\n{traceback.format_exc()}"))
+        parcel.store(RuntimeError(f"A data worker failed.\n{traceback.format_exc()}"))
 
 
 def _exit_with_parent() -> None:

@@ -12,6 +12,7 @@ from unitrain.data.framework_datasets import to_array
 from unitrain.data.images.decode import UnreadableImageError
 from unitrain.data.images.drawing import draw_boxes, legible_name
 from unitrain.data.images.files import image_files
+from unitrain.data.preallocation import stack_images
 from unitrain.errors import CheckpointError, DataError
 from unitrain.ops.spec import Array
 from unitrain.tasks.predictions import PredictInput, Prediction
@@ -67,13 +68,13 @@ class ImageTask(Task):
 def images_and_labels(samples: Sequence[Sample], key: str) -> tuple[Array, Array]:
     try:
         pairs = [(s["image"], s[key]) if isinstance(s, Mapping) else s for s in samples]
-        images, labels = (np.stack([to_array(x) for x in xs]) for xs in zip(*pairs, strict=True))
+        images, labels = ([to_array(x) for x in xs] for xs in zip(*pairs, strict=True))
+        return stack_images(images, samples), np.stack(labels)
     except (KeyError, TypeError, ValueError) as error:
         raise DataError(
             f"The samples do not make a batch of images and labels ({error!r}).",
             f"Each must be (image, {key}) or a dict with those keys, and all of one shape.",
         ) from None
-    return images, labels
 
 
 def stored_preprocessing(fields: Any) -> Preprocessing | None:

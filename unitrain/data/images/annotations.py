@@ -14,6 +14,7 @@ from PIL import Image
 
 from unitrain.data.images.decode import Photo, UnreadableImageError
 from unitrain.data.images.examples import Examples, FileImages, Integers
+from unitrain.data.images.jpeg import RowsNeeded
 from unitrain.errors import DataError
 
 PLAIN, CROWD, DIFFICULT = 0, 1, 2
@@ -182,8 +183,10 @@ class AnnotatedImages(FileImages):
         self._require_size(row, image.size)
         return image
 
-    def read_photo(self, row: int, least_side: int | None, cached: bool) -> Photo:
-        photo = super().read_photo(row, least_side, cached)
+    def read_photo(
+        self, row: int, least_side: int | None, cached: bool, rows_needed: RowsNeeded | None
+    ) -> Photo:
+        photo = super().read_photo(row, least_side, cached, rows_needed)
         self._require_size(row, photo.size)
         return photo
 

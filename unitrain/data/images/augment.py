@@ -1,6 +1,7 @@
 """Random changes to one training image."""
 
 import math
+from typing import TypeAlias
 
 import numpy as np
 from numpy.random import Generator
@@ -11,6 +12,9 @@ from unitrain.data.images.augment_config import AugmentConfig
 from unitrain.data.images.decode import Pixels, opencv
 from unitrain.data.images.preprocessing import Preprocessing
 from unitrain.data.images.rand_augment import rand_augment
+
+Box: TypeAlias = tuple[int, int, int, int]
+"""Left, top, right and bottom."""
 
 # The ranges of the papers that introduced each: Szegedy et al. 2015 and Zhong et al. 2020.
 _CROP_ASPECT = 4 / 3
@@ -25,23 +29,67 @@ def side_needed(config: AugmentConfig, preprocessing: Preprocessing) -> int:
     return math.ceil(max(preprocessing.size) * math.sqrt(_CROP_ASPECT / config.crop_area[0]))
 
 
-def augment(
-    source: Image.Image | Pixels,
-    config: AugmentConfig,
-    preprocessing: Preprocessing,
-    random: Generator,
-) -> NDArray[np.float32]:
-    """Return a training input for a decoded image."""
-    crop = _random_resized_crop if config.crop == "random_resized" else _fitted
-    image = crop(source, config, preprocessing, random)
-    if config.flip and random.random() < config.flip:
-        image = _mirrored(image)
-    if config.jitter or config.hue or config.rand_augment:
-        image = recoloured(_as_image(image), config, preprocessing, random)
-    values = preprocessing.normalise(image)
-    if config.erase and random.random() < config.erase:
-        _erase(values, random)
-    return values
+class Augmentation:
+    """The random changes to one image. Its crop can be drawn before it is decoded."""
+
+    def __init__(
+        self, config: AugmentConfig, preprocessing: Preprocessing, random: Generator
+    ) -> None:
+        self._config, self._preprocessing, self._random = config, preprocessing, random
+        self._is_drawn = False
+        self._box: Box | None = None
+
+    def rows_needed(self, width: int, height: int) -> int:
+        """How many top rows of a colour image of this size the random-resized crop reads."""
+        box = self._crop_box(width, height)
+        return box[3] if box and self._suits_opencv(box, channels=3) else height
+
+    def apply(
+        self, source: Image.Image | Pixels, out: NDArray[np.float32] | None = None
+    ) -> NDArray[np.float32]:
+        """Return a training input for a decoded image, in `out` if that is given."""
+        config, random = self._config, self._random
+        image = self._resized_crop(source) if config.crop == "random_resized" else self._fit(source)
+        if config.flip and random.random() < config.flip:
+            image = _mirrored(image)
+        if config.jitter or config.hue or config.rand_augment:
+            image = recoloured(_as_image(image), config, self._preprocessing, random)
+        values = self._preprocessing.normalise(image, out)
+        if config.erase and random.random() < config.erase:
+            _erase(values, random)
+        return values
+
+    def _fit(self, source: Image.Image | Pixels) -> Image.Image | Pixels:
+        image = self._preprocessing.fit(self._preprocessing.convert(_as_image(source)))
+        if self._config.crop == "pad":
+            return _pad_and_crop(image, self._config.crop_padding, self._random)
+        return image
+
+    def _resized_crop(self, source: Image.Image | Pixels) -> Image.Image | Pixels:
+        pixels, size = np.asarray(source), self._preprocessing.size[::-1]
+        if (box := self._crop_box(pixels.shape[1], pixels.shape[0])) is None:
+            return self._fit(source)
+        if self._suits_opencv(box, channels=3 if pixels.ndim == 3 else 1):
+            left, top, right, bottom = box
+            cv2, part = opencv(), pixels[top:bottom, left:right]
+            return np.asarray(cv2.resize(part, size, interpolation=cv2.INTER_LINEAR_EXACT))
+        image = self._preprocessing.convert(_as_image(source))
+        return image.resize(size, self._preprocessing.resampling, box)
+
+    def _crop_box(self, width: int, height: int) -> Box | None:
+        if not self._is_drawn:
+            rows, columns = self._preprocessing.size
+            area, aspect = self._config.crop_area, columns / rows
+            self._box = _random_box(width, height, area, aspect, _CROP_ASPECT, self._random)
+            self._is_drawn = True
+        return self._box
+
+    def _suits_opencv(self, box: Box, channels: int) -> bool:
+        """It takes a fifth of Pillow's time, but does not smooth, which a strong shrink needs."""
+        (left, top, right, bottom), (height, width) = box, self._preprocessing.size
+        is_mild = right - left <= 2 * width and bottom - top <= 2 * height
+        is_bilinear = self._preprocessing.interpolation == "bilinear"
+        return is_mild and is_bilinear and channels == self._preprocessing.channels
 
 
 def _as_image(source: Image.Image | Pixels) -> Image.Image:
@@ -65,38 +113,6 @@ def recoloured(
         strength = config.rand_augment_magnitude / 10
         image = rand_augment(image, config.rand_augment, strength, preprocessing, random)
     return image
-
-
-def _fitted(
-    source: Image.Image | Pixels,
-    config: AugmentConfig,
-    preprocessing: Preprocessing,
-    random: Generator,
-) -> Image.Image | Pixels:
-    image = preprocessing.fit(preprocessing.convert(_as_image(source)))
-    return _pad_and_crop(image, config.crop_padding, random) if config.crop == "pad" else image
-
-
-def _random_resized_crop(
-    source: Image.Image | Pixels,
-    config: AugmentConfig,
-    preprocessing: Preprocessing,
-    random: Generator,
-) -> Image.Image | Pixels:
-    pixels, (height, width) = np.asarray(source), preprocessing.size
-    rows, columns = pixels.shape[:2]
-    box = _random_box(columns, rows, config.crop_area, width / height, _CROP_ASPECT, random)
-    if box is None:
-        return _fitted(source, config, preprocessing, random)
-    left, top, right, bottom = box
-    fits = (pixels.ndim == 3) == (preprocessing.channels == 3)
-    # OpenCV takes a fifth of Pillow's time. It does not smooth first, which a strong shrink needs.
-    is_mild = right - left <= 2 * width and bottom - top <= 2 * height
-    if fits and is_mild and preprocessing.interpolation == "bilinear":
-        cv2, part = opencv(), pixels[top:bottom, left:right]
-        return np.asarray(cv2.resize(part, (width, height), interpolation=cv2.INTER_LINEAR_EXACT))
-    image = preprocessing.convert(_as_image(source))
-    return image.resize((width, height), preprocessing.resampling, box)
 
 
 def _pad_and_crop(image: Image.Image, padding: int, random: Generator) -> Image.Image:
@@ -133,7 +149,7 @@ def _random_box(
     aspect: float,
     aspect_spread: float,
     random: Generator,
-) -> tuple[int, int, int, int] | None:
+) -> Box | None:
     """Draw a box with a share of the area, or give up if ten draws do not fit in the image."""
     for _ in range(10):
         pixels = width * height * random.uniform(*area)

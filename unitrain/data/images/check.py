@@ -85,7 +85,9 @@ def _inspect_all(kind: ImageKind, examples: Examples) -> Iterator[list[bytes | D
         yield from map(inspect, starts)
 
 
-def _inspect(kind: ImageKind, examples: Examples, start: int) -> list[bytes | DataError]:
+def _inspect(
+    kind: ImageKind, examples: Examples, start: int, _allocate: object = None
+) -> list[bytes | DataError]:
     results: list[bytes | DataError] = []
     for row in examples.rows[start : start + _IMAGES_PER_TASK].tolist():
         try:

@@ -17,6 +17,7 @@ import simplejpeg
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
+from unitrain.data.images.jpeg import Jpeg, RowsNeeded
 from unitrain.errors import DataError
 
 logger = logging.getLogger(__name__)
@@ -48,7 +49,6 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
 _DEEP_FORMATS = ("PNG", "TIFF", "PPM")
 _PLAIN_JPEG_BYTES = 1 << 20
 _END_OF_JPEG = b"\xff\xd9"
-_APP1, _START_OF_SCAN = 0xE1, 0xDA
 
 
 class UnreadableImageError(DataError):
@@ -78,13 +78,17 @@ def decode_image(path: Path, value_range: ValueRange = None) -> Image.Image:
 
 
 def decode_photo(
-    path: Path, least_side: int | None = None, value_range: ValueRange = None
+    path: Path,
+    least_side: int | None = None,
+    value_range: ValueRange = None,
+    rows_needed: RowsNeeded | None = None,
 ) -> Photo:
     """The same as an array, which spares a usual JPEG two copies.
 
     A JPEG is decoded at a half, a quarter or an eighth of its size if `least_side` allows.
+    Its bottom rows may be left out if `rows_needed` allows.
     """
-    decoded, size = _decode(path, least_side, value_range)
+    decoded, size = _decode(path, least_side, value_range, rows_needed)
     return Photo(np.asarray(decoded), size)
 
 
@@ -124,18 +128,22 @@ def opencv() -> Any:
 
 
 def _decode(
-    path: Path, least_side: int | None, value_range: ValueRange
+    path: Path,
+    least_side: int | None,
+    value_range: ValueRange,
+    rows_needed: RowsNeeded | None = None,
 ) -> tuple[Image.Image | Pixels, tuple[int, int]]:
     try:
-        with path.open("rb") as file:
-            is_small = os.fstat(file.fileno()).st_size < _PLAIN_JPEG_BYTES
-            pixels = _plain_jpeg(file.read(_PLAIN_JPEG_BYTES), least_side) if is_small else None
-            if value_range and pixels is None and (values := deep_values(path)) is not None:
-                pixels = _stretched(values, value_range)
-            if pixels is not None:
-                return pixels, (pixels.shape[1], pixels.shape[0])
+        # A buffer would cost a usual JPEG several system calls.
+        with io.FileIO(path) as file:
+            size = os.fstat(file.fileno()).st_size
+            content = file.read(size) if size < _PLAIN_JPEG_BYTES else b""
+            if decoded := _plain_jpeg(content, least_side, rows_needed):
+                return decoded
+            if value_range and (values := deep_values(path)) is not None:
+                return _stretched(values, value_range), (values.shape[1], values.shape[0])
             try:
-                return _any_image(file, least_side)
+                return _any_image(io.BufferedReader(file), least_side)
             except OSError:
                 if (whole := _with_end_marker(path)) is None:
                     raise
@@ -144,15 +152,15 @@ def _decode(
         raise UnreadableImageError(str(path), _reason(path, error)) from error
 
 
-def _plain_jpeg(content: bytes, least_side: int | None) -> Pixels | None:
+def _plain_jpeg(
+    content: bytes, least_side: int | None, rows_needed: RowsNeeded | None
+) -> tuple[Pixels, tuple[int, int]] | None:
     """The same pixels as Pillow's, in two thirds of the time. Anything unusual is left to it."""
-    if not content.startswith(b"\xff\xd8") or _may_be_turned(content):
-        return None
     with suppress(ValueError):
-        height, width, colours, _ = simplejpeg.decode_jpeg_header(content)
-        shrinks = least_side is not None and min(height, width) >= 2 * least_side
-        if colours == "YCbCr" and height * width <= MAX_PIXELS and not shrinks:
-            return np.asarray(simplejpeg.decode_jpeg(content, strict=True))
+        jpeg = Jpeg(content)
+        shrinks = least_side is not None and min(jpeg.height, jpeg.width) >= 2 * least_side
+        if jpeg.height * jpeg.width <= MAX_PIXELS and not shrinks:
+            return jpeg.decode(rows_needed), (jpeg.width, jpeg.height)
     return None
 
 
@@ -185,16 +193,6 @@ def _warn_of_clipping(low: int, high: int) -> None:
         "To train on a wider range, set data.value_range.",
         *(low, high),
     )
-
-
-def _may_be_turned(content: bytes) -> bool:
-    """Walk the segments up to the first scan. EXIF and XMP both live in APP1."""
-    place = 2
-    while len(marker := content[place : place + 4]) == 4 and marker[0] == 0xFF:
-        if marker[1] in (_APP1, _START_OF_SCAN):
-            return marker[1] == _APP1
-        place += 2 + int.from_bytes(marker[2:], "big")
-    return True
 
 
 def _within_limit(file: IO[bytes]) -> Image.Image:

@@ -17,6 +17,7 @@ from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
 from unitrain.data.images.decode import Photo, ValueRange, decode_image, decode_photo
+from unitrain.data.images.jpeg import RowsNeeded
 from unitrain.data.images.photo_cache import cached_photo
 from unitrain.errors import DataError
 
@@ -29,8 +30,10 @@ Complain: TypeAlias = Callable[[DataError], None]
 class Images(Protocol):
     def read(self, row: int) -> Image.Image: ...
 
-    def read_photo(self, row: int, least_side: int | None, cached: bool) -> Photo:
-        """`least_side` is as in `decode_photo`, and `cached` is `data.cache`."""
+    def read_photo(
+        self, row: int, least_side: int | None, cached: bool, rows_needed: RowsNeeded | None
+    ) -> Photo:
+        """`least_side` and `rows_needed` are as in `decode_photo`, and `cached` is `data.cache`."""
 
     def name(self, row: int) -> str:
         """Where a user finds the image."""
@@ -94,7 +97,9 @@ class ArrayImages:
         mode = "L" if pixels.ndim == 2 else "RGB"
         return Image.frombytes(mode, (pixels.shape[1], pixels.shape[0]), pixels.tobytes())
 
-    def read_photo(self, row: int, least_side: int | None, cached: bool) -> Photo:
+    def read_photo(
+        self, row: int, least_side: int | None, cached: bool, rows_needed: RowsNeeded | None
+    ) -> Photo:
         return Photo(self.pixels[row], (self.pixels.shape[2], self.pixels.shape[1]))
 
     def name(self, row: int) -> str:
@@ -134,10 +139,12 @@ class FileImages:
     def read(self, row: int) -> Image.Image:
         return decode_image(self.path(row), self.value_range)
 
-    def read_photo(self, row: int, least_side: int | None, cached: bool) -> Photo:
-        return (cached_photo if cached else decode_photo)(
-            self.path(row), least_side, self.value_range
-        )
+    def read_photo(
+        self, row: int, least_side: int | None, cached: bool, rows_needed: RowsNeeded | None
+    ) -> Photo:
+        if cached:
+            return cached_photo(self.path(row), least_side, self.value_range)
+        return decode_photo(self.path(row), least_side, self.value_range, rows_needed)
 
     def name(self, row: int) -> str:
         return str(self.path(row))
@@ -175,9 +182,11 @@ class JoinedImages:
         images, row = self.locate(row)
         return images.read(row)
 
-    def read_photo(self, row: int, least_side: int | None, cached: bool) -> Photo:
+    def read_photo(
+        self, row: int, least_side: int | None, cached: bool, rows_needed: RowsNeeded | None
+    ) -> Photo:
         images, row = self.locate(row)
-        return images.read_photo(row, least_side, cached)
+        return images.read_photo(row, least_side, cached, rows_needed)
 
     def name(self, row: int) -> str:
         images, row = self.locate(row)

@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from unitrain.data.dataset import Sample, SkippableError
-from unitrain.data.images.augment import augment, side_needed
+from unitrain.data.images.augment import Augmentation, side_needed
 from unitrain.data.images.augment_config import AugmentConfig
 from unitrain.data.images.decode import Photo, Pixels, UnreadableImageError
 from unitrain.data.images.examples import Examples
+from unitrain.data.images.jpeg import RowsNeeded
 from unitrain.data.images.mixing import mix
 from unitrain.data.images.preprocessing import Preprocessing
 from unitrain.errors import DataError
@@ -43,9 +44,11 @@ class ImageDataset:
         """Where a user finds a sample."""
         return self.examples.images.name(int(self.examples.rows[index]))
 
-    def _photo(self, index: int, least_side: int | None) -> Photo:
+    def _photo(
+        self, index: int, least_side: int | None, rows_needed: RowsNeeded | None = None
+    ) -> Photo:
         read = self.examples.images.read_photo
-        return self._read(index, lambda row: read(row, least_side, self.cached))
+        return self._read(index, lambda row: read(row, least_side, self.cached, rows_needed))
 
     def _read(self, index: int, read: Callable[[int], T]) -> T:
         images, row = self.examples.images, int(self.examples.rows[index])
@@ -65,13 +68,21 @@ class ImageDataset:
 class AugmentedImageDataset(ImageDataset):
     config: AugmentConfig
 
-    def augmented(self, index: int, random: Generator) -> Sample:
+    @property
+    def augmented_shape(self) -> tuple[int, ...]:
+        return self.preprocessing.input_shape
+
+    def augmented(
+        self, index: int, random: Generator, out: NDArray[np.float32] | None = None
+    ) -> Sample:
+        augmentation = Augmentation(self.config, self.preprocessing, random)
         source: Image.Image | Pixels
         if self.config.crop == "random_resized":
-            source = self._photo(index, side_needed(self.config, self.preprocessing)).pixels
+            least_side = side_needed(self.config, self.preprocessing)
+            source = self._photo(index, least_side, augmentation.rows_needed).pixels
         else:
             source = self._read(index, self.examples.images.read)
-        image = augment(source, self.config, self.preprocessing, random)
+        image = augmentation.apply(source, out)
         return {"image": image, "label": int(self.examples.labels[index])}
 
 

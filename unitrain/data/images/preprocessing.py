@@ -142,24 +142,31 @@ class Preprocessing:
         )
         return image.resize((width, height), self.resampling, box)
 
-    def normalise(self, image: Image.Image | Pixels) -> NDArray[np.float32]:
+    def normalise(
+        self, image: Image.Image | Pixels, out: NDArray[np.float32] | None = None
+    ) -> NDArray[np.float32]:
         """Turn an image of the input's size and channels into float32, channels first."""
-        scale, shift = self._scale_and_shift
         # Either library takes the channels apart faster than NumPy transposes them.
         if isinstance(image, Image.Image):
             bands = b"".join(image.tobytes("raw", band) for band in image.getbands())
-            values = np.frombuffer(bands, np.uint8).reshape(self.input_shape).astype(np.float32)
+            planes = np.frombuffer(bands, np.uint8).reshape(self.input_shape)
         else:
-            values = np.stack(opencv().split(image), dtype=np.float32)
-        values *= scale
-        values += shift
+            planes = opencv().split(image)
+        values = np.empty((len(planes), *planes[0].shape), np.float32) if out is None else out
+        # A channel at a time stays in the CPU's cache.
+        for channel, plane, scale, shift in zip(
+            values, planes, *self._scale_and_shift, strict=True
+        ):
+            channel[...] = plane
+            channel *= scale
+            channel += shift
         return values
 
     def restore(self, values: NDArray[Any]) -> Image.Image:
         """Undo `normalise`, for people to look at."""
         scale, shift = self._scale_and_shift
-        pixels = ((values - shift) / scale).round().clip(0, 255).astype(np.uint8)
-        return Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0))
+        pixels = ((values.transpose(1, 2, 0) - shift) / scale).round().clip(0, 255).astype(np.uint8)
+        return Image.fromarray(pixels[..., 0] if self.channels == 1 else pixels)
 
     def to_json(self) -> dict[str, Any]:
         """Return the plain data that checkpoints and exports store."""
@@ -195,5 +202,5 @@ class Preprocessing:
 
     @cached_property
     def _scale_and_shift(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        mean, std = np.reshape([self.mean, self.std], (2, -1, 1, 1))
+        mean, std = np.array([self.mean, self.std])
         return (1 / (255 * std)).astype(np.float32), (-mean / std).astype(np.float32)

@@ -51,8 +51,10 @@ class MultiLabelDataset(AugmentedImageDataset):
     def __getitem__(self, index: int) -> Sample:
         return self._with_labels(super().__getitem__(index))
 
-    def augmented(self, index: int, random: Generator) -> Sample:
-        return self._with_labels(super().augmented(index, random))
+    def augmented(
+        self, index: int, random: Generator, out: NDArray[np.float32] | None = None
+    ) -> Sample:
+        return self._with_labels(super().augmented(index, random, out))
 
     @property
     def labels(self) -> NDArray[np.bool_]:
