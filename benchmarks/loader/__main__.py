@@ -14,7 +14,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=Path)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=1.5, help="the least length of a turn")
+    parser.add_argument("--seconds", type=float, default=1.0, help="the least length of a turn")
     options = parser.parse_args()
     counts = sorted({0, cores, *(1 << n for n in range(cores.bit_length()))})
     ways = {

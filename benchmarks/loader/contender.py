@@ -12,12 +12,13 @@ import numpy as np
 from benchmarks.turns import Runner
 from unitrain import Classification, data
 from unitrain.data.images.decode import decode_photo
-from unitrain.data.shared_pickle import SharedPickle, receive
+from unitrain.data.shared_pickle import MappingCache, SharedPickle, receive
 
 BATCH, SIZE, EPOCHS = 32, 224, 10_000
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-# What the workers have loaded ahead during a pause must not count.
-SETTLE = 20
+# What a loader has loaded ahead during a pause must not count, so these batches are not timed.
+# The queues of mindspore.dataset hold about 34, and ours 2 for each worker.
+SETTLE, SETTLE_MINDSPORE = 10, 45
 
 
 def with_unitrain(root: Path, workers: int, cache: bool = False) -> Iterator[Any]:
@@ -64,16 +65,19 @@ def decoding_alone(root: Path, workers: int) -> Iterator[Any]:
 
 def passing_on(root: Path, workers: int) -> Iterator[Any]:
     """The parent's share of the work: receiving a batch that is ready, and letting it go."""
-    parcel, (ours, theirs) = SharedPickle(np.ones((BATCH, 3, SIZE, SIZE), np.float32)), Pipe()
+    parcel, (ours, theirs) = SharedPickle(), Pipe()
+    mappings = MappingCache(1)
+    parcel.store(np.ones((BATCH, 3, SIZE, SIZE), np.float32))
     while True:
         parcel.send(theirs)
-        yield receive(ours)
+        yield receive(ours, mappings=mappings)
 
 
 def main(address: str, root: str, way: str, workers: str) -> None:
     batches = globals()[way](Path(root), int(workers))
     next(batches)
-    runner = Runner(address, settle=SETTLE)
+    settle = SETTLE_MINDSPORE if way == "with_mindspore" else SETTLE + 2 * int(workers)
+    runner = Runner(address, settle=settle)
     for images in batches:
         # One read of each page, as any consumer must make.
         images.reshape(-1)[::1024].sum()
