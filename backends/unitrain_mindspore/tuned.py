@@ -11,7 +11,7 @@ from unitrain.backend import Lowerings
 from unitrain.ops.interpreter import Handle
 from unitrain.ops.spatial import Pair
 from unitrain.ops.spec import Array, Shape
-from unitrain_mindspore import cpu, fused, lean
+from unitrain_mindspore import cpu, fused, lean, winograd
 from unitrain_mindspore import lowering as plain
 from unitrain_mindspore.builder import Builder, cached
 
@@ -96,7 +96,9 @@ def conv2d(b: Builder, x: Handle, weight: Handle, bias: Handle = None, **attrs: 
     is_usual = dtype == "float32" and tall > 1 and attrs["stride"] == attrs["dilation"] == (1, 1)
     # The bands' arithmetic grows with the height. These limits are measured.
     is_narrow = filters <= channels <= 64 and 8 <= height <= min(2 * channels, 48)
-    if is_usual and 1 < channels == filters == attrs["groups"] and 20 <= height <= 64:
+    if winograd.applies(b.call) and winograd.is_faster(b.call):
+        y = winograd.conv2d(b, x, weight, attrs["padding"])
+    elif is_usual and 1 < channels == filters == attrs["groups"] and 20 <= height <= 64:
         y = _depthwise_by_rows(b, x, weight, attrs["padding"])
     elif is_usual and attrs["groups"] == 1 and is_narrow:
         y = _dense_by_rows(b, x, weight, attrs["padding"])

@@ -96,7 +96,8 @@ def test_folded_norms_follow_the_variables_and_spare_a_result_that_is_used_twice
 @pytest.mark.slow
 @pytest.mark.only_on("mindspore")
 def test_the_lowerings_that_large_tensors_get(backend):
-    names = "add", "subtract", "multiply", "divide", "where", "permute", "softmax", "attention"
+    names = ("add", "subtract", "multiply", "divide", "where", "permute", "softmax", "attention")
+    names += ("conv2d",)
     cases = [case for case in CASES if case.name.startswith(names)]
     differentiable = [case for case in cases if case.watched]
     with as_if_large(backend):

@@ -32,9 +32,9 @@ ROUTES = (
     "recompute-eager",
 )
 EXPORTS = ("export", "onnx")
-_LEAST_SIZES = {
-    "mindspore": ["unitrain_mindspore.lean.FEWEST"],
-    "paddle": ["unitrain_paddle.feature_maps.FEWEST", "unitrain_paddle.onednn_cache.MOST_BYTES"],
+_AS_IF_LARGE = {
+    "mindspore": {"lean.FEWEST": 0, "winograd.is_faster": lambda call: True},
+    "paddle": {"feature_maps.FEWEST": 0, "onednn_cache.MOST_BYTES": 0},
 }
 
 
@@ -144,8 +144,8 @@ def _load_native(backend, graph, weights, folder):
 def as_if_large(backend):
     """Give small tensors the lowerings that are otherwise kept for large ones."""
     with contextlib.ExitStack() as stack:
-        for limit in _LEAST_SIZES.get(backend.name, ()):
-            stack.enter_context(mock.patch(limit, 0))
+        for name, value in _AS_IF_LARGE.get(backend.name, {}).items():
+            stack.enter_context(mock.patch(f"unitrain_{backend.name}.{name}", value))
         yield
 
 
