@@ -74,7 +74,8 @@ def _started(contender: Contender) -> Iterator[Any]:
     with tempfile.TemporaryDirectory() as folder, Listener(f"{folder}/race") as listener:
         command = [contender.python, "-m", contender.module, listener.address, *contender.words]
         root, log = str(Path(__file__).parents[1]), Path(folder, "log")
-        variables = {**os.environ, "PYTHONPATH": root, **contender.environment}
+        path = os.pathsep.join(filter(None, [root, os.environ.get("PYTHONPATH")]))
+        variables = {**os.environ, "PYTHONPATH": path, **contender.environment}
         with log.open("wb") as file:
             process = subprocess.Popen(command, env=variables, cwd=folder, stdout=file, stderr=file)
         try:

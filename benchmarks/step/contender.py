@@ -11,18 +11,22 @@ from benchmarks.step.workload import WORKLOADS, Step, read_batch
 WARM_UP_STEPS = 2
 
 
-def main(address: str, model: str, folder: str, module: str, *settings: str) -> None:
-    started = time.perf_counter()
-    make_step = importlib.import_module(f"benchmarks.step.{module}").make_step
-    step: Step = make_step(WORKLOADS[model], Path(folder), *settings)
-    batch = read_batch(Path(folder))
+def take_turns(address: str, step: Step, folder: Path, batch_size: int, started: float) -> None:
+    batch = read_batch(folder)
     losses = [step(batch)]
     first = time.perf_counter() - started
     losses += [step(batch) for _ in range(WARM_UP_STEPS - 1)]
     runner = turns.Runner(address, {"losses": losses, "seconds to the first step": first})
     while True:
         step(batch)
-        runner.count(WORKLOADS[model].batch_shape[0])
+        runner.count(batch_size)
+
+
+def main(address: str, model: str, folder: str, module: str, *settings: str) -> None:
+    started, workload = time.perf_counter(), WORKLOADS[model]
+    make_step = importlib.import_module(f"benchmarks.step.{module}").make_step
+    step = make_step(workload, Path(folder), *settings)
+    take_turns(address, step, Path(folder), workload.batch_shape[0], started)
 
 
 if __name__ == "__main__":
