@@ -73,7 +73,13 @@ def backend_name(request):
 
 @pytest.fixture(scope="session")
 def backend(backend_name, pytestconfig):
-    return unitrain.load_backend(backend_name, pytestconfig.option.device)
+    backend = unitrain.load_backend(backend_name, pytestconfig.option.device)
+    if backend_name == "mindspore":
+        from unitrain_mindspore import instruction_set
+
+        # Or the first test would decide how fast all later convolutions are.
+        instruction_set.limit()
+    return backend
 
 
 @pytest.fixture(params=["graph", "eager"])

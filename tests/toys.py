@@ -119,6 +119,8 @@ def fake_framework(site, name, version):
 
 # Only some targets have these. Their tests are those of the fused kernels and of the flat step.
 OPTIONAL_OPS = {name for name, op in PRIMITIVES.items() if op.is_optional}
+# No card has these. They serve the backward passes that are written out on a CPU.
+BACKWARD_OPS = {"transposed_matmul", "add_rows", "gradient_only"}
 
 
 def two_layers():

@@ -10,7 +10,7 @@ from unitrain.backend import Backend, Device, Exported
 from unitrain.backend.tuning import tuning_applies
 from unitrain.ops.ir import Graph
 from unitrain.ops.spec import Array
-from unitrain_mindspore import collectives, cpu, fused, tuned
+from unitrain_mindspore import collectives, cpu, fused, instruction_set, tuned
 from unitrain_mindspore.chip import Chip
 from unitrain_mindspore.eager import Eager
 from unitrain_mindspore.export import write_mindir
@@ -32,6 +32,8 @@ class MindSporeBackend(Backend):
         chip = Chip.detect(device.kind)
         usual = cpu.lowering if on_cpu else fused.for_card(chip)
         is_tuned = on_cpu and tuning_applies("MindSpore", ms.__version__, tuned.VERSIONS)
+        if on_cpu and not is_tuned:
+            instruction_set.limit_for_convolutions()
         self.eager = Eager(tuned.eager if is_tuned else usual, blocking=on_cpu)
         self.graph = Compiler(tuned.graph if is_tuned else usual, device.kind, is_tuned)
         if is_tuned:
@@ -50,7 +52,9 @@ class MindSporeBackend(Backend):
         return None if self.device.kind == "cpu" else int(ms.runtime.max_memory_allocated())
 
     def export(self, graph: Graph, weights: Mapping[str, Array], path: Path, card: str) -> None:
+        instruction_set.limit()
         write_mindir(graph, weights, self._lowerings, path, card)
 
     def load_export(self, path: Path) -> Exported:
+        instruction_set.limit()
         return load_mindir(path)

@@ -14,7 +14,7 @@ from unitrain.ops.interpreter import Handle
 from unitrain.ops.ir import Graph
 from unitrain.ops.spec import Array
 from unitrain.ops.variables import Variable
-from unitrain_mindspore import cpu
+from unitrain_mindspore import cpu, instruction_set
 from unitrain_mindspore.export import write_mindir
 from unitrain_mindspore.lowering import lowering
 from unitrain_mindspore.to_native import to_cell
@@ -38,6 +38,7 @@ class MindSporeBridge(Bridge):
     def to_native(
         self, backend: Backend, training: Graph, evaluation: Graph, state: Mapping[str, Variable]
     ) -> Any:
+        instruction_set.limit()
         return to_cell(training, evaluation, state, on_cpu=backend.device.kind == "cpu")
 
     def export(self, graph: Graph, weights: Mapping[str, Array], path: Path, card: str) -> None:

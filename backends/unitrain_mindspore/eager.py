@@ -11,7 +11,7 @@ from unitrain.backend import EagerRuntime, Lowerings
 from unitrain.errors import BackendError
 from unitrain.ops.interpreter import Call, Handle
 from unitrain.ops.spec import Array
-from unitrain_mindspore import autodiff
+from unitrain_mindspore import autodiff, instruction_set
 from unitrain_mindspore.builder import Builder
 from unitrain_mindspore.state import MindSporeRuntime, upload
 
@@ -45,6 +45,7 @@ class Eager(MindSporeRuntime, EagerRuntime):
             # The switch is global and slows graphs down, so it waits for the first eager call.
             ms.runtime.launch_blocking()
             self._must_block = False
+            instruction_set.limit()
         return upload(array)
 
     def apply(self, call: Call, inputs: Sequence[Handle]) -> Sequence[Handle]:

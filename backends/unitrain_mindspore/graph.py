@@ -14,6 +14,7 @@ import secrets
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -23,12 +24,13 @@ from packaging.version import Version
 
 from unitrain.backend import GraphRuntime, Lowerings, Program, Slot
 from unitrain.backend.transfers import one_ahead
-from unitrain.graph.splitting import compile_in_pieces
+from unitrain.graph.splitting import compile_in_pieces, is_large
 from unitrain.ops import ir
 from unitrain.ops.interpreter import Call, Handle
 from unitrain.ops.ir import Body, Graph, Node, Value
 from unitrain.ops.primitive import PRIMITIVES
 from unitrain.ops.spec import Array
+from unitrain_mindspore import instruction_set
 from unitrain_mindspore.builder import Builder, cached
 from unitrain_mindspore.running import DirectRunner, Runner, free_dropped_programs, restore_sigint
 from unitrain_mindspore.state import MindSporeRuntime, ParameterSlot, upload
@@ -68,7 +70,9 @@ class _Writer(Builder):
         self._attributes: dict[int, _Name] = {}
         self._scalars: dict[tuple[str, bytes], _Name] = {}
         self._names = {value: self._fresh() for value in graph.inputs.values()}
-        self._names |= {v: self._attribute(state[name].handle) for name, v in graph.state.items()}
+        # A template's variables are among its inputs.
+        held = {name: value for name, value in graph.state.items() if name not in graph.inputs}
+        self._names |= {v: self._attribute(state[name].handle) for name, v in held.items()}
         self._variables = {self._names[value] for value in graph.state.values()}
         self._names |= {value: self.constant(array) for value, array in graph.constants.items()}
         # The values that the compiler can compute by itself.
@@ -112,7 +116,7 @@ class _Writer(Builder):
             same = cached(ms.ops.LogicalAnd if value.spec.dtype == "bool" else ms.ops.Mul)
             operand = self(same, operand, self._opaque(np.ones((), value.spec.dtype)))
         others = (self._names[x] for x in self._node.inputs if x != value)
-        computed = tuple(name for name in others if not name.startswith("self."))
+        computed = tuple(n for n in others if not (n.startswith("self.") or n in self._variables))
         if not computed or operand in self._variables:
             return operand
         return self(ms.ops.depend, operand, self(ms.ops.stop_gradient, computed))
@@ -325,7 +329,7 @@ def build_cell(graph: Graph, state: Mapping[str, Slot], lowerings: Lowerings) ->
 class Compiler(MindSporeRuntime, GraphRuntime):
     def __init__(self, lowerings: Lowerings, kind: str, is_tuned: bool = False) -> None:
         self._lowerings = lowerings
-        self.folds_norms = is_tuned
+        self.folds_norms = self.wants_backward_nodes = is_tuned
         self._runner = DirectRunner if is_tuned else Runner
         self._on_cpu, self._on_ascend = kind == "cpu", kind == "ascend"
         self.runs_ahead = not self._on_cpu
@@ -355,8 +359,17 @@ class Compiler(MindSporeRuntime, GraphRuntime):
 
     def compile(self, graph: Graph, state: Mapping[str, Slot]) -> Program:
         free_dropped_programs()
-        whole = functools.partial(self._compile_whole, state=state)
-        return compile_in_pieces(graph, whole, self.read) if self._on_cpu else whole(graph)
+        if self._on_cpu:
+            instruction_set.choose_for(graph)
+        if not (self._on_cpu and is_large(graph.nodes)):
+            return self._compile_whole(graph, state)
+        # The public route would compile a template again for other variables.
+        shared = self._compile_template if self._runner is DirectRunner else None
+        return compile_in_pieces(graph, state, self.read, self._compile_whole, shared)
+
+    def _compile_template(self, graph: Graph) -> Program:
+        program = self._compile_whole(replace(graph, inputs=graph.inputs | graph.state), {})
+        return lambda inputs: program({**inputs, **{n: inputs[n].handle for n in graph.state}})
 
     def _compile_whole(self, graph: Graph, state: Mapping[str, Slot]) -> Program:
         runner = self._runner(build_cell(graph, state, self._lowerings), self._jit_level)

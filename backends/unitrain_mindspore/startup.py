@@ -1,13 +1,10 @@
 """Importing MindSpore quietly, and setting it up for a device."""
 
 import contextlib
-import ctypes
 import logging
 import os
-import platform
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 
 from unitrain.backend import Device
 from unitrain.backend.versions import framework_version
@@ -18,8 +15,6 @@ from unitrain_mindspore.diagnosis import check_cann, remedy_for_missing
 log = logging.getLogger("unitrain.backend")
 
 _TARGETS = {"cpu": "CPU", "gpu": "GPU", "ascend": "Ascend"}
-# Values of dnnl_cpu_isa_t in oneDNN's C API.
-_ISA_AVX2, _AVX512_BIT = 0x7, 0x20
 _PROTOBUF = "PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION"
 
 
@@ -89,28 +84,6 @@ def select_device(device: Device) -> None:
                 "Check the card's number, and call load_backend before other MindSpore code.",
             ) from error
     if device.kind == "cpu":
-        _avoid_avx512()
         # Otherwise graphs run in the background, and waiting for them spins on a core that they
         # need: a step takes twice as long on two cores, and up to ten times on one.
         os.environ.setdefault("MS_DEV_JIT_PIPELINE", "0")
-
-
-def _avoid_avx512() -> None:
-    """With AVX-512, MindSpore's convolutions fall to oneDNN's reference kernel, 20 times slower.
-
-    The call is oneDNN's form of ONEDNN_MAX_CPU_ISA=AVX2, which child processes would inherit.
-    """
-    import mindspore as ms
-
-    # Up to MindSpore 2.8 it is libdnnl.so.2. A build without oneDNN has nothing to avoid.
-    library = next(Path(ms.__file__).parent.glob("lib/libdnnl.so*"), None)
-    if library is None or platform.machine() != "x86_64":
-        return
-    onednn = ctypes.CDLL(str(library))
-    if "ONEDNN_MAX_CPU_ISA" not in os.environ:
-        onednn.dnnl_set_max_cpu_isa(_ISA_AVX2)
-    if onednn.dnnl_get_effective_cpu_isa() & _AVX512_BIT:
-        log.warning(
-            "oneDNN is already set to AVX-512, with which MindSpore's convolutions are about 20 "
-            "times slower. Start Python with ONEDNN_MAX_CPU_ISA=AVX2."
-        )

@@ -8,12 +8,14 @@ import numpy as np
 from mindspore import ops
 
 from unitrain.backend import Lowerings
+from unitrain.backend.lowering import always
 from unitrain.ops.interpreter import Handle
 from unitrain.ops.spatial import Pair
 from unitrain.ops.spec import Array, Shape
 from unitrain_mindspore import cpu, fused, lean, winograd
 from unitrain_mindspore import lowering as plain
 from unitrain_mindspore.builder import Builder, cached
+from unitrain_mindspore.instruction_set import cuts_patches
 
 VERSIONS = ("2.10.0",)
 
@@ -86,6 +88,25 @@ def relu6(b: Builder, x: Handle) -> Handle:
 
 
 @graph
+def transposed_matmul(b: Builder, x: Handle, y: Handle, *, left: bool, right: bool) -> Handle:
+    kernel = ops.MatMul if b.call.inputs[0].ndim == 2 else ops.BatchMatMul
+    return b(cached(kernel, left, right), x, y)
+
+
+@graph
+def add_rows(b: Builder, x: Handle, positions: Handle, rows: Handle) -> Handle:
+    return b(cached(ops.TensorScatterAdd), x, plain.reshape(b, positions, shape=(-1, 1)), rows)
+
+
+@graph
+def gradient_only(b: Builder, x: Handle) -> Handle:
+    return b(cached(ops.Sub), x, b(ops.stop_gradient, x))
+
+
+graph.limits["gradient_only"] = always
+
+
+@graph
 def conv2d(b: Builder, x: Handle, weight: Handle, bias: Handle = None, **attrs: Any) -> Handle:
     """The kernel unfolds its input in scalar code, once for each tap of the filter.
 
@@ -102,9 +123,21 @@ def conv2d(b: Builder, x: Handle, weight: Handle, bias: Handle = None, **attrs: 
         y = _depthwise_by_rows(b, x, weight, attrs["padding"])
     elif is_usual and attrs["groups"] == 1 and is_narrow:
         y = _dense_by_rows(b, x, weight, attrs["padding"])
+    elif cuts_patches(b.call):
+        y = _by_patches(b, x, weight)
     else:
         y = plain.conv2d(b, x, weight, **attrs)
     return y if bias is None else b(cached(ops.BiasAdd), y, bias)
+
+
+def _by_patches(b: Builder, x: Handle, weight: Handle) -> Handle:
+    batch, filters, rows, columns = b.call.outputs[0].shape
+    _, channels, tall, wide = b.call.inputs[1].shape
+    x = plain.reshape(b, x, shape=(batch, channels, rows, tall, columns, wide))
+    x = plain.permute(b, x, axes=(0, 2, 4, 1, 3, 5))
+    factors = (plain.reshape(b, each, shape=(-1, channels * tall * wide)) for each in (x, weight))
+    y = plain.reshape(b, plain.linear(b, *factors), shape=(batch, rows, columns, filters))
+    return plain.permute(b, y, axes=(0, 3, 1, 2))
 
 
 def _bands(b: Builder, padding: Pair) -> Array:

@@ -10,6 +10,7 @@ from unitrain.backend import Slot
 from unitrain.interop.bridge import Native
 from unitrain.ops.interpreter import Handle
 from unitrain.ops.spec import Array
+from unitrain_mindspore import instruction_set
 from unitrain_mindspore.eager import Eager
 from unitrain_mindspore.state import ParameterSlot, download, upload
 
@@ -57,6 +58,7 @@ class NativeCell(Native):
 
     def __init__(self, model: Any) -> None:
         super().__init__(model)
+        instruction_set.limit()
         # MindSpore would fill a parameter on its first use, from the generator as it is by then.
         model.init_parameters_data()
         self._compiled: dict[bool, _Compiled] = {}

@@ -1,5 +1,6 @@
 """Graph mode: a graph becomes a static program, the only route on which Paddle uses oneDNN."""
 
+import functools
 import itertools
 import math
 import warnings
@@ -11,16 +12,24 @@ import paddle
 
 from unitrain.backend import GraphRuntime, Lowerings, Program, Slot
 from unitrain.backend.transfers import one_ahead
-from unitrain.graph.splitting import Piece, split
+from unitrain.graph.splitting import Piece, compile_in_pieces, has_large_gradient, is_large, split
 from unitrain.ops.interpreter import Call, Handle
 from unitrain.ops.ir import Graph, walk
 from unitrain.ops.spec import Array
-from unitrain_paddle import onednn, tuned
+from unitrain_paddle import lean, onednn, tuned
 from unitrain_paddle.builder import Builder, placeholder
 from unitrain_paddle.fallback import require_writes_in_place, use_in_main_block
+from unitrain_paddle.lowering import kernels
 from unitrain_paddle.overlap import start_all_reduces_early
 from unitrain_paddle.pieces import PieceRunner
-from unitrain_paddle.running import SERIAL, Runner, fastest_runner, flags_set, static_mode
+from unitrain_paddle.running import (
+    SERIAL,
+    MovingRunner,
+    Runner,
+    fastest_runner,
+    flags_set,
+    static_mode,
+)
 from unitrain_paddle.state import ScopeSlot
 from unitrain_paddle.transfers import CardTransfers
 
@@ -35,6 +44,7 @@ class Compiler(GraphRuntime):
         self._checked_writes: set[str] = set()
         self._runner = fastest_runner()
         self._tunes_for_cpu = self.folds_norms = is_tuned and not self._on_card
+        self.wants_backward_nodes = self._tunes_for_cpu
         self._scope = paddle.static.Scope()
         self._numbers = itertools.count()
         self._arrived: dict[int, Handle] = {}
@@ -54,6 +64,27 @@ class Compiler(GraphRuntime):
         return one_ahead(batches, CardTransfers(self._place), self._arrived)
 
     def compile(self, graph: Graph, state: Mapping[str, Slot]) -> Program:
+        if self._tunes_for_cpu and is_large(graph.nodes) and not has_large_gradient(graph.nodes):
+            piece = functools.partial(self._compile_whole, is_piece=True)
+            return compile_in_pieces(graph, state, self.read, piece, self._compile_template)
+        return self._compile_whole(graph, state)
+
+    def _compile_template(self, graph: Graph) -> Program:
+        """Before each run, the program's own variables are pointed at the given ones' memory."""
+        own = {name: self.allocate(np.zeros(())) for name in graph.state}
+        program = self._compile_whole(graph, own, is_piece=True)
+
+        def run(inputs: Mapping[str, Any]) -> Mapping[str, Handle]:
+            tensors = [self._scope.find_var(slot.handle).get_tensor() for slot in own.values()]
+            for name, tensor in zip(own, tensors, strict=True):
+                tensor._share_data_with(self._scope.find_var(inputs[name].handle).get_tensor())
+            return program({name: inputs[name] for name in graph.inputs})
+
+        return run
+
+    def _compile_whole(
+        self, graph: Graph, state: Mapping[str, Slot], is_piece: bool = False
+    ) -> Program:
         if self._on_card:
             require_writes_in_place(self, graph, self._checked_writes)
         # The user may have set the flag, which moves every op to oneDNN.
@@ -69,7 +100,13 @@ class Compiler(GraphRuntime):
         feeds = {name: self._fresh_name() for name in graph.inputs}
         slots = {value: state[name] for name, value in graph.state.items()}
         slots |= {value: self.allocate(array) for value, array in graph.constants.items()}
-        pieces = split(graph.nodes) if self._tunes_for_cpu else [Piece(graph.nodes)]
+        pieces = (
+            split(graph.nodes) if self._tunes_for_cpu and not is_piece else [Piece(graph.nodes)]
+        )
+        lowerings = Lowerings("Paddle", self._lowerings)
+        if is_piece:
+            lowerings.table |= lean.views.table
+            flags["FLAGS_pir_apply_inplace_pass"] = False
         ends = {}
         with (
             flags_set(flags),
@@ -83,13 +120,14 @@ class Compiler(GraphRuntime):
             with warnings.catch_warnings(), paddle.enable_grad():
                 # Paddle's own full_like sets this off, at the start of every gradient.
                 warnings.filterwarnings("ignore", "(Tensor|Value) do not have 'place' interface")
-                builder = Builder(self._lowerings, values, splits=self._tunes_for_cpu)
+                builder = Builder(lowerings, values, splits=self._tunes_for_cpu)
                 for piece in pieces[:-1]:
                     builder.build(piece.nodes)
                     marker = paddle.zeros([]).get_defining_op()
                     ends[marker.id()] = [values[value] for value in piece.conditions]
                 builder.build(pieces[-1].nodes)
-            fetches = [paddle.assign(values[value]) for value in graph.outputs.values()]
+            passed_on = kernels.share_data if is_piece else paddle.assign
+            fetches = [passed_on(values[value]) for value in graph.outputs.values()]
             if not ends:
                 start_all_reduces_early(program, isinstance(self._place, paddle.CUDAPlace))
             if self._on_card:
@@ -100,7 +138,9 @@ class Compiler(GraphRuntime):
         if ends:
             runner = PieceRunner(program, fetches, ends, self._place, self._scope)
         else:
-            runner = self._runner(program, fetches, self._place, self._scope)
+            runner = (MovingRunner if is_piece else self._runner)(
+                program, fetches, self._place, self._scope
+            )
 
         def run(inputs: Mapping[str, Any], _alive: object = slots) -> Mapping[str, Handle]:
             feed = {feeds[name]: self._fed(array) for name, array in inputs.items()}

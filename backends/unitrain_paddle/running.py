@@ -141,6 +141,16 @@ class DirectRunner(Runner):
             del cache.get_pir_program_and_executor
 
 
+class MovingRunner(DirectRunner):
+    """For a program that runs no op in place, but on variables: its results need no copy."""
+
+    def _take(self, name: str) -> Handle:
+        tensor, result = self._scope.find_var(name).get_tensor(), paddle.base.core.DenseTensor()
+        result._share_data_with(tensor)
+        tensor._clear()
+        return result
+
+
 def fastest_runner() -> type[Runner]:
     direct = tuning_applies("Paddle", paddle.__version__, DIRECT_VERSIONS, "the executor")
     return DirectRunner if direct else Runner

@@ -15,7 +15,7 @@ from unitrain.backend import Lowerings
 from unitrain.backend.lowering import always
 from unitrain.ops.interpreter import Call, Handle
 from unitrain.ops.spatial import Pair
-from unitrain_paddle import cpu, onednn
+from unitrain_paddle import cpu, lean, onednn
 from unitrain_paddle import lowering as plain
 from unitrain_paddle.running import SERIAL
 
@@ -23,6 +23,7 @@ VERSIONS = ("3.3.1",)
 
 eager = Lowerings("Paddle", cpu.lowering)
 graph = Lowerings("Paddle", cpu.lowering)
+graph.table |= lean.lowering.table
 
 # For fewer elements, setting oneDNN up takes longer than the op.
 _FEWEST_FOR_ONEDNN = 1 << 12
@@ -57,7 +58,7 @@ def all_finite(call: Call, *xs: Handle) -> Handle:
         return paddle.all(
             paddle.isfinite(paddle.concat([x if x.ndim == 1 else x.flatten() for x in xs]))
         )
-    return plain.all_finite(call, *xs)
+    return lean.all_finite(call, *xs)
 
 
 @graph
@@ -71,7 +72,22 @@ def softmax_cross_entropy(call: Call, logits: Handle, labels: Handle) -> Handle:
     return (losses + paddle.nn.functional.relu(largest - own - 64)).flatten()
 
 
-graph.limits["softmax_cross_entropy"] = always
+@graph
+def transposed_matmul(call: Call, a: Handle, b: Handle, *, left: bool, right: bool) -> Handle:
+    return paddle.matmul(a, b, left, right)
+
+
+@graph
+def add_rows(call: Call, x: Handle, positions: Handle, rows: Handle) -> Handle:
+    return paddle.scatter_nd_add(x, positions.unsqueeze(1), rows)
+
+
+@graph
+def gradient_only(call: Call, x: Handle) -> Handle:
+    return x - plain.detach(call, x)
+
+
+graph.limits |= dict.fromkeys(("softmax_cross_entropy", "gradient_only"), always)
 
 
 @graph

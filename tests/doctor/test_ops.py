@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.toys import FREE_SIZE_OPS, OPTIONAL_OPS
+from tests.toys import BACKWARD_OPS, FREE_SIZE_OPS, OPTIONAL_OPS
 from unitrain import Device
 from unitrain.config.loading import load_config
 from unitrain.doctor import isolation
@@ -37,7 +37,7 @@ def test_every_fused_kernel_is_reached_by_a_probe():
     reached = set().union(
         *(ops_in(name, fuses=lambda call: call.op in OPTIONAL_OPS) for name in PROBES)
     )
-    assert reached >= OPTIONAL_OPS
+    assert reached >= OPTIONAL_OPS - BACKWARD_OPS
 
 
 def test_the_reference_gradients_are_the_analytic_ones():

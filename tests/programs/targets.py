@@ -16,7 +16,7 @@ from tests.programs.program import CALLS, names_in, run
 from unitrain import Device, nn, ops, optim
 from unitrain.backend import providers
 from unitrain.export.onnx_writer import to_onnx
-from unitrain.graph import splitting
+from unitrain.graph import differentiation, splitting
 from unitrain.graph.frozen import FrozenModel
 from unitrain.graph.tracer import Tracer
 from unitrain.ops.spec import Spec
@@ -28,13 +28,14 @@ ROUTES = (
     "plain-eager",
     "large-graph",
     "split-graph",
+    "backward-graph",
     "recompute-graph",
     "recompute-eager",
 )
 EXPORTS = ("export", "onnx")
 _AS_IF_LARGE = {
     "mindspore": {"lean.FEWEST": 0, "winograd.is_faster": lambda call: True},
-    "paddle": {"feature_maps.FEWEST": 0, "onednn_cache.MOST_BYTES": 0},
+    "paddle": {"lean.FEWEST": 0, "feature_maps.FEWEST": 0, "onednn_cache.MOST_BYTES": 0},
 }
 
 
@@ -149,6 +150,17 @@ def as_if_large(backend):
         yield
 
 
+@contextlib.contextmanager
+def as_if_transformer(seed):
+    """Write the backward pass out. For every other seed, compile it as templates of a few nodes."""
+    pieces = {"LARGEST_WHOLE": 0, "PIECE_SIZE": 3 + seed % 13, "FEWEST_USES": 1}
+    with (
+        mock.patch.object(differentiation, "is_transformer", return_value=True),
+        mock.patch.multiple(splitting, **pieces) if seed % 2 else contextlib.nullcontext(),
+    ):
+        yield
+
+
 def results_on(backend_name, target, program, device="cpu"):
     if target == "onnx":
         return _exported(program, _load_onnx)
@@ -159,6 +171,11 @@ def results_on(backend_name, target, program, device="cpu"):
         pieces = mock.patch.multiple(splitting, LARGEST_WHOLE=0, PIECE_SIZE=1 + program.seed % 4)
         with pieces, as_if_large(backend) if program.seed % 8 < 4 else contextlib.nullcontext():
             return _compiled(program, backend, "graph")
+    if target == "backward-graph":
+        with as_if_large(backend), as_if_transformer(program.seed):
+            return _compiled(
+                program, backend, "graph", Unitrain if program.seed % 3 else Recomputing
+            )
     route, _, mode = target.rpartition("-")
     if route in ("large", "recompute"):
         with as_if_large(backend):

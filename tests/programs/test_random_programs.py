@@ -19,6 +19,7 @@ COUNTS["paddle"] |= {"recompute-graph": 10, "recompute-eager": 10, "large-graph"
 COUNTS["mindspore"] |= {"recompute-graph": 4, "recompute-eager": 4}
 # The default tier runs one program in this many of each target, and the slow tier the others.
 ONE_IN = {"paddle": 2, "mindspore": 3, "torch": 1, "": 1}
+COUNTS["paddle"]["backward-graph"], COUNTS["mindspore"]["backward-graph"] = 30, 8
 CASES = [
     pytest.param(
         backend_name,

@@ -43,6 +43,9 @@ class GraphRuntime(Runtime):
 
     folds_norms = False
     """Whether it wants evaluation's BatchNorm merged into the convolutions before it."""
+    wants_backward_nodes = False
+    """Whether it wants a transformer's backward pass as ordinary nodes, not as a gradient region.
+    It then lowers `transposed_matmul`, `add_rows` and `gradient_only`."""
 
     @abstractmethod
     def compile(self, graph: Graph, state: Mapping[str, Slot]) -> Program:

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, TypeVar
 
 from unitrain.errors import BackendError
 from unitrain.ops.interpreter import Call, Handle
+from unitrain.ops.spec import Shape
 
 Lowering = TypeVar("Lowering", bound=Callable[..., Any])
 
@@ -59,3 +63,13 @@ class Lowerings:
 def always(call: Call) -> bool:
     """The limit of a kernel that takes every call."""
     return True
+
+
+def as_matrix(shape: Shape, axes: tuple[int, ...]) -> tuple[tuple[int, int], int] | None:
+    """See a sum over leading or over trailing axes as one over an axis of a matrix.
+
+    Return that matrix's shape and the axis, or None for any other sum.
+    """
+    sizes = [(axis in axes, size) for axis, size in enumerate(shape) if size != 1]
+    runs = [(key, math.prod(n for _, n in run)) for key, run in groupby(sizes, itemgetter(0))]
+    return ((runs[0][1], runs[1][1]), int(runs[1][0])) if len(runs) == 2 else None

@@ -9,6 +9,7 @@ from unitrain import ops
 from unitrain.backend import Backend, EagerRuntime, GraphRuntime, load_backend
 from unitrain.errors import ConfigError
 from unitrain.graph.cache import ProgramCache, Variant
+from unitrain.graph.differentiation import with_backward_nodes
 from unitrain.graph.eager import Eager
 from unitrain.graph.folding import with_folded_norms
 from unitrain.graph.recomputation import with_recomputation
@@ -122,6 +123,7 @@ class Function:
             graph = tracer.trace(flat, specs)
         graph = with_folded_norms(graph) if runtime.folds_norms else graph
         graph = with_recomputation(graph, runtime.fuses)
+        graph = with_backward_nodes(graph) if runtime.wants_backward_nodes else graph
         state = {name: variable.slot(runtime) for name, variable in tracer.variables.items()}
         return Variant(tracer, runtime.compile(graph, state), layout, *reads.snapshots())
 

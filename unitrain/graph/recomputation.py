@@ -111,7 +111,7 @@ class _Rewriter:
         self.names.update(zip(body.arguments, _renamed(region, self.names).inputs, strict=True))
         *earlier, last = segments = _segments(body.nodes)
         nodes = [node for segment in segments for node in segment]
-        path, buffers = _gradient_path(nodes, body), set(_written(nodes))
+        path, buffers = gradient_path(nodes, body), set(_written(nodes))
         out.nodes += [_renamed(node, self.names) for segment in earlier for node in segment]
         cotangents = {body.results[0]: self._constant(np.ones(()))} if path else {}
         for segment in reversed(segments):
@@ -180,7 +180,7 @@ def _segments(nodes: Sequence[Node]) -> list[list[Node]]:
     return [segment for segment in segments if segment] or [[]]
 
 
-def _gradient_path(nodes: Sequence[Node], body: Body) -> set[Value]:
+def gradient_path(nodes: Sequence[Node], body: Body) -> set[Value]:
     """Return the values that lie between an argument and the loss."""
     passing = [node for node in nodes if node.op not in ("detach", "floor", "ones_like")]
     active = set(body.arguments)

@@ -9,7 +9,7 @@ from unitrain.ops.creation import arange, cast, size_tensor, tensor
 from unitrain.ops.elementwise import clip, maximum, minimum, where
 from unitrain.ops.free_sizes import is_symbolic, smaller
 from unitrain.ops.interpreter import shape_error
-from unitrain.ops.primitive import composite, normalize_axis, primitive
+from unitrain.ops.primitive import composite, normalize_axis, optional, primitive
 from unitrain.ops.shapes import flatten, permute, squeeze, strided_slice, unsqueeze
 from unitrain.ops.spec import Spec
 from unitrain.ops.tensors import Tensor
@@ -28,6 +28,12 @@ def _take(x: Spec, positions: Spec, *, axis: int) -> Spec:
 def _bfloat16_take(x: Tensor, positions: Tensor, *, axis: int) -> Tensor:
     """A backend casts only what it has taken."""
     return _take(x, positions, axis=axis)
+
+
+@optional("add_rows")
+def add_rows(x: Spec, positions: Spec, rows: Spec) -> Spec:
+    """Add each of `rows` to the row of `x` at its position. Several may name one row."""
+    return x
 
 
 @primitive("take_along_axis")

@@ -78,11 +78,15 @@ class Graph:
         size = next(iter(self.inputs.values())).spec.shape[0]
         return None if is_symbolic(size) else size
 
-    def to_json(self) -> tuple[dict[str, Any], dict[str, Array]]:
-        """Return the structure as plain data, and the constants to be stored beside it."""
+    def values(self) -> set[Value]:
+        """Return all values, with those in bodies."""
         values = {*self.inputs.values(), *self.state.values(), *self.constants}
         for node in walk(self.nodes):
             values.update(node.outputs, node.body.arguments if node.body else ())
+        return values
+
+    def to_json(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        """Return the structure as plain data, and the constants to be stored beside it."""
         document = {
             "values": [
                 [
@@ -90,7 +94,7 @@ class Graph:
                     value.spec.dtype,
                     [repr(s) if is_symbolic(s) else s for s in value.spec.shape],
                 ]
-                for value in sorted(values, key=lambda value: value.id)
+                for value in sorted(self.values(), key=lambda value: value.id)
             ],
             "nodes": list(map(_write_node, self.nodes)),
             "lengths": {name: asdict(length) for name, length in self.lengths.items()},

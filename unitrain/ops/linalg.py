@@ -2,7 +2,7 @@
 
 from unitrain.ops.elementwise import broadcast_shapes
 from unitrain.ops.interpreter import shape_error
-from unitrain.ops.primitive import composite, primitive, require_float
+from unitrain.ops.primitive import composite, optional, primitive, require_float
 from unitrain.ops.shapes import broadcast_to, squeeze, unsqueeze
 from unitrain.ops.spec import Spec
 from unitrain.ops.tensors import Tensor
@@ -13,6 +13,12 @@ def _matmul(a: Spec, b: Spec) -> Spec:
     """The leading axes are equal. Both frameworks get some gradients wrong when they broadcast."""
     require_float("matmul", a, b)
     return Spec((*a.shape[:-1], b.shape[-1]), a.dtype)
+
+
+@optional("transposed_matmul")
+def transposed_matmul(a: Spec, b: Spec, *, left: bool, right: bool) -> Spec:
+    """`matmul`, with the last two axes of the `left` factor or of the `right` one swapped."""
+    return Spec((*a.shape[:-2], a.shape[-1 if left else -2], b.shape[-2 if right else -1]), a.dtype)
 
 
 @primitive("linear")

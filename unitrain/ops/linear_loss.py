@@ -14,7 +14,9 @@ from unitrain.ops.interpreter import current, shape_error
 from unitrain.ops.linalg import linear, matmul
 from unitrain.ops.losses import cross_entropy
 from unitrain.ops.precision import output_layer_precision
+from unitrain.ops.primitive import optional
 from unitrain.ops.shapes import concat
+from unitrain.ops.spec import Spec
 from unitrain.ops.tensors import Tensor
 from unitrain.ops.variables import Variable
 
@@ -83,7 +85,7 @@ def _in_chunks(hidden: Tensor, weight: Tensor, target: Tensor, ignore_index: int
             whole = part if whole is None else whole.merged(part)
             previous = whole.log_sum if whole.direction is None else whole.direction
             if not is_frozen:
-                share = matmul(where(counts[:, None], fixed, 0.0).T, probabilities)
+                share = matmul(probabilities.T, where(counts[:, None], fixed, 0.0))
                 previous = share if weight_gradient is None else weight_gradient + share
                 weight_gradient = previous
             del probabilities
@@ -97,7 +99,7 @@ def _in_chunks(hidden: Tensor, weight: Tensor, target: Tensor, ignore_index: int
         each -= _gradient_only((hidden * take(weight, labels)).sum(1))
     total = where(counted, each, 0.0).sum()
     if weight_gradient is not None:
-        total += _gradient_only((weight * weight_gradient.T).sum())
+        total += _gradient_only((weight * weight_gradient).sum())
     return total
 
 
@@ -107,15 +109,22 @@ def _part(x: Tensor, weight: Tensor, labels: Tensor) -> tuple[_Part, Tensor]:
     logits = logits.detach() if is_differentiated else logits
     probabilities = softmax(logits)
     # That is log(sum(exp(logits))), with no further tensor of their size.
-    log_sum = logits.max(1) - log(probabilities.max(1))
+    best = logits.argmax(1)
+    log_sum = take_class(logits, best) - log(take_class(probabilities, best))
     picked = where((labels >= 0) & (labels < weight.shape[0]), take_class(logits, labels), 0.0)
     direction = matmul(probabilities, weight).detach() if is_differentiated else None
     return _Part(log_sum, picked, direction), probabilities
 
 
+@optional("gradient_only")
+def _zeros_with_gradient(x: Spec) -> Spec:
+    """Where this is one op, a backward pass that is written out need not compute `x`."""
+    return x
+
+
 def _gradient_only(x: Tensor) -> Tensor:
     """Zero, with the gradient of `x`."""
-    return x - x.detach()
+    return _zeros_with_gradient(x) if _zeros_with_gradient.is_available(x) else x - x.detach()
 
 
 def _check(hidden: Tensor, weight: Tensor, target: Tensor) -> None:

@@ -111,9 +111,17 @@ def _attend(
         seeing = allowed.any(-1, keepdims=True)
         # In half precision `_BLOCKED` is infinite, and a row of nothing else would give NaN.
         allowed = allowed | ~seeing
-    weights = softmax(scores if allowed is None else where(allowed, scores, _BLOCKED))
-    mixed = _grouped_matmul(dropout(weights, p), value, groups)
-    return mixed if seeing is None else where(seeing, mixed, 0.0)
+    # Adding and multiplying are several times faster than selecting, and need no mask in the
+    # backward pass. Outside training, a cache's unused keys may hold anything.
+    is_trained = current().differentiating
+    if allowed is not None and is_trained:
+        scores = scores + where(allowed, 0.0, _BLOCKED)
+    elif allowed is not None:
+        scores = where(allowed, scores, _BLOCKED)
+    mixed = _grouped_matmul(dropout(softmax(scores), p), value, groups)
+    if seeing is None:
+        return mixed
+    return mixed * seeing.astype("float32") if is_trained else where(seeing, mixed, 0.0)
 
 
 @optional("flash_attention")
