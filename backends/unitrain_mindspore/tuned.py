@@ -110,8 +110,8 @@ graph.limits["gradient_only"] = always
 def conv2d(b: Builder, x: Handle, weight: Handle, bias: Handle = None, **attrs: Any) -> Handle:
     """The kernel unfolds its input in scalar code, once for each tap of the filter.
 
-    With few channels that takes longer than the matrix product. So only a filter's columns are
-    unfolded, and its rows are left to a product with a band matrix.
+    Winograd's algorithm needs no unfolding. Otherwise, with few channels, only a filter's columns
+    are unfolded, and its rows are left to a matmul with a band matrix.
     """
     ((_, channels, height, _), dtype), ((filters, _, tall, _), _) = b.call.inputs[:2]
     is_usual = dtype == "float32" and tall > 1 and attrs["stride"] == attrs["dilation"] == (1, 1)
