@@ -369,7 +369,11 @@ class Compiler(MindSporeRuntime, GraphRuntime):
 
     def _compile_template(self, graph: Graph) -> Program:
         program = self._compile_whole(replace(graph, inputs=graph.inputs | graph.state), {})
-        return lambda inputs: program({**inputs, **{n: inputs[n].handle for n in graph.state}})
+
+        def run(inputs: Mapping[str, Any]) -> Mapping[str, Handle]:
+            return program({**inputs, **{name: inputs[name].handle for name in graph.state}})
+
+        return run
 
     def _compile_whole(self, graph: Graph, state: Mapping[str, Slot]) -> Program:
         runner = self._runner(build_cell(graph, state, self._lowerings), self._jit_level)

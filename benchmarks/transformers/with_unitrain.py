@@ -13,7 +13,8 @@ from unitrain import models, nn, tasks
 def _model_and_task(workload: Workload, folder: Path) -> tuple[nn.Module, unitrain.Task]:
     if workload.source is None:
         weights = models.read_weights(str(folder), "vit_small")
-        shape = workload.batch_shape[1], *workload.batch_shape[2:]
+        _, channels, height, width = workload.batch_shape
+        shape = channels, height, width
         config = models.ModelConfig("vit_small")
         model = models.build_model(config, num_classes=CLASSES, input_shape=shape, weights=weights)
         return model, unitrain.Classification()

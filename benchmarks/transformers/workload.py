@@ -58,4 +58,4 @@ def write_material(workload: Workload, folder: Path) -> None:
         lengths = rng.integers(shape[1] // 2, shape[1], (shape[0], 1), endpoint=True)
         batch["attention_mask"] = (np.arange(shape[1]) < lengths).astype(np.int64)
     model.save_pretrained(folder)
-    np.savez(folder / "batch.npz", **batch)  # type: ignore[arg-type]
+    np.savez(folder / "batch.npz", **batch)

@@ -99,7 +99,7 @@ class _Writer(Tracer):
     def source(self) -> str:
         return ""
 
-    def apply(self, call: Call, inputs: Sequence[Handle]) -> Sequence[Handle]:
+    def apply(self, call: Call, inputs: Sequence[Value]) -> Sequence[Handle]:
         """A sum's gradient is a broadcast one, which a product need not read in full, or at all."""
         if call.op == "multiply":
             factors = [self._broadcast_from.get(value, value) for value in inputs]

@@ -64,7 +64,8 @@ def as_template(graph: Graph) -> tuple[Template, dict[str, str]]:
             body = Body(inner, arguments, numbered(body.results))
         return Node(node.op, inputs, numbered(node.outputs), node.attrs, body=body)
 
-    template, names = Graph(nodes=list(map(copied, graph.nodes))), {}
+    template = Graph(nodes=list(map(copied, graph.nodes)))
+    names: dict[str, str] = {}
     for side in ("inputs", "state", "outputs"):
         named = getattr(graph, side)
         for value, name in sorted(zip(numbered(list(named.values())), named, strict=True)):

@@ -133,7 +133,7 @@ def _shared_programs(
 
         return run
 
-    programs = {}
+    programs: dict[int, Program] = {}
     for template, uses in users.items():
         if len(uses) >= FEWEST_USES:
             program = compile_template(template.graph)
