@@ -11,7 +11,7 @@ from mindspore import nn, ops
 
 from benchmarks.step.workload import Step
 from benchmarks.transformers import llama
-from benchmarks.transformers.workload import LR, Workload
+from benchmarks.transformers.workload import LR, WEIGHT_DECAY, Workload
 
 Cell: Any = nn.Cell
 
@@ -104,12 +104,14 @@ def make_step(workload: Workload, folder: Path, mode: str) -> Step:
     weights = llama.read_weights(folder)
     for name, parameter in model.parameters_and_names():
         parameter.set_data(ms.Tensor(weights.pop(name)))
-    # AdamWeightDecay has no bias correction, and is slower on a CPU. So this leaves the decay out.
+    # AdamWeightDecay has no bias correction, and is slower on a CPU. So the decay is done by hand.
     optimizer = nn.Adam(model.trainable_params(), LR)
     differentiate = ms.value_and_grad(model, None, optimizer.parameters)
 
     def step(ids: Any) -> Any:
         loss, gradients = differentiate(ids)
+        for parameter in optimizer.parameters:
+            ops.assign(parameter, parameter * (1 - LR * WEIGHT_DECAY))
         optimizer(gradients)
         return loss
 

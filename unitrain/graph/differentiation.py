@@ -79,6 +79,7 @@ class _Writer(Tracer):
         self._state = set(graph.state.values())
         self._new: dict[Value, Value] = {}
         self._broadcast_from: dict[Value, Value] = {}
+        self._reshaped_from: dict[Value, Value] = {}
 
     def rewritten(self) -> Graph:
         for node in _with_transposed_matmuls(self._old.nodes):
@@ -162,10 +163,19 @@ class _Writer(Tracer):
             self._new[node.outputs[0]] = self._as_value(operands[0].raw_handle)
         else:
             self._nodes.append(self._renamed(node))
+        if node.op == "reshape":
+            self._reshaped_from[node.outputs[0]] = node.inputs[0]
         if not has_derivative(node.op, node.attrs):
             return None
-        y = self._tensor(node.outputs[0])
-        return lambda dy: DERIVATIVES[node.op](dy, y, *operands, **node.attrs)
+        values = (node.outputs[0], *node.inputs)
+        return lambda dy: DERIVATIVES[node.op](dy, *map(self._kept, values), **node.attrs)
+
+    def _kept(self, value: Value) -> Tensor:
+        """Reshape again, since passing a reshaped tensor on to another piece may copy it."""
+        source = self._reshaped_from.get(value)
+        return (
+            self._tensor(value) if source is None else self._kept(source).reshape(value.spec.shape)
+        )
 
     def _asked(self, node: Node, gradients: dict[Value, Tensor], path: Collection[Value]) -> Shares:
         """Have the framework differentiate one node."""

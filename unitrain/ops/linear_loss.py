@@ -63,8 +63,10 @@ def _in_chunks(hidden: Tensor, weight: Tensor, target: Tensor, ignore_index: int
         return cross_entropy(linear(hidden, weight), target, 0, "sum", ignore_index=ignore_index)
     must_cast = weight.spec.dtype == "bfloat16" and interpreter.matmul_dtype != "bfloat16"
     columns = min(classes, max(CHUNK_LOGITS // width, 1)) if must_cast else classes
-    rows = max(CHUNK_LOGITS // columns, FEWEST_ROWS)
     is_frozen = isinstance(weight, Variable) and id(weight) not in interpreter.watched
+    # Each chunk adds up a gradient of the weight's size, so smaller logits would save nothing.
+    is_trained = interpreter.differentiating and not is_frozen
+    rows = max(CHUNK_LOGITS // columns, FEWEST_ROWS, width if is_trained else 0)
     counted = target != ignore_index
     labels = where(counted, target, 0)
     losses, weight_gradient, previous = [], None, None
