@@ -90,7 +90,7 @@ def traced_gradient(model, spec):
 def test_what_is_compiled_does_not_grow_with_the_depth():
     def nodes_compiled(depth):
         layers = (nn.TransformerEncoderLayer(8, 2, 16, dropout=0.0) for _ in range(depth))
-        graph = traced_gradient(nn.Sequential(*layers).init(0), Spec((2, 3, 8), "float32"))
+        graph = traced_gradient(nn.Sequential(*layers).init(0), Spec((64, 256, 8), "float32"))
         graph, compiled = with_backward_nodes(graph), []
 
         def note(piece, *state):

@@ -1,14 +1,18 @@
 """Finding the runs of nodes that repeat, as a model's layers do, so that they share a program."""
 
 import dataclasses
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 
 from unitrain.ops.ir import Body, Graph, Node, Value
 
-# Both count nodes. A shorter run is taken several times over, since each call has a cost.
+# Both count nodes.
 SHORTEST, LONGEST = 32, 1000
 FEWEST_REPEATS = 3
+# Calling a program costs as much as writing about a million elements. A run that writes fewer, as
+# a layer does in generation, is joined with its neighbours.
+_WORTH_A_CALL = 1 << 20
 
 
 def _signature(node: Node) -> Hashable:
@@ -17,7 +21,12 @@ def _signature(node: Node) -> Hashable:
     return node.op, repr(node.attrs), specs, inner
 
 
-def repeated_runs(nodes: Sequence[Node]) -> Iterator[range]:
+def _elements_written(nodes: Sequence[Node]) -> int:
+    """An op without a result writes to its first operand."""
+    return sum(math.prod(v.spec.shape) for node in nodes for v in node.outputs or node.inputs[:1])
+
+
+def repeated_runs(nodes: Sequence[Node], most_joined: int) -> Iterator[range]:
     """Yield, in order, the place of each run that has equal neighbours."""
     numbers: dict[Hashable, int] = {}
     kinds = [numbers.setdefault(_signature(node), len(numbers)) for node in nodes]
@@ -38,6 +47,9 @@ def repeated_runs(nodes: Sequence[Node]) -> Iterator[range]:
         # A period is compiled once, so what it covers beyond that is saved.
         period = max(lengths, key=lambda period: lengths[period] - period, default=1)
         end = start + lengths.get(period, 0)
+        if end > start and _elements_written(nodes[start : start + period]) < _WORTH_A_CALL:
+            period *= max(min(most_joined, (end - start) // FEWEST_REPEATS) // period, 1)
+            end -= (end - start) % period
         yield from (range(first, first + period) for first in range(start, end, period))
         start = max(end, start + 1)
 

@@ -38,7 +38,7 @@ def _pieces(
     nodes: Sequence[Node], conditions: tuple[Value, ...], at_repeats: bool
 ) -> Iterator[Piece]:
     done = 0
-    for run in repeated_runs(nodes) if at_repeats else ():
+    for run in repeated_runs(nodes, most_joined=PIECE_SIZE) if at_repeats else ():
         yield from _by_size(nodes[done : run.start], conditions, at_repeats)
         yield Piece(list(nodes[run.start : run.stop]), conditions)
         done = run.stop
