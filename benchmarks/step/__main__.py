@@ -9,18 +9,10 @@ import numpy as np
 
 from benchmarks.step import contender
 from benchmarks.step.with_unitrain import write_material
-from benchmarks.step.workload import TRANSFORMERS, WORKLOADS
+from benchmarks.step.workload import WORKLOADS
 from benchmarks.turns import Contender, Result, print_header, print_row, race
 
-DEFAULT_MODELS = [
-    "resnet20",
-    "resnet18",
-    "resnet50",
-    "mobilenet_v2",
-    "yolov5n",
-    *TRANSFORMERS,
-    "mlp",
-]
+DEFAULT_MODELS = ["resnet20", "resnet18", "resnet50", "mobilenet_v2", "yolov5n", "mlp"]
 BACKENDS = ("mindspore", "paddle", "torch")
 PEERS = ("plain", "eager", "graph", "torch")
 
@@ -41,8 +33,6 @@ def contenders(model: str, folder: str, options: argparse.Namespace) -> dict[str
         if "plain" in options.beside:
             plain = tuned._replace(environment={"UNITRAIN_TUNED": "0"})
             chosen[f"{backend} plain lowerings"] = plain
-        if model in TRANSFORMERS:
-            continue
         if "eager" in options.beside:
             chosen[f"{backend} eager"] = taking(f"by_hand_{backend}", "eager")
         # On the other models, Paddle's hand-written static program fails or gives other losses.

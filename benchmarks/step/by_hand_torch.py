@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from benchmarks.step import networks, transformers_in_torch
+from benchmarks.step import networks
 from benchmarks.step.workload import LR, MOMENTUM, WEIGHT_DECAY, Batch, Step, Workload, read_weights
 
 Module: Any = nn.Module
@@ -39,8 +39,7 @@ residual = Residual
 
 
 def model_of(workload: Workload, folder: Path) -> Any:
-    build = transformers_in_torch.MODELS.get(workload.name)
-    model = build(workload) if build else networks.classifier(sys.modules[__name__], workload)
+    model = networks.classifier(sys.modules[__name__], workload)
     for parameter, first in zip(model.parameters(), read_weights(folder), strict=True):
         parameter.data = torch.from_numpy(first)
     return model
@@ -52,7 +51,7 @@ def make_step(workload: Workload, folder: Path, mode: str) -> Step:
 
     def step(batch: Batch) -> float:
         inputs, labels = map(torch.from_numpy, batch.values())
-        loss = nn.functional.cross_entropy(model(inputs).flatten(0, -2), labels.flatten().long())
+        loss = nn.functional.cross_entropy(model(inputs), labels.long())
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()

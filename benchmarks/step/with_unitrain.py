@@ -6,7 +6,6 @@ from typing import cast
 import numpy as np
 
 import unitrain
-from benchmarks.step.decoder import decoder, next_word_loss
 from benchmarks.step.workload import LR, MOMENTUM, WEIGHT_DECAY, Batch, Step, Workload
 from unitrain import nn
 from unitrain.distributed.group import Group
@@ -19,8 +18,6 @@ def model_of(workload: Workload) -> nn.Module:
     if workload.name == "mlp":
         hidden = nn.Linear(workload.batch_shape[1], 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU()
         return nn.Sequential(*hidden, nn.Linear(64, workload.classes)).init(0)
-    if workload.name == "decoder":
-        return decoder(workload.classes).init(0)
     shape = cast(InputShape, workload.batch_shape[1:])
     model = MODELS[workload.name].build(workload.classes, shape)
     if isinstance(model, MobileNetV2):
@@ -32,16 +29,11 @@ def model_of(workload: Workload) -> nn.Module:
 def task_of(workload: Workload) -> unitrain.Task:
     if workload.name == "yolov5n":
         return unitrain.Detection([str(label) for label in range(workload.classes)])
-    if workload.name == "decoder":
-        return unitrain.Supervised(next_word_loss, inputs="words", targets="label")
     return unitrain.Classification()
 
 
 def samples_of(workload: Workload) -> list[dict[str, object]]:
     rng, samples = np.random.default_rng(0), []
-    if workload.name == "decoder":
-        texts = rng.integers(workload.classes, size=workload.batch_shape)
-        return [{"words": words, "label": np.roll(words, -1)} for words in texts]
     for image in rng.standard_normal(workload.batch_shape, np.float32):
         if workload.name == "yolov5n":
             corners, sizes = rng.uniform(0, 120, (24, 2)), rng.uniform(10, 70, (24, 2))

@@ -33,31 +33,8 @@ WORKLOADS = {
         Workload("resnet50", (8, 3, 224, 224), 1000),
         Workload("mobilenet_v2", (8, 3, 224, 224), 1000),
         Workload("yolov5n", (16, 3, 192, 256), 3),
-        Workload("vit_tiny", (8, 3, 224, 224), 1000),
-        Workload("decoder", (2, 256), 4096),
     )
 }
-TRANSFORMERS = ("vit_tiny", "decoder")
-
-
-class DecoderShape(NamedTuple):
-    """SmolLM2-135M's, with fewer layers."""
-
-    depth: int = 4
-    width: int = 576
-    hidden: int = 1536
-    head_width: int = 64
-    key_heads: int = 3
-    eps: float = 1e-5
-
-
-DECODER = DecoderShape()
-
-
-def rotary_tables(length: int) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    frequencies = 10_000.0 ** -np.linspace(0, 1, DECODER.head_width // 2, endpoint=False)
-    angles = np.tile(np.outer(np.arange(length), frequencies), 2)
-    return np.cos(angles, dtype=np.float32), np.sin(angles, dtype=np.float32)
 
 
 def read_batch(folder: Path) -> Batch:

@@ -130,7 +130,7 @@ class LanguageModel(TextTask):
         return {
             "optimizer": {"name": "adamw", "lr": 2e-4 if has_lora else 2e-5, "weight_decay": 0.0},
             "schedule": {"name": "cosine", "warmup_ratio": 0.05},
-            # Without recomputation, even a model of 135M needs over 12 GB for a batch.
+            # Without recomputation, even a model of 135M keeps 2 GB for each 1,000 tokens.
             "train": {"epochs": 1 if data == "corpus" else 3, "clip_norm": 1.0, "recompute": True},
             # It keeps the value of every node.
             "compare": {"batch_size": 1},

@@ -109,7 +109,7 @@ class TextClassification(Classifier, TextTask):
         return {
             "optimizer": {"name": "adamw", "lr": lr, "decay_vectors": False},
             "schedule": {"name": "cosine", "warmup_ratio": 0.1},
-            # Without recomputation, BERT-base can need over 12 GB for a batch.
+            # Without recomputation, BERT-base needs many gigabytes for a batch of long texts.
             "train": {"epochs": 3, "clip_norm": 1.0, "recompute": True},
         }
 
