@@ -1,4 +1,4 @@
-"""Differentiation, which each framework's own autodiff carries out."""
+"""Taking gradients, stopping them, and recomputing for them."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
