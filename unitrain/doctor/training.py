@@ -56,7 +56,7 @@ def _compare(run: _Run, reference: _Run, limit: float) -> Iterator[Finding]:
     gap = np.abs(np.subtract(run.losses, reference.losses))[:_COMPARED_STEPS].max()
     text = f"The first {_COMPARED_STEPS} losses differ from one CPU process's by {gap:.1e}"
     yield ok(f"{text}.") if gap <= limit else failure(f"{text}; the limit is {limit}.", _REMEDY)
-    text = f"Top-1 after training is {run.top1:.3f}, against {reference.top1:.3f} there."
+    text = f"Top-1 after training is {run.top1:.3f}, against {reference.top1:.3f} in that process."
     yield ok(text) if abs(run.top1 - reference.top1) <= _TOP1_GAP else failure(text, _REMEDY)
 
 

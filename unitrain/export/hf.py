@@ -62,7 +62,7 @@ def export_hf(
     assert library is not None
     if missing := missing_packages(library, *[PEFT] * (config.format == PEFT)):
         obstacle = (
-            f"that needs {' and '.join(missing)}. To check it, export where that is installed."
+            f"the check needs {', '.join(missing)}. Install what is missing, and export again."
         )
     if obstacle:
         with drafting(path) as (draft, _):
