@@ -46,11 +46,12 @@ def test_the_backends_have_the_same_files():
         for folder in sorted((ROOT / "backends").glob("unitrain_*"))
     )
     # Only Paddle has programs to cut and reorder, oneDNN ops, and a CPU fallback.
-    assert paddle - mindspore == {"pieces", "overlap", "onednn", "fallback"}
-    assert mindspore - paddle == {"gru_loop", "lean", "bfloat16"}
+    on_onednn = {"onednn", "onednn_cache", "feature_maps"}
+    assert paddle - mindspore == {"pieces", "overlap", "fallback", *on_onednn}
+    assert mindspore - paddle == {"gru_loop", "bfloat16", "winograd", "instruction_set"}
     assert torch <= paddle
     # PyTorch has no format of its own and needs no private calls, and its models are imported.
-    absent = {"export", "export_runtime", "running", "tuned", "wrap_native"}
+    absent = {"export", "export_runtime", "running", "tuned", "lean", "wrap_native"}
     assert (mindspore & paddle) - torch == absent
 
 

@@ -57,7 +57,7 @@ CASES = [
     convolution("depthwise_tall", 3, 3, 3, size=(20, 3), groups=3, padding=1),
     convolution("depthwise_tall_unequal", 3, 3, (5, 3), size=(21, 2), groups=3, padding=(1, 2)),
     # Where MindSpore's CPU works in tiles, this has several, and the last ones stick out.
-    convolution("tiled", 3, 2, 3, size=(7, 11), padding=(2, 0)),
+    convolution("tiled", 3, 4, 3, size=(7, 11), padding=(2, 0)),
     convolution("patches", 2, 3, (8, 9), size=(16, 27), stride=(8, 9)),
     convolution("to_one_pixel", 3, 4, (6, 5)),
     convolution("stem", 3, 4, 7, stride=2, padding=3, bias=False),
