@@ -103,7 +103,7 @@ def gradient_only(b: Builder, x: Handle) -> Handle:
     return b(cached(ops.Sub), x, b(ops.stop_gradient, x))
 
 
-graph.limits["gradient_only"] = always
+graph.limits |= dict.fromkeys(("gradient_only", "transposed_matmul"), always)
 
 
 @graph

@@ -44,8 +44,6 @@ def _multiply(call: Call, a: Handle, b: Handle) -> Handle:
     for x, factor in ((a, b), (b, a)):
         if math.prod(factor.shape) == 1 and tuple(x.shape) == call.outputs[0].shape:
             return plain.kernels.scale(x, factor, 0.0, True)
-    if a.ndim == b.ndim > 1 and a.shape[:-2] == b.shape[:-2] and a.shape[-1] == b.shape[-2] == 1:
-        return paddle.matmul(a, b)
     return _expanding(call, a, b)
 
 

@@ -144,6 +144,13 @@ class DirectRunner(Runner):
 class MovingRunner(DirectRunner):
     """For a program that runs no op in place, but on variables: its results need no copy."""
 
+    def __call__(self, feed: dict[str, Any]) -> Sequence[Handle]:
+        results = super().__call__(feed)
+        # The scope would hold the inputs, such as a large gradient, until the next run.
+        for name in self._fed:
+            self._scope.find_var(name).get_tensor()._clear()
+        return results
+
     def _take(self, name: str) -> Handle:
         tensor, result = self._scope.find_var(name).get_tensor(), paddle.base.core.DenseTensor()
         result._share_data_with(tensor)

@@ -87,7 +87,9 @@ def gradient_only(call: Call, x: Handle) -> Handle:
     return x - plain.detach(call, x)
 
 
-graph.limits |= dict.fromkeys(("softmax_cross_entropy", "gradient_only"), always)
+graph.limits |= dict.fromkeys(
+    ("softmax_cross_entropy", "gradient_only", "transposed_matmul"), always
+)
 
 
 @graph

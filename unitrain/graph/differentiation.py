@@ -51,7 +51,7 @@ def has_attention(nodes: Iterable[Node]) -> bool:
     weights: set[Value] = set()
     for node in nodes:
         if node.op == "softmax" or not weights.isdisjoint(node.inputs):
-            if node.op.endswith("matmul"):
+            if node.op in ("matmul", "transposed_matmul"):
                 return True
             weights.update(node.outputs)
     return False
@@ -64,8 +64,9 @@ def _is_pure(node: Node) -> bool:
 
 def _can_be_written(body: Body) -> bool:
     path = gradient_path(body.nodes, body)
-    has_halves = any("16" in value.spec.dtype for node in body.nodes for value in node.outputs)
-    return not has_halves and all(_is_pure(n) or path.isdisjoint(n.outputs) for n in body.nodes)
+    dtypes = {str(value.spec.dtype) for node in body.nodes for value in node.outputs}
+    is_mixed = not dtypes.isdisjoint(("float16", "bfloat16"))
+    return not is_mixed and all(_is_pure(n) or path.isdisjoint(n.outputs) for n in body.nodes)
 
 
 class _Writer(Tracer):
@@ -132,7 +133,6 @@ class _Writer(Tracer):
         shares: defaultdict[Value, list[Share]] = defaultdict(list)
         shares[body.results[0]].append(ops.tensor(1.0))
         for node, backward in reversed(tape):
-            # Each op that has several results, and a gradient, is one of the costly ones.
             wanted = [value for value in node.outputs if value in path and shares[value]]
             gradients = {value: total_of(shares.pop(value), value.spec.shape) for value in wanted}
             if not gradients:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from unitrain import ops
+from unitrain.ops.linalg import transposed_matmul
 from unitrain.ops.spec import Array, Shape
 from unitrain.ops.tensors import Tensor
 from unitrain.utils.seeding import generator
@@ -57,7 +58,19 @@ def _hashed(keys: Tensor, rows: int) -> Tensor:
     """
     a, b, row_offset = ops.split((keys[..., :rows] * (1 / _KEY_LEVELS)).transpose(1, 2), 1, axis=2)
     x, y, column_offset = ops.split(keys[..., rows:], 1, axis=1)
-    return _fraction(_fraction(a * x + b * y) + row_offset + column_offset * 2.0**-22)
+    column_offset = column_offset * 2.0**-22
+    if transposed_matmul.is_available(a, x, left=False, right=False):
+        # Only a CPU has this op, and there a matmul is exact, and takes fewer passes over memory.
+        product = _inner_product([a, b], [x, y])
+        offsets = _inner_product(
+            [row_offset, ops.ones(a.shape)], [ops.ones(x.shape), column_offset]
+        )
+        return _fraction(_fraction(product) + offsets)
+    return _fraction(_fraction(a * x + b * y) + row_offset + column_offset)
+
+
+def _inner_product(columns: list[Tensor], rows: list[Tensor]) -> Tensor:
+    return transposed_matmul(ops.concat(columns, 2), ops.concat(rows, 1), left=False, right=False)
 
 
 def _fraction(x: Tensor) -> Tensor:
