@@ -112,19 +112,19 @@ _floor_divide = _binary("floor_divide", "The kernel of `floor_divide`, for integ
 _AND, _OR, _NOT = map(_logical, ("logical_and", "logical_or", "logical_not"))
 
 
-def logical_and(a: Operand, b: Operand) -> Tensor:
-    """Compute `a & b`. Unlike PyTorch's, it takes only booleans."""
-    return _AND(tensor(a), tensor(b))
+def logical_and(*operands: Operand) -> Tensor:
+    """Compute `a & b` of two operands. Unlike PyTorch's, it takes only booleans."""
+    return _AND(*map(tensor, operands))
 
 
-def logical_or(a: Operand, b: Operand) -> Tensor:
-    """Compute `a | b`. Unlike PyTorch's, it takes only booleans."""
-    return _OR(tensor(a), tensor(b))
+def logical_or(*operands: Operand) -> Tensor:
+    """Compute `a | b` of two operands. Unlike PyTorch's, it takes only booleans."""
+    return _OR(*map(tensor, operands))
 
 
-def logical_not(x: Operand) -> Tensor:
-    """Compute `~x`. Unlike PyTorch's, it takes only booleans."""
-    return _NOT(tensor(x))
+def logical_not(*operands: Operand) -> Tensor:
+    """Compute `~x` of one operand. Unlike PyTorch's, it takes only booleans."""
+    return _NOT(*map(tensor, operands))
 
 
 @primitive("where")
