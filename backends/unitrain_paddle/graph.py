@@ -16,7 +16,7 @@ from unitrain.graph.splitting import Piece, compile_in_pieces, has_large_gradien
 from unitrain.ops.interpreter import Call, Handle
 from unitrain.ops.ir import Graph, walk
 from unitrain.ops.spec import Array
-from unitrain_paddle import lean, onednn, tuned
+from unitrain_paddle import lean, onednn, onednn_cache, tuned
 from unitrain_paddle.builder import Builder, placeholder
 from unitrain_paddle.fallback import require_writes_in_place, use_in_main_block
 from unitrain_paddle.lowering import kernels
@@ -135,8 +135,9 @@ class Compiler(GraphRuntime):
             if self._tunes_for_cpu:
                 flags = flags | tuned.flags_for(onednn.move_chosen_ops(program))
         runner: Runner | PieceRunner
-        if ends:
-            runner = PieceRunner(program, fetches, ends, self._place, self._scope)
+        evictions = onednn_cache.eviction_points(program)
+        if ends or evictions:
+            runner = PieceRunner(program, fetches, ends, evictions, self._place, self._scope)
         else:
             runner = (MovingRunner if is_piece else self._runner)(
                 program, fetches, self._place, self._scope

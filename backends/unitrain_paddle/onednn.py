@@ -15,7 +15,6 @@ from paddle import pir
 from unitrain.ops.interpreter import Handle
 from unitrain_paddle import feature_maps
 from unitrain_paddle.lowering import kernels
-from unitrain_paddle.onednn_cache import insert_evictions
 
 _CHOSEN = "unitrain_onednn"
 _FLOAT32 = {"mkldnn_data_type": "float32", "onednn_data_type": ""}
@@ -36,6 +35,7 @@ _EXTRA_ATTRIBUTES: dict[str, dict[str, Any]] = {
     "relu6_grad": {"threshold": 6.0},
     "add": {**_FLOAT32, "use_quantizer": False, "scale_x": 1.0, "scale_y": 1.0, "scale_out": 1.0},
 }
+_RESERVE_SPACE = 7
 _BOOKKEEPING = {"op_callstack", "stop_gradient", "struct_name", _CHOSEN}
 
 
@@ -80,7 +80,10 @@ def move_chosen_ops(program: Any) -> set[str]:
             # A gradient that nothing needs has no type, and is then not computed.
             for result, kind in zip(op.results(), types, strict=True):
                 result.set_type(kind)
-    insert_evictions([op for op in _all_ops(block) if op.name().startswith("onednn_op.conv2d")])
+    for op in _all_ops(block):
+        if op.name() == "onednn_op.batch_norm_grad":
+            # Only cuDNN fills it, and it would keep both passes in one piece of the program.
+            op.operand(_RESERVE_SPACE).set_source(pir.fake_value())
     return {name.removeprefix("pd_op.") for name in examples}
 
 

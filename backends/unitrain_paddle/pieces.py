@@ -5,7 +5,7 @@ memory. The cuts are made in the static program, since a gradient's ops exist on
 """
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,8 @@ from paddle.base.libpaddle.pir import get_used_external_value
 
 from unitrain.graph import splitting
 from unitrain.ops.interpreter import Handle
+from unitrain.utils.allocator import release_freed_memory
+from unitrain_paddle import onednn_cache
 from unitrain_paddle.builder import placeholder
 from unitrain_paddle.lowering import kernels
 from unitrain_paddle.running import DirectRunner, static_mode
@@ -34,6 +36,7 @@ class _Stage(NamedTuple):
 class PieceRunner:
     """`ends` has the id of the op that closes each run of ops, and the conditions of that run.
 
+    A piece also starts at each op of `evictions`, and oneDNN's cache is then evicted before each.
     The values that pass from piece to piece wait in the scope until their last use.
     """
 
@@ -42,14 +45,17 @@ class PieceRunner:
         program: Any,
         fetches: Sequence[Handle],
         ends: Mapping[int, Sequence[Handle]],
+        evictions: Collection[int],
         place: Any,
         scope: Any,
     ) -> None:
-        self._scope = scope
+        self._scope, self._evicts = scope, bool(evictions)
+        self._is_first_run = True
         self._names: dict[int, str] = {}
         self._stages: list[_Stage] = []
         # Backwards, so that it is known which results the later pieces need.
-        for ops, conditions in reversed(list(_cut(program.global_block().ops, fetches, ends))):
+        pieces = list(_cut(program.global_block().ops, fetches, ends, evictions))
+        for ops, conditions in reversed(pieces):
             piece, known = paddle.static.Program(), len(self._names)
             with static_mode(place), paddle.static.program_guard(piece, paddle.static.Program()):
                 copies = self._copy(ops)
@@ -64,9 +70,16 @@ class PieceRunner:
     def __call__(self, feed: dict[str, Any]) -> Sequence[Handle]:
         for runner, placeholders, conditions, last_uses in self._stages:
             if all(np.array(self._tensor(name)) for name in conditions):
+                if self._evicts:
+                    onednn_cache.evict()
                 results = runner({name: x for name, x in feed.items() if name in placeholders})
             for name in last_uses:
                 self._tensor(name)._clear()
+        if self._is_first_run:
+            # Each piece has built its tables between the tensors. That leaves holes in the heap,
+            # many of which no later run can use.
+            release_freed_memory()
+            self._is_first_run = False
         return results
 
     def __del__(self) -> None:
@@ -115,7 +128,10 @@ def _operands(op: Any) -> list[Handle]:
 
 
 def _cut(
-    ops: Sequence[Any], fetches: Sequence[Handle], ends: Mapping[int, Sequence[Handle]]
+    ops: Sequence[Any],
+    fetches: Sequence[Handle],
+    ends: Mapping[int, Sequence[Handle]],
+    evictions: Collection[int],
 ) -> Iterator[tuple[list[Any], Sequence[Handle]]]:
     """Yield the ops of each piece, and its conditions."""
     places = {op.id(): place for place, op in enumerate(ops)}
@@ -127,7 +143,8 @@ def _cut(
             pieces = [[]]
         elif op.name() not in _REPEATED:
             # A node takes two ops or more.
-            if len(pieces[-1]) >= 2 * splitting.PIECE_SIZE and place > joined_until:
+            is_due = len(pieces[-1]) >= 2 * splitting.PIECE_SIZE or op.id() in evictions
+            if is_due and place > joined_until:
                 pieces.append([])
             pieces[-1].append(op)
             for result in op.results():

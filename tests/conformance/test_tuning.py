@@ -151,6 +151,16 @@ def test_large_convolutions_keep_few_buffers_and_give_eager_modes_gradients(back
 
 @pytest.mark.slow
 @pytest.mark.only_on("paddle")
+def test_an_export_loads_in_a_process_that_has_run_large_convolutions(backend, tmp_path):
+    gradients_of(Residual().init(0), backend)(np.ones((4, 8, 256, 256), np.float32))
+    graph = Tracer().trace(lambda x: {"y": x + 1}, {"x": Spec((2,), "float32")})
+    backend.export(graph, {}, tmp_path / "model", "{}")
+    (y,) = backend.load_export(tmp_path / "model").run({"x": np.ones(2, np.float32)})
+    assert y.tolist() == [2, 2]
+
+
+@pytest.mark.slow
+@pytest.mark.only_on("paddle")
 def test_ctrl_c_among_large_convolutions_is_a_keyboard_interrupt(backend):
     x = np.ones((4, 8, 256, 256), np.float32)
     gradients = gradients_of(Residual().init(0), backend)
