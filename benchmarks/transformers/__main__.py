@@ -55,7 +55,7 @@ def main() -> None:
         choices=("eager", "graph"),
         help="take smollm2's step beside hand-written code in these modes, in place of PyTorch",
     )
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     print_header("Model", "Contender", "Step, s", "Speed over", "First step, s", "Peak, MB")
     for model in ["smollm2"] if options.by_hand else options.models:
