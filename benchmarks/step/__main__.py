@@ -5,8 +5,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-import numpy as np
-
 from benchmarks.step import contender
 from benchmarks.step.with_unitrain import write_material
 from benchmarks.step.workload import WORKLOADS
@@ -48,11 +46,8 @@ def contenders(model: str, folder: str, options: argparse.Namespace) -> dict[str
 
 
 def report(model: str, results: dict[str, Result]) -> None:
-    reference = next(iter(results.values())).greeting["losses"]
+    contender.require_same_step(results)
     for name, result in results.items():
-        np.testing.assert_allclose(
-            result.greeting["losses"], reference, 1e-2, err_msg=f"{name} takes another step."
-        )
         ours = {
             other.removeprefix("unitrain "): results[other].over(result)
             for other in results

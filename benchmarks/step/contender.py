@@ -3,7 +3,10 @@
 import importlib
 import sys
 import time
+from collections.abc import Mapping
 from pathlib import Path
+
+import numpy as np
 
 from benchmarks import turns
 from benchmarks.step.workload import WORKLOADS, Step, read_batch
@@ -20,6 +23,15 @@ def take_turns(address: str, step: Step, folder: Path, batch_size: int, started:
     while True:
         step(batch)
         runner.count(batch_size)
+
+
+def require_same_step(results: Mapping[str, turns.Result]) -> None:
+    """The first losses must agree within 1%, which leaves room for other dropout masks."""
+    reference = next(iter(results.values())).greeting["losses"]
+    for name, result in results.items():
+        np.testing.assert_allclose(
+            result.greeting["losses"], reference, 1e-2, err_msg=f"{name} takes another step."
+        )
 
 
 def main(address: str, model: str, folder: str, module: str, *settings: str) -> None:

@@ -6,8 +6,7 @@ import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-import numpy as np
-
+from benchmarks.step.contender import require_same_step
 from benchmarks.transformers import contender
 from benchmarks.transformers.workload import WORKLOADS, write_material
 from benchmarks.turns import Contender, Result, print_header, print_row, race
@@ -29,12 +28,8 @@ def contenders(model: str, folder: str, options: argparse.Namespace) -> dict[str
 
 
 def report(model: str, results: dict[str, Result]) -> None:
-    reference = next(iter(results.values())).greeting["losses"]
+    require_same_step(results)
     for name, result in results.items():
-        # Dropout masks and the adapters' initial values differ between contenders.
-        np.testing.assert_allclose(
-            result.greeting["losses"], reference, 1e-2, err_msg=f"{name} takes another step."
-        )
         ratios = [
             f"{other} {result.over(peer)}"
             for other, peer in results.items()
